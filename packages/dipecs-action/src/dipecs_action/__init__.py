@@ -1,0 +1,1 @@
+"""The executors of DiPECS: warm, keep and release."""

@@ -1,0 +1,1 @@
+"""The decision backends of DiPECS: rules, next-app model and router."""

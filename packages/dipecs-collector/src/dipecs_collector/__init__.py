@@ -1,0 +1,1 @@
+"""The sources of DiPECS: processes, files, pressure and the desktop."""

@@ -1,0 +1,1 @@
+"""The DiPECS pipeline: air gap, windows, policy, traces and stores."""

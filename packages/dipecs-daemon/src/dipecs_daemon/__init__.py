@@ -1,0 +1,1 @@
+"""The DiPECS daemon and its command-line tool."""

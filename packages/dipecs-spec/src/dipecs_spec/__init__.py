@@ -1,0 +1,1 @@
+"""The types, protocols and JSON formats of DiPECS."""

@@ -1,0 +1,41 @@
+"""What an action measured. Numbers only: evidence is stored and shown."""
+
+from typing import TypeAlias
+
+import attrs
+
+from dipecs_spec.fields import Unsigned, optional
+
+
+@attrs.frozen(kw_only=True)
+class Loaded:
+    """``read_bytes`` came from storage. Residency is None where the kernel hides it."""
+
+    files: Unsigned
+    skipped_files: Unsigned
+    requested_bytes: Unsigned
+    read_bytes: Unsigned
+    resident_before_bytes: Unsigned | None = None
+    resident_after_bytes: Unsigned | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Kept:
+    """``old_score`` and ``new_score`` are ``oom_score_adj`` of the app's first process."""
+
+    processes: Unsigned
+    old_score: int
+    new_score: int
+    lease_secs: Unsigned
+    others_raised: Unsigned = optional(0)
+
+
+@attrs.frozen(kw_only=True)
+class Released:
+    processes: Unsigned
+    resident_before_bytes: Unsigned
+    resident_after_bytes: Unsigned
+    freed_bytes: Unsigned
+
+
+Evidence: TypeAlias = Loaded | Kept | Released

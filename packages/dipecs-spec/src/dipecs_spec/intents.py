@@ -1,0 +1,164 @@
+"""What a backend proposes."""
+
+from enum import StrEnum
+from typing import TypeAlias
+
+import attrs
+
+from dipecs_spec.fields import Probability, Unsigned, optional
+from dipecs_spec.vocabulary import ExtensionCategory
+
+
+class ActionType(StrEnum):
+    PRE_WARM_PROCESS = "PreWarmProcess"
+    PREFETCH_FILE = "PrefetchFile"
+    KEEP_ALIVE = "KeepAlive"
+    RELEASE_MEMORY = "ReleaseMemory"
+    NO_OP = "NoOp"
+
+
+class ActionUrgency(StrEnum):
+    IMMEDIATE = "Immediate"
+    IDLE_TIME = "IdleTime"
+    DEFERRED = "Deferred"
+
+
+class RiskLevel(StrEnum):
+    LOW = "Low"
+    MEDIUM = "Medium"
+    HIGH = "High"
+
+    def exceeds(self, other: "RiskLevel") -> bool:
+        return _RISK_ORDER[self] > _RISK_ORDER[other]
+
+
+_RISK_ORDER = {level: rank for rank, level in enumerate(RiskLevel)}
+
+
+class DecisionRoute(StrEnum):
+    """Who proposed. ``User`` is a typed command; ``Mock`` occurs only in the original's files."""
+
+    RULE_BASED = "RuleBased"
+    LOCAL_EVALUATOR = "LocalEvaluator"
+    CLOUD_LLM = "CloudLlm"
+    FALLBACK_NO_OP = "FallbackNoOp"
+    MOCK = "Mock"
+    PLUGIN = "Plugin"
+    USER = "User"
+
+
+@attrs.frozen
+class Idle:
+    pass
+
+
+@attrs.frozen
+class OpenApp:
+    app: str
+
+
+@attrs.frozen
+class SwitchToApp:
+    app: str
+
+
+@attrs.frozen
+class CheckNotification:
+    app: str
+
+
+@attrs.frozen
+class EnterContext:
+    name: str
+
+
+@attrs.frozen
+class HandleFile:
+    category: ExtensionCategory
+
+
+IntentType: TypeAlias = Idle | OpenApp | SwitchToApp | CheckNotification | EnterContext | HandleFile
+
+
+@attrs.frozen
+class SuggestedAction:
+    """``target`` is an app id, or a file handle for PrefetchFile. None never means every app.
+
+    ``max_bytes`` bounds what is loaded or released. ``rank`` orders kept apps: 0 is the app in
+    use, 1 the likeliest next.
+    """
+
+    action_type: ActionType
+    target: str | None = None
+    urgency: ActionUrgency = ActionUrgency.IMMEDIATE
+    max_bytes: Unsigned | None = optional(None)
+    rank: Unsigned | None = optional(None)
+
+
+@attrs.frozen(kw_only=True)
+class Proposal:
+    """An intent as a backend states it; the router adds its id and route."""
+
+    intent_type: IntentType
+    confidence: Probability
+    risk_level: RiskLevel = RiskLevel.LOW
+    suggested_actions: tuple[SuggestedAction, ...]
+    rationale_tags: tuple[str, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Intent(Proposal):
+    intent_id: str
+    route: DecisionRoute = optional(DecisionRoute.RULE_BASED)
+
+
+class Restraint(StrEnum):
+    """Why a backend did not propose an action that it considered."""
+
+    ALREADY_WARM = "AlreadyWarm"
+    ALREADY_RUNNING = "AlreadyRunning"
+    NO_PROFILE = "NoProfile"
+    GAIN_TOO_SMALL = "GainTooSmall"
+    OVER_BUDGET = "OverBudget"
+    MEMORY_PRESSURE = "MemoryPressure"
+    IO_PRESSURE = "IoPressure"
+    LOW_BATTERY = "LowBattery"
+    USER_AWAY = "UserAway"
+    BACKED_OFF = "BackedOff"
+    COOLING_DOWN = "CoolingDown"
+    IN_USE = "InUse"
+    PROTECTED = "Protected"
+
+
+@attrs.frozen
+class HeldBack:
+    action_type: ActionType
+    target: str
+    reason: Restraint
+
+
+@attrs.frozen
+class Capability:
+    """The most that one backend may propose."""
+
+    max_risk: RiskLevel
+    actions: frozenset[ActionType]
+
+
+@attrs.frozen
+class Routing:
+    """That a backend was asked or passed over, and why. ``error`` is set if it failed."""
+
+    route: DecisionRoute
+    reason: str
+    error: str | None = optional(None)
+
+
+@attrs.frozen(kw_only=True)
+class IntentBatch:
+    window_id: str
+    intents: tuple[Intent, ...]
+    generated_at_ms: int
+    model: str
+    routes: tuple[Routing, ...] = optional(())
+    held_back: tuple[HeldBack, ...] = optional(())

@@ -1,0 +1,45 @@
+"""The state that a decision sees besides its window. It holds ids and numbers only."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+import attrs
+
+from dipecs_spec.context import StructuredContext
+from dipecs_spec.fields import Probability, optional
+from dipecs_spec.intents import HeldBack, Proposal
+from dipecs_spec.memory import AppMemory
+from dipecs_spec.resources import Resources
+from dipecs_spec.sanitized import SystemStatus
+from dipecs_spec.warming import Allowance, LaunchCost
+
+
+@attrs.frozen
+class Prediction:
+    """``reasons`` are short plain phrases, strongest first, such as "often follows kate"."""
+
+    app: str
+    probability: Probability
+    reasons: tuple[str, ...] = optional(())
+
+
+@attrs.frozen(kw_only=True)
+class Situation:
+    """One reading, taken as a window closes, that backends, policy and record all share."""
+
+    focused: str | None = optional(None)
+    away: bool = optional(False)
+    system: SystemStatus | None = optional(None)
+    resources: Resources | None = optional(None)
+    forecast: tuple[Prediction, ...] = optional(())
+    launches: tuple[LaunchCost, ...] = optional(())
+    allowance: Allowance | None = optional(None)
+    running: tuple[AppMemory, ...] = optional(())
+
+
+class Backend(Protocol):
+    """A pure function from a window and its situation to proposals."""
+
+    def __call__(
+        self, context: StructuredContext, situation: Situation
+    ) -> Iterable[Proposal | HeldBack]: ...
