@@ -6,7 +6,7 @@ from typing import Protocol
 import attrs
 
 from dipecs_spec.evidence import Evidence
-from dipecs_spec.fields import Unsigned, optional
+from dipecs_spec.fields import OPTIONAL, Unsigned
 from dipecs_spec.intents import ActionType, DecisionRoute, SuggestedAction
 
 
@@ -50,8 +50,8 @@ class ActionResult:
     error: str | None = attrs.field(init=False)
     latency_us: Unsigned
     outcome: Outcome
-    detail: str | None = optional(None)
-    evidence: Evidence | None = optional(None)
+    detail: str | None = attrs.field(default=None, metadata=OPTIONAL)
+    evidence: Evidence | None = attrs.field(default=None, metadata=OPTIONAL)
 
     def __attrs_post_init__(self) -> None:
         if self.outcome is Outcome.DONE and self.evidence is None:

@@ -16,7 +16,7 @@ import cattrs
 from cattrs.cols import list_structure_factory
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
-from dipecs_spec.fields import OMIT_IF_DEFAULT, Owner, Range
+from dipecs_spec.fields import OPTIONAL, Owner, Range
 from dipecs_spec.intents import IntentType
 
 T = TypeVar("T")
@@ -86,7 +86,8 @@ def _read_class(kind: type, converter: cattrs.Converter) -> _Reader:
 
 def _read_collection(kind: Any, converter: cattrs.Converter) -> _Reader:
     """cattrs alone would take a string or an object for a list."""
-    read_items = list_structure_factory(list[kind.__args__[0]], converter)  # type: ignore[name-defined]
+    as_list: Any = types.GenericAlias(list, kind.__args__[0])
+    read_items = list_structure_factory(as_list, converter)
     collection = kind.__origin__
 
     def read(value: Any, _: Any) -> Any:
@@ -130,7 +131,7 @@ def _write_class(kind: type, converter: cattrs.Converter) -> _Writer:
     omitted: dict[str, Any] = {
         field.name: override(omit_if_default=True)
         for field in attrs.fields(kind)
-        if field.metadata.get(OMIT_IF_DEFAULT)
+        if field.metadata == OPTIONAL
     }
     return make_dict_unstructure_fn(kind, converter, _cattrs_include_init_false=True, **omitted)
 

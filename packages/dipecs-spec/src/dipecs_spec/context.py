@@ -2,7 +2,7 @@
 
 import attrs
 
-from dipecs_spec.fields import Unsigned, optional
+from dipecs_spec.fields import OPTIONAL, Unsigned
 from dipecs_spec.sanitized import SanitizedEvent, SystemStatus
 from dipecs_spec.vocabulary import ExtensionCategory, SemanticHint, SourceTier
 
@@ -27,4 +27,4 @@ class StructuredContext:
     duration_secs: Unsigned
     events: tuple[SanitizedEvent, ...]
     summary: ContextSummary
-    dropped_events: Unsigned = optional(0)
+    dropped_events: Unsigned = attrs.field(default=0, metadata=OPTIONAL)

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import attrs
 
-from dipecs_spec.fields import Unsigned, optional
+from dipecs_spec.fields import OPTIONAL, Unsigned
 
 
 @attrs.frozen(kw_only=True)
@@ -27,7 +27,7 @@ class Kept:
     old_score: int
     new_score: int
     lease_secs: Unsigned
-    others_raised: Unsigned = optional(0)
+    others_raised: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)

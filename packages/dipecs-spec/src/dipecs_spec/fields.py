@@ -1,10 +1,11 @@
 """Field types that carry a rule of the JSON format."""
 
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
 import attrs
 
-OMIT_IF_DEFAULT = "dipecs.omit_if_default"
+#: Metadata of a field that JSON leaves out while it holds its default.
+OPTIONAL = {"dipecs.omit_if_default": True}
 MAX_APP_ID_CHARS = 128
 
 
@@ -23,11 +24,6 @@ Probability: TypeAlias = Annotated[float, Range(0, 1)]
 
 #: Whose apps and history: a local user's uid, or the name of another device.
 Owner: TypeAlias = int | str
-
-
-def optional(default: object, validator: Any = None) -> Any:
-    """A field that JSON leaves out while it holds its default."""
-    return attrs.field(default=default, validator=validator, metadata={OMIT_IF_DEFAULT: True})
 
 
 def app_id(name: str) -> str:

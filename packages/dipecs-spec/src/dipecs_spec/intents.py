@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import attrs
 
-from dipecs_spec.fields import Probability, Unsigned, optional
+from dipecs_spec.fields import OPTIONAL, Probability, Unsigned
 from dipecs_spec.vocabulary import ExtensionCategory
 
 
@@ -91,8 +91,8 @@ class SuggestedAction:
     action_type: ActionType
     target: str | None = None
     urgency: ActionUrgency = ActionUrgency.IMMEDIATE
-    max_bytes: Unsigned | None = optional(None)
-    rank: Unsigned | None = optional(None)
+    max_bytes: Unsigned | None = attrs.field(default=None, metadata=OPTIONAL)
+    rank: Unsigned | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -109,7 +109,7 @@ class Proposal:
 @attrs.frozen(kw_only=True)
 class Intent(Proposal):
     intent_id: str
-    route: DecisionRoute = optional(DecisionRoute.RULE_BASED)
+    route: DecisionRoute = attrs.field(default=DecisionRoute.RULE_BASED, metadata=OPTIONAL)
 
 
 class Restraint(StrEnum):
@@ -151,7 +151,7 @@ class Routing:
 
     route: DecisionRoute
     reason: str
-    error: str | None = optional(None)
+    error: str | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -160,5 +160,5 @@ class IntentBatch:
     intents: tuple[Intent, ...]
     generated_at_ms: int
     model: str
-    routes: tuple[Routing, ...] = optional(())
-    held_back: tuple[HeldBack, ...] = optional(())
+    routes: tuple[Routing, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    held_back: tuple[HeldBack, ...] = attrs.field(default=(), metadata=OPTIONAL)

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import attrs
 
-from dipecs_spec.fields import Byte, Unsigned, Unsigned32, optional
+from dipecs_spec.fields import OPTIONAL, Byte, Unsigned, Unsigned32
 from dipecs_spec.resources import Resources
 from dipecs_spec.vocabulary import (
     FsAccessType,
@@ -56,9 +56,9 @@ class BinderTransaction:
     target_method: str = attrs.field(repr=False)
     is_oneway: bool
     payload_size: Unsigned
-    source_package: str | None = optional(None)
-    target_pid: Unsigned32 | None = optional(None)
-    code: Unsigned32 | None = optional(None)
+    source_package: str | None = attrs.field(default=None, metadata=OPTIONAL)
+    target_pid: Unsigned32 | None = attrs.field(default=None, metadata=OPTIONAL)
+    code: Unsigned32 | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -86,9 +86,9 @@ class FileSystemAccess:
     file_path: str = attrs.field(repr=False)
     access_type: FsAccessType
     bytes_transferred: Unsigned | None = None
-    package_name: str | None = optional(None)
-    is_hot_file: bool = optional(False)
-    opens_with: str | None = optional(None)
+    package_name: str | None = attrs.field(default=None, metadata=OPTIONAL)
+    is_hot_file: bool = attrs.field(default=False, metadata=OPTIONAL)
+    opens_with: str | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -104,9 +104,9 @@ class NotificationPosted:
     is_ongoing: bool
     group_key: str | None = attrs.field(default=None, repr=False)
     has_picture: bool
-    title_hint: TextHint | None = optional(None)
-    text_hint: TextHint | None = optional(None)
-    semantic_hints: tuple[SemanticHint, ...] = optional(())
+    title_hint: TextHint | None = attrs.field(default=None, metadata=OPTIONAL)
+    text_hint: TextHint | None = attrs.field(default=None, metadata=OPTIONAL)
+    semantic_hints: tuple[SemanticHint, ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)

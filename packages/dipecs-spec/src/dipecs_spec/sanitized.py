@@ -4,12 +4,12 @@ The only strings are app ids and those that a pattern here confines to an identi
 """
 
 import re
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 from attrs.validators import in_
 
-from dipecs_spec.fields import Byte, Unsigned, Unsigned32, optional
+from dipecs_spec.fields import OPTIONAL, Byte, Unsigned, Unsigned32
 from dipecs_spec.resources import Resources
 from dipecs_spec.vocabulary import (
     ExtensionCategory,
@@ -45,7 +45,7 @@ class _Confined:
 
     pattern: re.Pattern[str]
 
-    def __call__(self, _: object, field: "attrs.Attribute[str | None]", value: str | None) -> None:
+    def __call__(self, _: object, field: "attrs.Attribute[Any]", value: Any) -> None:
         if value is not None and not self.pattern.fullmatch(value):
             raise ValueError(f"{field.name} must match {self.pattern.pattern}")
 
@@ -82,7 +82,7 @@ class ProcessResource:
     vm_swap_mb: Unsigned
     thread_count: Unsigned32
     oom_score: int
-    is_idle: bool = optional(False)
+    is_idle: bool = attrs.field(default=False, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -91,8 +91,8 @@ class FileActivity:
     extension_category: ExtensionCategory
     activity_type: FsActivityType
     is_hot_file: bool
-    handle: str | None = optional(None, validator=_Confined(HANDLE))
-    opens_with: str | None = optional(None)
+    handle: str | None = attrs.field(default=None, validator=_Confined(HANDLE), metadata=OPTIONAL)
+    opens_with: str | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)

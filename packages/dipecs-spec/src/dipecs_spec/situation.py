@@ -6,7 +6,7 @@ from typing import Protocol
 import attrs
 
 from dipecs_spec.context import StructuredContext
-from dipecs_spec.fields import Probability, optional
+from dipecs_spec.fields import OPTIONAL, Probability
 from dipecs_spec.intents import HeldBack, Proposal
 from dipecs_spec.memory import AppMemory
 from dipecs_spec.resources import Resources
@@ -20,21 +20,21 @@ class Prediction:
 
     app: str
     probability: Probability
-    reasons: tuple[str, ...] = optional(())
+    reasons: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
 class Situation:
     """One reading, taken as a window closes, that backends, policy and record all share."""
 
-    focused: str | None = optional(None)
-    away: bool = optional(False)
-    system: SystemStatus | None = optional(None)
-    resources: Resources | None = optional(None)
-    forecast: tuple[Prediction, ...] = optional(())
-    launches: tuple[LaunchCost, ...] = optional(())
-    allowance: Allowance | None = optional(None)
-    running: tuple[AppMemory, ...] = optional(())
+    focused: str | None = attrs.field(default=None, metadata=OPTIONAL)
+    away: bool = attrs.field(default=False, metadata=OPTIONAL)
+    system: SystemStatus | None = attrs.field(default=None, metadata=OPTIONAL)
+    resources: Resources | None = attrs.field(default=None, metadata=OPTIONAL)
+    forecast: tuple[Prediction, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    launches: tuple[LaunchCost, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    allowance: Allowance | None = attrs.field(default=None, metadata=OPTIONAL)
+    running: tuple[AppMemory, ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
 class Backend(Protocol):

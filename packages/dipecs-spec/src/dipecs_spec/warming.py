@@ -2,7 +2,7 @@
 
 import attrs
 
-from dipecs_spec.fields import Unsigned, optional
+from dipecs_spec.fields import OPTIONAL, Unsigned
 
 
 @attrs.frozen(kw_only=True)
@@ -17,8 +17,8 @@ class LaunchCost:
     profile_bytes: Unsigned
     missing_bytes: Unsigned
     wait_ms: Unsigned
-    is_running: bool = optional(False)
-    hot_files: tuple[str, ...] = optional(())
+    is_running: bool = attrs.field(default=False, metadata=OPTIONAL)
+    hot_files: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -26,7 +26,7 @@ class Allowance:
     """What predicted warming may still spend. Rules and typed commands are not bound by it."""
 
     bytes_left: Unsigned
-    backed_off: bool = optional(False)
+    backed_off: bool = attrs.field(default=False, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
