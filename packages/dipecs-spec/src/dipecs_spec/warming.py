@@ -1,4 +1,4 @@
-"""What a warm-up would cost, and what it may spend."""
+"""What a warm-up would cost, what it may spend, and what it paid."""
 
 import attrs
 
@@ -34,3 +34,48 @@ class WarmingSettings:
     """The ``[warming]`` table of the config."""
 
     hourly_budget_mb: Unsigned = 2048
+
+
+@attrs.frozen(kw_only=True)
+class Settlement:
+    """What became of one warm-up. It is a ``hit`` if a launch used bytes that it had read."""
+
+    record_id: str
+    app: str
+    hit: bool
+    used_bytes: Unsigned
+    wasted_bytes: Unsigned
+    saved_ms: Unsigned
+
+
+@attrs.frozen(kw_only=True)
+class PayoffTotals:
+    """Sums over settled warm-ups. ``hit_rate`` is None until there is one."""
+
+    hits: Unsigned = 0
+    misses: Unsigned = 0
+    hit_rate: float | None = attrs.field(init=False)
+    used_bytes: Unsigned = 0
+    wasted_bytes: Unsigned = 0
+    saved_ms: Unsigned = 0
+
+    def __attrs_post_init__(self) -> None:
+        settled = self.hits + self.misses
+        object.__setattr__(self, "hit_rate", self.hits / settled if settled else None)
+
+    def plus(self, settlement: Settlement) -> "PayoffTotals":
+        return PayoffTotals(
+            hits=self.hits + settlement.hit,
+            misses=self.misses + (not settlement.hit),
+            used_bytes=self.used_bytes + settlement.used_bytes,
+            wasted_bytes=self.wasted_bytes + settlement.wasted_bytes,
+            saved_ms=self.saved_ms + settlement.saved_ms,
+        )
+
+
+@attrs.frozen
+class PayoffDay:
+    """``day`` is a local date, as in 2024-03-31."""
+
+    day: str
+    totals: PayoffTotals

@@ -1,0 +1,176 @@
+"""The local backend: which of the likely apps are worth loading now."""
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from dipecs_spec.context import StructuredContext
+from dipecs_spec.intents import (
+    ActionType,
+    ActionUrgency,
+    HeldBack,
+    OpenApp,
+    Proposal,
+    Restraint,
+    SuggestedAction,
+)
+from dipecs_spec.sanitized import AppLaunched, AppTransition
+from dipecs_spec.situation import Prediction, Situation
+from dipecs_spec.warming import LaunchCost, WarmingSettings
+
+#: The policy denies anything less, so proposing it would only fill the history.
+MIN_CONFIDENCE = 0.3
+#: Less than this is not felt.
+MIN_GAIN_MS = 50
+MAX_WARM_UPS = 3
+MAX_HOT_FILES = 2
+HOT_FILE_BYTES = 16 << 20
+IO_STALL_PCT = 30
+#: People dwell on a few apps, so five launches hold fewer than five independent draws.
+_INDEPENDENT_DRAWS = 3
+
+
+def chance_soon(probability: float) -> float:
+    """The chance of being among the next five, for an app with this chance of being the next."""
+    return 1 - (1 - probability) ** _INDEPENDENT_DRAWS
+
+
+@attrs.frozen
+class _Option:
+    prediction: Prediction
+    confidence: float
+    is_running: bool
+    cost: LaunchCost | None
+
+    @property
+    def gain_ms(self) -> float:
+        return self.confidence * self.cost.wait_ms if self.cost else 0
+
+
+@attrs.frozen
+class WarmingPlanner:
+    """Proposes warm-ups by expected gain, and says why it passed over each other likely app.
+
+    A proposal's confidence is the chance that its app is among the next five launched. A situation
+    without an allowance, as in a replay, has no costs either: confidence alone decides there.
+    """
+
+    settings: WarmingSettings
+
+    def __call__(
+        self, context: StructuredContext, situation: Situation
+    ) -> Iterator[Proposal | HeldBack]:
+        options = _options(situation)
+        obstacle = _obstacle(situation)
+        hourly = self.settings.hourly_budget_mb << 20
+        bytes_left = situation.allowance.bytes_left if situation.allowance else hourly
+        # Hot files have no known residency. A switch asks for them once; a recheck never does.
+        switched = any(
+            isinstance(event.event_type, AppLaunched | AppTransition) for event in context.events
+        )
+        chosen: list[_Option] = []
+        for option in sorted(options, key=lambda option: -option.gain_ms):
+            app, cost = option.prediction.app, option.cost
+            reason = _needless(option, situation) or obstacle
+            if not reason and (
+                len(chosen) == MAX_WARM_UPS
+                or (cost.missing_bytes if cost else 1) > bytes_left
+                or not _fits(option, options, chosen, situation)
+            ):
+                reason = Restraint.OVER_BUDGET
+
+            actions = []
+            if reason:
+                yield HeldBack(ActionType.PRE_WARM_PROCESS, app, reason)
+            else:
+                # What is missing is a moment's estimate, and the rest may go cold meanwhile.
+                limit = min(cost.profile_bytes, bytes_left) if cost else None
+                actions.append(SuggestedAction(ActionType.PRE_WARM_PROCESS, app, max_bytes=limit))
+                bytes_left -= cost.missing_bytes if cost else 0
+                chosen.append(option)
+            likeliest = option is options[0] and option.confidence >= MIN_CONFIDENCE
+            if cost and switched and not obstacle and (actions or likeliest):
+                files = cost.hot_files[: min(MAX_HOT_FILES, bytes_left // HOT_FILE_BYTES)]
+                actions += map(_prefetch, files)
+                bytes_left -= len(files) * HOT_FILE_BYTES
+            if actions:
+                yield Proposal(
+                    intent_type=OpenApp(app),
+                    confidence=option.confidence,
+                    suggested_actions=tuple(actions),
+                    rationale_tags=("predicted_next_app", *option.prediction.reasons),
+                )
+
+
+def _prefetch(handle: str) -> SuggestedAction:
+    return SuggestedAction(
+        ActionType.PREFETCH_FILE, handle, ActionUrgency.IDLE_TIME, max_bytes=HOT_FILE_BYTES
+    )
+
+
+def _options(situation: Situation) -> list[_Option]:
+    costs = {cost.app: cost for cost in situation.launches}
+    running = {memory.app for memory in situation.running} | {situation.focused}
+    running |= {cost.app for cost in situation.launches if cost.is_running}
+    # A switch to a running app is no launch: the other apps share the next launch between them.
+    launch = 1 - sum(each.probability for each in situation.forecast if each.app in running)
+    options = []
+    for prediction in situation.forecast:
+        is_running = prediction.app in running
+        share = prediction.probability
+        if share and not is_running:
+            share /= max(launch, share)
+        options.append(
+            _Option(prediction, chance_soon(share), is_running, costs.get(prediction.app))
+        )
+    return options
+
+
+def _obstacle(situation: Situation) -> Restraint | None:
+    """What forbids all predicted warming now."""
+    system, resources = situation.system, situation.resources
+    if situation.away:
+        return Restraint.USER_AWAY
+    if system and system.battery_is_low and not system.is_charging:
+        return Restraint.LOW_BATTERY
+    if resources and resources.memory_is_tight:
+        return Restraint.MEMORY_PRESSURE
+    if resources and (resources.io_stall_pct or 0) >= IO_STALL_PCT:
+        return Restraint.IO_PRESSURE
+    if situation.allowance and situation.allowance.backed_off:
+        return Restraint.BACKED_OFF
+    return None
+
+
+def _needless(option: _Option, situation: Situation) -> Restraint | None:
+    cost = option.cost
+    if option.is_running:
+        return Restraint.ALREADY_RUNNING
+    if cost is None and situation.allowance:
+        return Restraint.NO_PROFILE
+    if cost and cost.missing_bytes * 50 <= cost.profile_bytes:
+        return Restraint.ALREADY_WARM
+    if option.confidence < MIN_CONFIDENCE or (cost and option.gain_ms < MIN_GAIN_MS):
+        return Restraint.GAIN_TOO_SMALL
+    return None
+
+
+def _fits(
+    option: _Option, options: Sequence[_Option], chosen: Sequence[_Option], situation: Situation
+) -> bool:
+    """Whether the app can be loaded without pushing a likelier one out of the page cache.
+
+    The kernel counts cached pages as available, so what is warm already takes room too.
+    """
+    resources = situation.resources
+    if resources is None:
+        return True
+    needed = 0
+    for other in options:
+        if other.cost is None or other.is_running:
+            continue
+        if other is option or other in chosen:
+            needed += other.cost.profile_bytes
+        elif other.confidence > option.confidence:
+            needed += other.cost.profile_bytes - other.cost.missing_bytes
+    return needed <= (resources.available_bytes - resources.total_bytes // 10) * 3 // 4

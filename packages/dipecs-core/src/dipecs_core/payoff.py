@@ -1,0 +1,212 @@
+"""Ties each warm-up to what happened next, and limits predicted warming by the result."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+import attrs
+
+from dipecs_spec.catalog import Table
+from dipecs_spec.evidence import Loaded
+from dipecs_spec.fields import Unsigned
+from dipecs_spec.warming import Allowance, PayoffDay, PayoffTotals, Settlement, WarmingSettings
+
+log = logging.getLogger(__name__)
+
+_MINUTE_MS = 60_000
+_HOUR_MS = 60 * _MINUTE_MS
+#: A warm-up that no launch has used by then is a miss.
+PATIENCE_MS = _HOUR_MS
+MAX_OPEN = 64
+MAX_DAYS = 90
+#: Predicted warming is judged after this many warm-ups, and must have had a tenth of its bytes used.
+TRIAL_WARM_UPS = 12
+_LONGEST_PAUSE_MS = 24 * _HOUR_MS
+_KEY = "ledger"
+
+
+@attrs.frozen(kw_only=True)
+class OpenWarmUp:
+    record_id: str
+    app: str
+    predicted: bool
+    read_bytes: Unsigned
+    took_ms: Unsigned
+    ended_ms: int
+
+
+@attrs.frozen
+class Spending:
+    minute: int
+    read_bytes: Unsigned
+
+
+@attrs.frozen(kw_only=True)
+class Ledger:
+    """The stored state. Only ``open`` names apps."""
+
+    open: tuple[OpenWarmUp, ...] = ()
+    spent: tuple[Spending, ...] = ()
+    totals: PayoffTotals = PayoffTotals()
+    days: tuple[PayoffDay, ...] = ()
+    trial: PayoffTotals = PayoffTotals()
+    paused_at_ms: int = 0
+    pause_ms: Unsigned = 0
+
+
+class Payoff:
+    """One user's account of warming. It writes to its table only when something has changed."""
+
+    def __init__(self, table: Table[Ledger], settings: WarmingSettings) -> None:
+        self.settings = settings
+        self._table = table
+        self._ledger = table.get(_KEY) or Ledger()
+
+    def warmed(
+        self, app: str, record_id: str, predicted: bool, loaded: Loaded, took_ms: int, now_ms: int
+    ) -> None:
+        """A warm-up has ended. One that read nothing is neither hit nor miss."""
+        if not loaded.read_bytes:
+            return
+        warm_up = OpenWarmUp(
+            record_id=record_id,
+            app=app,
+            predicted=predicted,
+            read_bytes=loaded.read_bytes,
+            took_ms=max(0, round(took_ms)),
+            ended_ms=now_ms,
+        )
+        ledger = attrs.evolve(self._ledger, open=(*self._ledger.open, warm_up))
+        if predicted:
+            ledger = _charge(ledger, loaded.read_bytes, now_ms)
+        self._save(ledger)
+
+    def spent(self, read_bytes: int, now_ms: int) -> None:
+        """Charge the hourly budget for a predicted read that no launch can settle: a hot file."""
+        if read_bytes:
+            self._save(_charge(self._ledger, read_bytes, now_ms))
+
+    def launched(self, app: str, launch_read_bytes: int | None, now_ms: int) -> list[Settlement]:
+        """Settle the app's warm-ups against a launch that began at ``now_ms``.
+
+        Unaided, the launch would have read at least as much as the largest of them did. What it
+        read all the same is taken off, and the rest is credited to the latest first: an earlier
+        one's bytes were read again because they had been evicted.
+        """
+        expired = self.expire(now_ms)
+        warm_ups = [
+            warm_up
+            for warm_up in reversed(self._ledger.open)
+            if warm_up.app == app and warm_up.ended_ms - warm_up.took_ms <= now_ms
+        ]
+        largest = max((warm_up.read_bytes for warm_up in warm_ups), default=0)
+        spared = max(0, largest - (launch_read_bytes or 0))
+        outcomes = []
+        for warm_up in warm_ups:
+            used = min(spared, warm_up.read_bytes)
+            spared -= used
+            # The launch waited for whatever was still being read when it began.
+            ahead_ms = warm_up.took_ms - max(0, warm_up.ended_ms - now_ms)
+            saved_ms = 0 if launch_read_bytes is None else ahead_ms * used // warm_up.read_bytes
+            outcomes.append((warm_up, used, saved_ms))
+        return expired + self._settle(outcomes, now_ms)
+
+    def expire(self, now_ms: int) -> list[Settlement]:
+        """Settle as misses the warm-ups that have waited too long, or that are too many."""
+        waiting = self._ledger.open
+        outcomes = [
+            (warm_up, 0, 0)
+            for index, warm_up in enumerate(waiting)
+            if abs(now_ms - warm_up.ended_ms) >= PATIENCE_MS or index < len(waiting) - MAX_OPEN
+        ]
+        return self._settle(outcomes, now_ms)
+
+    def allowance(self, now_ms: int) -> Allowance:
+        ledger = self._ledger
+        spent = sum(entry.read_bytes for entry in _last_hour(ledger.spent, now_ms))
+        return Allowance(
+            bytes_left=max(0, (self.settings.hourly_budget_mb << 20) - spent),
+            backed_off=_is_paused(ledger, now_ms),
+        )
+
+    def totals(self) -> PayoffTotals:
+        return self._ledger.totals
+
+    def history(self) -> tuple[PayoffDay, ...]:
+        """The latest days on which something was settled, oldest first."""
+        return self._ledger.days
+
+    def forget(self, app: str | None) -> None:
+        """Drop an app's open warm-ups, or everything. Raises ``OSError`` if that was not saved."""
+        kept = tuple(warm_up for warm_up in self._ledger.open if warm_up.app != app)
+        self._ledger = Ledger() if app is None else attrs.evolve(self._ledger, open=kept)
+        self._table[_KEY] = self._ledger
+
+    def _settle(
+        self, outcomes: Sequence[tuple[OpenWarmUp, int, int]], now_ms: int
+    ) -> list[Settlement]:
+        ledger = self._ledger
+        settlements = []
+        for warm_up, used, saved_ms in outcomes:
+            settlement = Settlement(
+                record_id=warm_up.record_id,
+                app=warm_up.app,
+                hit=used > 0,
+                used_bytes=used,
+                wasted_bytes=warm_up.read_bytes - used,
+                saved_ms=saved_ms,
+            )
+            settlements.append(settlement)
+            ledger = attrs.evolve(
+                ledger,
+                open=tuple(other for other in ledger.open if other is not warm_up),
+                totals=ledger.totals.plus(settlement),
+                days=_add_to_day(ledger.days, settlement, now_ms),
+            )
+            # What was begun before a pause has been judged already.
+            if warm_up.predicted and not _is_paused(ledger, now_ms):
+                ledger = _judge(ledger, settlement, now_ms)
+        if settlements:
+            self._save(ledger)
+        return settlements
+
+    def _save(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        try:
+            self._table[_KEY] = ledger
+        except OSError as error:
+            log.warning("the account of warming is kept in memory for now: %s", error.strerror)
+
+
+def _last_hour(spent: Sequence[Spending], now_ms: int) -> list[Spending]:
+    return [entry for entry in spent if abs(now_ms // _MINUTE_MS - entry.minute) < 60]
+
+
+def _charge(ledger: Ledger, read_bytes: int, now_ms: int) -> Ledger:
+    by_minute = {entry.minute: entry.read_bytes for entry in _last_hour(ledger.spent, now_ms)}
+    minute = now_ms // _MINUTE_MS
+    by_minute[minute] = by_minute.get(minute, 0) + read_bytes
+    return attrs.evolve(ledger, spent=tuple(Spending(*entry) for entry in by_minute.items()))
+
+
+def _is_paused(ledger: Ledger, now_ms: int) -> bool:
+    return abs(now_ms - ledger.paused_at_ms) < ledger.pause_ms
+
+
+def _judge(ledger: Ledger, settlement: Settlement, now_ms: int) -> Ledger:
+    """A failed trial pauses predicted warming, for twice as long as the failed one before it."""
+    trial = ledger.trial.plus(settlement)
+    if trial.hits + trial.misses < TRIAL_WARM_UPS:
+        return attrs.evolve(ledger, trial=trial)
+    paid = trial.used_bytes * 9 >= trial.wasted_bytes
+    pause_ms = 0 if paid else min(_LONGEST_PAUSE_MS, 2 * ledger.pause_ms or _HOUR_MS)
+    return attrs.evolve(ledger, trial=PayoffTotals(), paused_at_ms=now_ms, pause_ms=pause_ms)
+
+
+def _add_to_day(
+    days: Sequence[PayoffDay], settlement: Settlement, now_ms: int
+) -> tuple[PayoffDay, ...]:
+    by_day = {entry.day: entry.totals for entry in days}
+    today = time.strftime("%Y-%m-%d", time.localtime(now_ms // 1000))
+    by_day[today] = by_day.get(today, PayoffTotals()).plus(settlement)
+    return tuple(PayoffDay(day, by_day[day]) for day in sorted(by_day)[-MAX_DAYS:])
