@@ -1,0 +1,55 @@
+"""Folding a text and cutting it into words, so that most questions become set lookups."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# The lower-case letters of the scripts that put spaces between words: Latin, Greek, Cyrillic and
+# Arabic. Unlike `\w` this leaves out Chinese, so "pdf" is a whole word in "发送pdf给你".
+LETTER = "a-z\xdf-\u024f\u0370-\u052f\u0620-\u065f\u1e00-\u1eff"
+
+_WORD = re.compile(f"[{LETTER}]+")
+_BLANK_NON_LETTERS = bytes(byte if chr(byte).islower() else 0x20 for byte in range(256))
+_UNSPACED = re.compile("[\u3040-\ud7a3]")
+
+
+def fold(text: str) -> str:
+    """Lower-case `text`, with full-width and half-width forms made ordinary."""
+    if text.isascii():
+        return text.lower()
+    # Turkish İ lower-cases to i and a combining dot, which would cut its word in two.
+    return unicodedata.normalize("NFKC", text).lower().replace("\u0307", "")
+
+
+def terms(listing: str) -> frozenset[str]:
+    """The terms of a listing, which white space separates."""
+    return frozenset(listing.split())
+
+
+def any_of(listing: str) -> str:
+    """A pattern for any item of a listing of patterns, which white space separates."""
+    return f"(?:{'|'.join(listing.split())})"
+
+
+class Lexicon:
+    """Finds known terms: whole words, or substrings in Chinese, Japanese and Korean.
+
+    The longest substring wins, so a long term that means nothing hides a short one inside it.
+    """
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = frozenset(known)
+        # `re` tries alternatives one by one, so group them under their first character.
+        tails: dict[str, list[str]] = {}
+        for term in sorted(filter(_UNSPACED.search, self._known), key=lambda t: (-len(t), t)):
+            tails.setdefault(term[0], []).append(term[1:])
+        self._unspaced = re.compile(
+            "|".join(f"{head}(?:{'|'.join(rest)})" for head, rest in tails.items())
+        )
+
+    def find(self, folded: str) -> frozenset[str]:
+        if folded.isascii():
+            words = folded.encode().translate(_BLANK_NON_LETTERS).decode().split()
+        else:
+            words = _WORD.findall(folded) + self._unspaced.findall(folded)
+        return self._known.intersection(words)
