@@ -4,17 +4,19 @@ import re
 
 from dipecs_core.hints.words import LETTER, terms
 
+_REACH = 40  # characters between an amount and a word of banking
+
 _CURRENCY_WORDS = terms("""
     usd eur gbp inr rs cny rmb jpy krw hkd twd ntd sgd aud cad nzd chf sek nok dkk isk pln czk huf
     bgn rsd uah rub rur byn kzt uzs azn aed sar qar kwd bhd omr jod egp ils iqd kes ksh kshs tzs
     tsh ugx rwf ngn ghs ghc zar etb xof xaf fcfa cfa zmw mwk mzn pkr bdt tk lkr npr thb vnd idr rp
     myr rm brl mxn ars clp btc usdt dollar dollars euro euros rupee rupees yuan yen birr baht naira
-    dirham dirhams dhs riyal riyals pesos reais kr zł zl kč lei tl руб рублей рубля р грн тг лв
+    dirham dirhams dhs riyal riyals pesos reais kr zł zl kč tl руб рублей рубля р грн тг лв
     ريال ریال درهم جنيه دينار تومان
 """)
 _CURRENCY_SIGNS = "$€£¥₹₽₩₺₴₦₱₫฿₪₸₵৳"
-# Codes that are also words count only with decimals or thousands: "try 3 times", "PHP 8".
-_WORDLIKE_CURRENCIES = terms("try php cop pen mad ron gel amd sr qr kd ft r n")
+# Codes that are also words need more than a number beside them: "try 3 times", "PHP 8".
+_WORDLIKE_CURRENCIES = terms("try php cop pen mad ron gel amd sr qr kd ft lei")
 _BANKING = terms("""
     account acct acc card bank bal balance avl avbl debit credit spent paid purchase withdrawn
     withdrawal withdraw deposit deposited transfer transferred atm pos amt amount wallet emi loan
@@ -30,12 +32,16 @@ _BANKING = terms("""
 
 CUES = _CURRENCY_WORDS | _WORDLIKE_CURRENCIES | _BANKING
 
+# Each pattern begins with a character class, which lets `re` skip ahead to it.
 _SIGNED = re.compile(
-    rf"[{_CURRENCY_SIGNS}币幣](?:(?<=\d.)|(?<=\d .)| ?[-+]?\.?\d)"
-    r"|[元円원圓块塊](?:(?<=\d.)|(?<=\d .)|(?<=\d[万萬千만].))(?![旦素件])"
+    rf"[{_CURRENCY_SIGNS}币幣元円원圓块塊](?:"
+    rf"(?<=[{_CURRENCY_SIGNS}币幣]) ?[-+]?\.?\d"
+    r"|(?:(?<=\d.)|(?<=\d .)|(?<=\d[万萬千만].))(?:(?<![块塊])(?![a-z旦素件])|[钱錢]))"
 )
+# Two decimals or grouped thousands, and no date, time, version or size.
 _PRECISE = re.compile(
-    r"\d(?<![\d.,:/]\d)\d{0,11}(?:(?:[,.]\d{2,3}){0,4}[.,]\d\d|(?:,\d{3}){1,4})(?![\d%]|[.,:/]\d| ?(?:[ap]m|[kmg]i?b|%))"
+    r"\d(?<![\d.,:/]\d)\d{0,11}(?:(?:,\d{2,3}|\.\d{3}){0,4}[.,]\d\d|(?:,\d{2,3}){0,3},\d{3})"
+    r"(?!\d|[.,:/]\d| ?(?:[ap]m\b|[kmg]i?b\b|%))"
 )
 _MASKED = re.compile(r"(?:[x*•]{2}|\*|ending(?: in| with)? |尾[号號数]为?)\d{3}")
 _AMOUNT_AFTER = re.compile(r"[.:]? {0,2}[-+]?\.?\d")
@@ -55,8 +61,12 @@ def has_money(folded: str, found: frozenset[str]) -> bool:
     if banking and _MASKED.search(folded):
         return True
     for amount in _PRECISE.finditer(folded):
-        around = folded[max(0, amount.start() - 40) : amount.end() + 40]
-        if any(word in around for word in banking):
+        start, end = amount.span()
+        around = folded[max(0, start - _REACH) : end + _REACH]
+        touching = folded[max(0, start - 5) : end + 5]
+        if any(word in around for word in banking) or any(
+            _beside_a_number(touching, word) for word in found & _WORDLIKE_CURRENCIES
+        ):
             return True
     return len(banking) > 1 and any(
         _beside_a_number(folded, word) for word in banking | (found & _WORDLIKE_CURRENCIES)

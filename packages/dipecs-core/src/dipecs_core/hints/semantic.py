@@ -51,7 +51,7 @@ def semantic_hints(title: str, text: str) -> tuple[SemanticHint, ...]:
     if (
         (has_digit or not found.isdisjoint(codes.CUES))
         and SemanticHint.VERIFICATION_CODE not in hints
-        and (codes.has_code(folded) or codes.is_bare_code(body))
+        and (codes.has_code(folded, found) or codes.is_bare_code(body))
     ):
         hints.add(SemanticHint.VERIFICATION_CODE)
     return tuple(filter(hints.__contains__, _ORDER)) if hints else ()

@@ -52,7 +52,7 @@ PLAIN = {
 }
 
 # These mean nothing, and hide the terms inside them: Mandarin is no call, a voice chat no message.
-DECOYS = terms("普通话 普通話 交通话 语音聊天 語音聊天 邀请码 邀請碼 個人檔案 个人档案 配置文件")
+DECOYS = terms("普通话 普通話 交通话 语音聊天 語音聊天 邀请码 邀請碼 個人檔案 会议员 會議員 日程序")
 
 
 def _unless(word: str, *, after: str = "", before: str = "") -> str:
@@ -65,34 +65,35 @@ def _unless(word: str, *, after: str = "", before: str = "") -> str:
 _PHRASES = (
     (SemanticHint.FILE_MENTION, "zip zips", _unless("zip", before=r"codes? \d{5} it up line")),
     (SemanticHint.FILE_MENTION, "txt md tar gz tgz xz rtf apk",
-     r"\.(?<=\w\.)(?:txt|md|tar|gz|tgz|xz|rtf|apk)(?![a-z0-9]|\s[a-z]+\sto\s\d)"),
+     r"\.(?<=\w\.)(?:txt|md|tar|gz|tgz|xz|rtf|apk)(?![a-z0-9])"),
     (SemanticHint.FILE_MENTION, "z", r"\.7z(?![a-z0-9])"),
-    (SemanticHint.FILE_MENTION, "attached", r"(?:see|find|i|i've|have|the) attached"),
+    (SemanticHint.FILE_MENTION, "attached", r"\b(?:see|find|i|i've|have|the) attached"),
     (SemanticHint.IMAGE_MENTION, "pic pics", r"(?:sent|shared|new)(?: [a-z]+){0,2} pics?\b"),
     (SemanticHint.AUDIO_MESSAGE, "voice voices",
      _unless("voice", after="your ur my his her sweet", before="chats?")),
-    (SemanticHint.AUDIO_MESSAGE, "voice", "voice[ -](?:message|note|memo|mail|recording|call|clip)"),
+    (SemanticHint.AUDIO_MESSAGE, "voice", "voice[ -](?:message|note|memo|mail|rec|call|clip)"),
     # Words are cut at digits, so these must be told from pieces of a hash.
     (SemanticHint.AUDIO_MESSAGE, "mp m aac opus",
      r"(?<![a-z0-9])(?:mp3s?|m4a|aac|(?<=\.)opus)(?![a-z0-9])"),
     (SemanticHint.USER_MENTIONED, "mentioned mentions tagged",
-     r"(?:mentioned|mentions|tagged)\s+you(?![a-z])|you(?: were| have been|'ve been) (?:mentio|tagg)"),
+     r"(?:mentioned|mentions|tagged)\s+you(?![a-z])|you(?: were|[ a-z']{3,5} been) (?:menti|tagg)"),
     (SemanticHint.USER_MENTIONED, "mention mentions", r"(?:new|unread) mention"),
     (SemanticHint.CALENDAR_INVITATION, "meeting",
-     _unless("meeting", after="nice am m im i'm we're u r are be", before="you u him her them ya")),
+     _unless("meeting", after=r"nice i\sam m im we're u r are be", before="you u him her them ya")),
     (SemanticHint.CALENDAR_INVITATION, "invite invites invited",
      r"(?:event|new|an|zoom|teams) invite|invited you to (?:an |the )?(?:event|attend)"),
     (SemanticHint.CALENDAR_INVITATION, "邀请 邀請",
      r"邀[请請](?!.{0,40}(?:玩|群|频道|頻道|游戏|遊戲))"),
     (SemanticHint.FINANCIAL_CONTEXT, "balance",
-     _unless("balance", after="life white color colour audio load new", before="patch changes")),
+     _unless("balance", after="life white color colour audio load new", before="patch")),
     (SemanticHint.FINANCIAL_CONTEXT, "balance", r"(?:your new balance|new balance(?: is|:| \d))"),
-    (SemanticHint.FINANCIAL_CONTEXT, "charged", r"(?:were|you've been|you have been|card was) charged"),
+    (SemanticHint.FINANCIAL_CONTEXT, "charged",
+     r"(?:were|you've been|you have been|card was) charged"),
     (SemanticHint.FINANCIAL_CONTEXT, "card", r"(?:credit|debit|bank|atm) card|card ending"),
     (SemanticHint.FINANCIAL_CONTEXT, "deposit debit transfer statement",
      r"direct de(?:posit|bit)|(?:bank|wire|money|funds?) transfer|(?:bank|card|account) statement"),
     (SemanticHint.FINANCIAL_CONTEXT, "money paid", r"sent you money|paid you\b"),
-    (SemanticHint.VERIFICATION_CODE, "time", r"one[ -]?time (?:pass|pin\b|code)"),
+    (SemanticHint.VERIFICATION_CODE, "password pin", r"one[ -]?time (?:password|pin)"),
     (SemanticHint.VERIFICATION_CODE, "인증", r"인증 (?:번호|코드)"),
 )  # fmt: skip
 
