@@ -1,0 +1,168 @@
+"""Follows a JSONL file of events, as ``tail -F`` would from its first byte."""
+
+import logging
+import math
+import os
+import stat
+from pathlib import Path
+
+import trio
+
+from dipecs_collector.event_rows import LineSplitter, parse_row
+from dipecs_collector.inotify import Inotify, Mask
+from dipecs_spec.codec import FormatError
+from dipecs_spec.sources import Feed, Unavailable
+
+logger = logging.getLogger(__name__)
+
+_CHUNK_BYTES = 1 << 15
+_REMEMBERED_BYTES = 4096
+_WARNINGS_A_MINUTE = 20
+# Without MODIFY, so that writes to a folder's other files wake nobody.
+_FOLDER = Mask.CREATE | Mask.MOVED_TO | Mask.MOVE_SELF | Mask.DELETE_SELF | Mask.ONLYDIR
+_FILE = Mask.MODIFY | Mask.ATTRIB | Mask.MOVE_SELF
+
+
+class _OpenFile:
+    """One inode, and how far it has been read."""
+
+    def __init__(self, path: Path) -> None:
+        self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self.splitter = LineSplitter()
+        self._offset = 0
+        self._last_bytes = b""
+
+    def read(self) -> list[tuple[int, bytes]] | None:
+        """The next lines, or None at the end.
+
+        A file that was truncated and has grown again can have any size, so each read overlaps
+        the last one, and the file starts over if those bytes are no longer there.
+        """
+        overlap = len(self._last_bytes)
+        data = os.pread(self.fd, overlap + _CHUNK_BYTES, self._offset - overlap)
+        if not data.startswith(self._last_bytes):
+            self._rewind()
+            return []
+        if len(data) == overlap:
+            return None
+        self._offset += len(data) - overlap
+        self._last_bytes = data[-_REMEMBERED_BYTES:]
+        return self.splitter.feed(data[overlap:])
+
+
+class EventFileSource:
+    """Emits each row's event, through truncation, rotation and absence of the file."""
+
+    name = "events"
+
+    def __init__(self, path: Path | str) -> None:
+        self._path = Path(path).absolute()
+        self._file: _OpenFile | None = None
+        self._watches: set[int] = set()
+        self._minute_ends = -math.inf
+        self._bad_this_minute = 0
+
+    async def run(self, feed: Feed) -> None:
+        try:
+            with Inotify() as inotify:
+                self._watches = set()
+                while True:
+                    # Watch first and read second: a write in between then leaves a change queued.
+                    self._watch(inotify)
+                    if not await self._catch_up(feed):
+                        await inotify.changes()
+        except OSError as error:
+            raise Unavailable(
+                f"cannot follow the events file: {error.strerror}",
+                "check that it is readable, and that fs.inotify limits are not used up",
+                lasting=False,
+            ) from None
+        finally:
+            self._close()
+
+    def _watch(self, inotify: Inotify) -> None:
+        """Watch the file being read, the one at the path, and the folders where one may appear."""
+        watches = set()
+        for path in {self._path, Path(os.path.realpath(self._path))}:
+            for folder in path.parents:
+                try:
+                    watches.add(inotify.watch(folder, _FOLDER))
+                except (FileNotFoundError, NotADirectoryError):
+                    continue
+                break
+        names = [self._path, *([Path(f"/proc/self/fd/{self._file.fd}")] if self._file else [])]
+        for path in names:
+            try:
+                watches.add(inotify.watch(path, _FILE))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+        for watch in self._watches - watches:
+            inotify.unwatch(watch)
+        changed, self._watches = watches != self._watches, watches
+        if changed:
+            self._watch(inotify)  # A folder on the way may have appeared meanwhile.
+
+    async def _catch_up(self, feed: Feed) -> bool:
+        """Deliver what there is, and say whether another file is to be read next."""
+        try:
+            named = self._path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            named = None
+        if named and not stat.S_ISREG(named.st_mode):
+            raise Unavailable(
+                "the events file is not a regular file",
+                "give --events a file that rows are appended to",
+                lasting=False,
+            )
+        feed.ready(None if named else "waiting for the file to appear")
+        if self._file is None:
+            try:
+                self._file = _OpenFile(self._path)
+            except (FileNotFoundError, NotADirectoryError):
+                return False
+            return True
+        while (lines := await trio.to_thread.run_sync(self._file.read)) is not None:
+            await self._deliver(lines, feed)
+        held = os.fstat(self._file.fd)
+        # After a rotation the writer goes on with the old file until it reopens the path,
+        # so the old one is finished only once the new one has something in it.
+        superseded = named and named.st_size and not os.path.samestat(named, held)
+        if held.st_nlink and not superseded:
+            return False
+        while (lines := await trio.to_thread.run_sync(self._file.read)) is not None:
+            await self._deliver(lines, feed)
+        await self._deliver(self._file.splitter.finish(), feed)
+        self._close()
+        return True
+
+    async def _deliver(self, lines: list[tuple[int, bytes]], feed: Feed) -> None:
+        for number, line in lines:
+            try:
+                row = parse_row(line)
+            except FormatError as error:
+                feed.lost(1)
+                self._warn(number, error)
+                continue
+            if row is None:
+                feed.count(1)
+            else:
+                feed.emit(row.event)
+                # The bus has no back-pressure: its reader gets a turn for every event.
+                await trio.lowlevel.checkpoint()
+
+    def _warn(self, number: int, error: FormatError) -> None:
+        if (now := trio.current_time()) >= self._minute_ends:
+            self._minute_ends, self._bad_this_minute = now + 60, 0
+        self._bad_this_minute += 1
+        if self._bad_this_minute <= _WARNINGS_A_MINUTE:
+            logger.warning("events file, line %d: %s; the row is skipped", number, error)
+        elif self._bad_this_minute == _WARNINGS_A_MINUTE + 1:
+            logger.warning("events file: more bad rows; `dipecs status` counts them as dropped")
+
+    def _close(self) -> None:
+        if self._file:
+            os.close(self._file.fd)
+            self._file = None

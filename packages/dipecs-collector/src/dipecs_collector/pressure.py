@@ -1,0 +1,148 @@
+"""Memory and I/O pressure, from PSI triggers: the kernel wakes us, and nothing polls."""
+
+import contextlib
+import math
+import os
+import select
+import time
+from pathlib import Path
+
+import attrs
+import trio
+
+from dipecs_collector.pollpri import wait_priority
+from dipecs_collector.resources import pressure_files, read_resources, read_stall
+from dipecs_spec.raw import ResourceState
+from dipecs_spec.sources import Feed, Unavailable
+
+# Without CAP_SYS_RESOURCE the kernel takes only multiples of 2 s.
+_WINDOW_US = 2_000_000
+#: Pressure is over once no trigger has fired for this long.
+CALM_SECS = 10.0
+
+
+@attrs.frozen
+class _Rule:
+    resource: str
+    threshold_pct: float
+    quiet_secs: float
+
+    @property
+    def threshold_us(self) -> int:
+        return int(_WINDOW_US * self.threshold_pct / 100)
+
+
+_RULES = (_Rule("memory", 5, quiet_secs=0), _Rule("io", 30, quiet_secs=60))
+
+
+class _Trigger:
+    """It lasts as long as its descriptor."""
+
+    def __init__(self, rule: _Rule, path: Path) -> None:
+        self.rule = rule
+        self.path = path
+        self.quiet_until = -math.inf
+        self.fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+        try:
+            # The kernel overwrites the last byte with a terminator.
+            os.write(self.fd, f"some {rule.threshold_us} {_WINDOW_US}\0".encode())
+        except OSError:
+            os.close(self.fd)
+            raise
+        stall = read_stall(path)
+        self._total_us = stall.total_us if stall else 0
+        self._read_at = trio.current_time()
+
+    def measure(self, *, fired: bool) -> float | None:
+        """The share of time stalled since the last measurement; None for a false alarm.
+
+        A trigger tells only that its threshold was passed in the last window. That is the least
+        that the figure can be, however long the calm before it. A new trigger can fire once for
+        stalls that are older than itself.
+        """
+        stall = read_stall(self.path)
+        if stall is None:
+            return None
+        stalled_us = stall.total_us - self._total_us
+        if fired and stalled_us < self.rule.threshold_us:
+            return None
+        now = trio.current_time()
+        share_pct = stalled_us / max(now - self._read_at, 1e-3) / 1e4
+        self._total_us, self._read_at = stall.total_us, now
+        if fired:
+            share_pct = max(share_pct, self.rule.threshold_pct, stall.average_pct)
+        return round(min(share_pct, 100.0), 2)
+
+
+class PressureSource:
+    """Emits when tasks stall, and once more when that is over.
+
+    ``scope`` is a pid: its cgroup is watched if that has pressure files, else the machine.
+    """
+
+    name = "pressure"
+
+    def __init__(self, scope: int | None = None) -> None:
+        self._scope = scope
+
+    async def run(self, feed: Feed) -> None:
+        with contextlib.ExitStack() as stack:
+            triggers = []
+            for rule in _RULES:
+                triggers.append(trigger := self._arm(rule))
+                stack.callback(os.close, trigger.fd)
+            feed.ready()
+            await self._report(triggers, feed)
+
+    def _arm(self, rule: _Rule) -> _Trigger:
+        paths = [path for path in pressure_files(rule.resource, self._scope) if read_stall(path)]
+        if not paths:
+            raise Unavailable(
+                "the kernel shows no pressure figures (PSI)",
+                "boot a kernel built with CONFIG_PSI, with psi=1 on its command line",
+            )
+        for path in paths:
+            try:
+                return _Trigger(rule, path)
+            except OSError as error:
+                problem = error.strerror
+        raise Unavailable(
+            f"the kernel refuses a PSI trigger: {problem}",
+            "run the system daemon, or Linux 6.5 or later, where every user may set one",
+        )
+
+    async def _report(self, triggers: list[_Trigger], feed: Feed) -> None:
+        pressed: set[_Trigger] = set()
+        while True:
+            events = await wait_priority(
+                [trigger.fd for trigger in triggers], CALM_SECS if pressed else None
+            )
+            if any(event & select.POLLERR for event in events.values()):
+                raise Unavailable("the watched cgroup was removed", lasting=False)
+            if not events:
+                self._emit(
+                    {each.rule.resource: each.measure(fired=False) for each in pressed}, feed
+                )
+                pressed.clear()
+                continue
+            fired = {each: each.measure(fired=True) for each in triggers if each.fd in events}
+            now = trio.current_time()
+            due = [each for each, pct in fired.items() if pct and now >= each.quiet_until]
+            for trigger in due:
+                trigger.quiet_until = now + trigger.rule.quiet_secs
+            pressed.update(due)
+            if due:
+                self._emit({each.rule.resource: pct for each, pct in fired.items()}, feed)
+            else:
+                feed.count(len(fired))
+
+    def _emit(self, stalls: dict[str, float | None], feed: Feed) -> None:
+        resources = read_resources(self._scope)
+        if resources is None:
+            feed.lost(1)
+            return
+        if (pct := stalls.get("memory")) is not None:
+            resources = attrs.evolve(resources, memory_stall_pct=pct)
+        if (pct := stalls.get("io")) is not None:
+            resources = attrs.evolve(resources, io_stall_pct=pct)
+        feed.emit(ResourceState(timestamp_ms=time.time_ns() // 1_000_000, resources=resources))
