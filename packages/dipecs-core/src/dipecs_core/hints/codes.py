@@ -20,11 +20,11 @@ _CODE_WORD = re.compile(
     has[lł]o heslo geslo lozinka jelsz[oó] contraseña senha clave mot\sde\spasse
     şifre(?:niz|si|nizi)? sifre(?:niz|si|nizi)? pin(?<![a-z]pin) tan(?<![a-z]tan) token
     m[aã]\s(?:x[aá]c|k[ií]ch)\s\w{3,5} رمز كود کد
-    代码 代碼 密码 密碼 口令 随机码 短信码 授权码 授權碼 激活码 啟用碼
+    代码 代碼 密码 密碼 口令 随机码 短信码 授权码 授權碼 激活码 啟用碼 取件码
     コード パスワード 暗証番号 確認番号 認証 코드 인증 비밀번호 확인번호 보안번호
 """)
+    + f"(?!(?<=[{LETTER}])[{LETTER}])"
 )
-_WORD_GOES_ON = re.compile(f"(?<=[{LETTER}])[{LETTER}]")
 
 # These name no code, but say that a number beside them is one.
 _PURPOSE = re.compile(
@@ -33,25 +33,24 @@ _PURPOSE = re.compile(
     r"|your [a-z ]{0,24}confirmation (?!n)[a-z]{1,8} is"
 )
 _FOR_SIGNING_IN = re.compile(
-    r"(?:security|log[ -]?in|sign[ -]?in|confirmation|access|auth[a-z]{0,10}|2fa|guard) code"
+    r"(?:security|log[ -]?in|sign[ -]?in|confirmation|access|auth[a-z]{0,10}|2fa|guard|time) code"
 )
 
-_OTHER_KIND_BEFORE = re.compile(
-    f"(?:(?<![{LETTER}])"
-    + any_of(r"""
-        promo promotion(?:al)? coupon discount voucher offer referral invite gift zip post postal
-        area country dial(?:ing)? error exit status return response fault source qr bar dress morse
-        colou?r tracking product item sort swift ifsc tax vs studio byte legacy sample python java
-        rust html wi-?fi fehler gutschein rabatt? aktions quell kortings fout fel feil fejl kampanj
-        virhe alennus posti indirim hata posta slevový промо штрих (?:uni|en|de|op|x)$
-    """)
-    + "|"
-    + any_of("""
-        错误 錯誤 源 优惠 優惠 股票 基金 状态 狀態 邮政 郵政 エラー クーポン ソース 招待 プロモ バー レ
-        오류 에러 할인 쿠폰 소스 바
-    """)
-    + ")[ _-]?$"
+_OTHER_KINDS = terms("""
+    promo promotion promotional coupon discount voucher offer referral invite gift zip post postal
+    area country dial dialing error exit status return response fault source qr bar dress morse
+    color colour tracking product item sort swift ifsc tax vs studio byte legacy sample python
+    java rust html wifi fi fehler gutschein rabat rabatt aktions quell kortings fout fel feil fejl
+    kampanj virhe alennus posti indirim hata posta slevový промо штрих
+""")
+_OTHER_KINDS_JOINED = terms("uni en de op x")  # "Unicode", but not "your X code"
+_OTHER_KINDS_UNSPACED = tuple(
+    terms("""
+        错误 錯誤 源 优惠 優惠 股票 基金 状态 狀態 邮政 郵政 エラー クーポン ソース 招待 プロモ
+        バー レ 오류 에러 할인 쿠폰 소스 바
+""")
 )
+_LAST_WORD = re.compile(f"(?:.*[^{LETTER}])?([{LETTER}]+)([ _-]?)", re.DOTALL)
 _OTHER_KIND_AFTER = re.compile(
     r"[ -](?:de |di |d['’])?"
     + any_of(r"""
@@ -62,9 +61,9 @@ _OTHER_KIND_AFTER = re.compile(
 )
 _FAILURE = re.compile(r"error|exited|failed with|crash")
 _SALE = re.compile(r"\d ?% off|\d off\b|discount|coupon|free (?:shipping|delivery)")
-_PROGRAMMING = re.compile(
+_OTHER_SUBJECT = re.compile(
     r"\b(?:commit|push|merg|compil|refactor|bug|repo\b|pull request|branch|build|wr[io]te|writing"
-    r"|review|debug|deploy|lines of|tests?\b|checkout|sale\b)"
+    r"|review|debug|deploy|lines of|tests?\b|function|checkout|sale\b|use code [a-z])"
 )
 
 # Not a piece of an amount, a date, a time, a telephone number or a path.
@@ -75,7 +74,8 @@ _DIGITS = re.compile(
 _YEAR = re.compile(r"(?:19|20)\d\d")
 # With letters in it, a code must follow its word directly: "kod: RKJ-YP6".
 _WITH_LETTERS = re.compile(
-    r"(?:[^:\n]{0,24}:| is| lautet| est| es|[为為是は]) ?(?=[a-z-]{0,9}\d)[a-z\d-]{5,10}(?![a-z\d])"
+    r"(?:[^:\n]{0,24}:| is| lautet| est| es|[为為是は]) ?"
+    r"(?=[a-z-]{0,9}\d)[a-z\d-]{5,10}(?![a-z\d])"
 )
 _BARE = re.compile(r"\s*+(?:(?!19|20)\d{4}|\d{3}[ -]?\d{3})\s*+")
 
@@ -93,8 +93,6 @@ def has_code(folded: str, found: frozenset[str]) -> bool:
     other_kind = False
     for word in _CODE_WORD.finditer(folded):
         start, end = word.span()
-        if _WORD_GOES_ON.match(folded, end):
-            continue
         if _is_another_kind(folded, start, end):
             other_kind = True
         elif (
@@ -111,8 +109,13 @@ def has_code(folded: str, found: frozenset[str]) -> bool:
 def _is_another_kind(folded: str, start: int, end: int) -> bool:
     if _FOR_SIGNING_IN.search(folded, max(0, start - 16), end):
         return False
+    before = folded[max(0, start - 14) : start]
+    if (last := _LAST_WORD.fullmatch(before)) and (
+        last[1] in _OTHER_KINDS or (last[1] in _OTHER_KINDS_JOINED and not last[2])
+    ):
+        return True
     return bool(
-        _OTHER_KIND_BEFORE.search(folded, max(0, start - 14), start)
+        before.rstrip().endswith(_OTHER_KINDS_UNSPACED)
         or _OTHER_KIND_AFTER.match(folded, end)
         or _FAILURE.search(folded, max(0, start - 30), start)
         or _SALE.search(folded, max(0, start - 40), end + 40)
@@ -129,9 +132,9 @@ def _digits_near(folded: str, start: int, end: int) -> bool:
 
 def _is_unqualified(folded: str, start: int, end: int) -> bool:
     """English "code" with nothing to say what kind. The hint keeps a window local, so it counts."""
-    if folded[start:end] not in ("code", "codes") or _WORD_GOES_ON.match(folded, start):
+    if folded[start:end] not in ("code", "codes") or "a" <= folded[start - 1 : start] <= "z":
         return False
     return bool(
         _FOR_SIGNING_IN.search(folded, max(0, start - 16), end)
-        or not _PROGRAMMING.search(folded, max(0, start - _REACH), end + _REACH)
+        or not _OTHER_SUBJECT.search(folded, max(0, start - _REACH), end + _REACH)
     )

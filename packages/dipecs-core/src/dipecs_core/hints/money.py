@@ -25,10 +25,14 @@ _BANKING = terms("""
     cuenta tarjeta saldo compra pago transferencia cartão conta pagamento pix carta bonifico
     rekening betaling karta przelew hesap bakiye kart
     баланс карта карты карте счет счёт счета покупка оплата перевод зачисление списание остаток
-    доступно рахунок картка залишок رصيد الرصيد مبلغ بطاقة حساب شراء
-    尾号 尾號 尾数 末四碼 账户 賬戶 帳戶 银行 銀行 消费 消費 支出 收入 存入 转入 轉入 转出 轉出 金额 金額
+    доступно рахунок картка залишок رصيد الرصيد مبلغ بطاقة حساب شراء حوالة
+    بانک کارت مانده موجودی برداشت واریز
+    尾号 尾號 尾数 末四碼 账户 賬戶 帳戶 银行 銀行
+    消费 消費 支出 收入 存入 转入 轉入 转出 轉出 金额 金額
     口座 カード 카드 승인
 """)
+
+_AMOUNT_MARKS = _CURRENCY_WORDS | terms("bal amt saldo kontostand баланс")
 
 CUES = _CURRENCY_WORDS | _WORDLIKE_CURRENCIES | _BANKING
 
@@ -40,7 +44,8 @@ _SIGNED = re.compile(
 )
 # Two decimals or grouped thousands, and no date, time, version or size.
 _PRECISE = re.compile(
-    r"\d(?<![\d.,:/]\d)\d{0,11}(?:(?:,\d{2,3}|\.\d{3}){0,4}[.,]\d\d|(?:,\d{2,3}){0,3},\d{3})"
+    r"\d(?<![\d.,:/]\d)(?<!\bat \d)\d{0,11}"
+    r"(?:(?:,\d{2,3}|\.\d{3}){0,4}[.,]\d\d|(?:,\d{2,3}){0,3},\d{3})"
     r"(?!\d|[.,:/]\d| ?(?:[ap]m\b|[kmg]i?b\b|%))"
 )
 _MASKED = re.compile(r"(?:[x*•]{2}|\*|ending(?: in| with)? |尾[号號数]为?)\d{3}")
@@ -53,11 +58,13 @@ def has_money(folded: str, found: frozenset[str]) -> bool:
     """Whether the text holds an amount of money. `found` is the known terms in it."""
     if _SIGNED.search(folded):
         return True
-    if found.isdisjoint(CUES):
+    if found.isdisjoint(CUES) and "a/c" not in folded:
         return False
-    if any(_beside_a_number(folded, word) for word in found & _CURRENCY_WORDS):
+    if any(_beside_a_number(folded, word) for word in found & _AMOUNT_MARKS):
         return True
     banking = found & _BANKING
+    if "a/c" in folded:
+        banking |= {"a/c"}
     if banking and _MASKED.search(folded):
         return True
     for amount in _PRECISE.finditer(folded):

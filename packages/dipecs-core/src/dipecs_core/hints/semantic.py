@@ -18,7 +18,8 @@ _PHRASES = {
 }
 _LEXICON = Lexicon([*_PLAIN, *_PHRASES, *topics.DECOYS, *codes.CUES, *money.CUES])
 
-_DIGIT = re.compile(r"\d")
+# ASCII, Arabic, Persian and Devanagari. Naming them is quicker than `\d`.
+_DIGIT = re.compile("[0-9\u0660-\u0669\u06f0-\u06f9\u0966-\u096f]")
 _ADDRESS = re.compile(r"(?<![a-z0-9._%+-])[a-z0-9._%+-]++@[a-z0-9-]++(?:\.[a-z0-9-]++)++")
 # Not "@ 5" or "@5pm", which mean "at", nor the tail of an address with a Chinese name.
 _MENTION = re.compile(r"@(?<![a-z0-9._-]@)(?!(?<=\w@)[a-z0-9-]++\.[a-z])[^\W\d]|^\s*+@\s*+$")

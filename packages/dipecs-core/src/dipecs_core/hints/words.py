@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 # The lower-case letters of the scripts that put spaces between words: Latin, Greek, Cyrillic and
 # Arabic. Unlike `\w` this leaves out Chinese, so "pdf" is a whole word in "发送pdf给你".
-LETTER = "a-z\xdf-\u024f\u0370-\u052f\u0620-\u065f\u1e00-\u1eff"
+LETTER = "a-z\xdf-\u024f\u0370-\u052f\u0620-\u063f\u0641-\u065f\u066e-\u06d3\u1e00-\u1eff"
 
 _WORD = re.compile(f"[{LETTER}]+")
 _BLANK_NON_LETTERS = bytes(byte if chr(byte).islower() else 0x20 for byte in range(256))
-_UNSPACED = re.compile("[\u3040-\ud7a3]")
+_FIRST_UNSPACED = "\u3040"  # kana, then Hanzi and Hangul
 
 
 def fold(text: str) -> str:
@@ -41,8 +41,9 @@ class Lexicon:
         self._known = frozenset(known)
         # `re` tries alternatives one by one, so group them under their first character.
         tails: dict[str, list[str]] = {}
-        for term in sorted(filter(_UNSPACED.search, self._known), key=lambda t: (-len(t), t)):
-            tails.setdefault(term[0], []).append(term[1:])
+        for term in sorted(self._known, key=len, reverse=True):
+            if term >= _FIRST_UNSPACED:
+                tails.setdefault(term[0], []).append(term[1:])
         self._unspaced = re.compile(
             "|".join(f"{head}(?:{'|'.join(rest)})" for head, rest in tails.items())
         )
