@@ -19,7 +19,7 @@ _HOUR_MS = 60 * _MINUTE_MS
 PATIENCE_MS = _HOUR_MS
 MAX_OPEN = 64
 MAX_DAYS = 90
-#: Predicted warming is judged after this many warm-ups, and must have had a tenth of its bytes used.
+#: In each trial of this many predicted warm-ups, a tenth of the bytes must be used.
 TRIAL_WARM_UPS = 12
 _LONGEST_PAUSE_MS = 24 * _HOUR_MS
 _KEY = "ledger"
@@ -47,9 +47,9 @@ class Ledger:
 
     open: tuple[OpenWarmUp, ...] = ()
     spent: tuple[Spending, ...] = ()
-    totals: PayoffTotals = PayoffTotals()
+    totals: PayoffTotals = attrs.Factory(PayoffTotals)
     days: tuple[PayoffDay, ...] = ()
-    trial: PayoffTotals = PayoffTotals()
+    trial: PayoffTotals = attrs.Factory(PayoffTotals)
     paused_at_ms: int = 0
     pause_ms: Unsigned = 0
 
@@ -73,7 +73,7 @@ class Payoff:
             app=app,
             predicted=predicted,
             read_bytes=loaded.read_bytes,
-            took_ms=max(0, round(took_ms)),
+            took_ms=max(0, took_ms),
             ended_ms=now_ms,
         )
         ledger = attrs.evolve(self._ledger, open=(*self._ledger.open, warm_up))

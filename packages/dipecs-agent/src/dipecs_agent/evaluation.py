@@ -1,0 +1,143 @@
+"""Scores next-app predictors on a usage log.
+
+Per user, in order, with repeats merged, each switch is predicted before it is learned and without
+its time. The last fifth of the switches is scored. An app never seen before is a miss.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Protocol
+
+import attrs
+
+from dipecs_agent.baselines import Markov, MostFrequent, MostRecent
+from dipecs_agent.model import NextAppModel
+
+#: A right answer below this rank counts as none.
+DEPTH = 20
+_BINS = 10
+
+
+class Predictor(Protocol):
+    def observe(self, app: str, timestamp_ms: int) -> None: ...
+
+    def rank(self, n: int) -> list[str]: ...
+
+
+BASELINES: Mapping[str, Callable[[], Predictor]] = {
+    "most_frequent": MostFrequent,
+    "most_recent": MostRecent,
+    "markov_1": lambda: Markov(1),
+    "markov_2": lambda: Markov(2),
+}
+
+
+@attrs.frozen(kw_only=True)
+class Accuracy:
+    """Shares of the scored switches, from 0 to 1, and the mean reciprocal rank."""
+
+    hit_at_1: float
+    hit_at_3: float
+    hit_at_5: float
+    mrr: float
+
+
+@attrs.frozen(kw_only=True)
+class CalibrationBin:
+    """First guesses of a similar probability: its mean, and the share that came true."""
+
+    guesses: int
+    predicted: float
+    observed: float
+
+
+@attrs.frozen(kw_only=True)
+class Calibration:
+    """``error`` is the mean gap between predicted and observed, weighted by guesses (ECE)."""
+
+    error: float
+    bins: tuple[CalibrationBin, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Evaluation:
+    """``models`` has the baselines, then ``dipecs``. The calibration is that of ``dipecs``."""
+
+    users: int
+    switches: int
+    scored: int
+    models: dict[str, Accuracy]
+    calibration: Calibration
+
+
+class TooShort(ValueError):
+    """No user ever switches from one app to another."""
+
+
+def merge_repeats(uses: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+    return [next(run) for _, run in groupby(uses, key=lambda use: use[0])]
+
+
+def evaluate(
+    users: Iterable[Sequence[tuple[str, int]]], progress: Callable[[int], object] = lambda _: None
+) -> Evaluation:
+    """``users`` holds each user's (app, timestamp_ms) in order. ``progress`` gets rows done."""
+    ranks: dict[str, Counter[int]] = {name: Counter() for name in (*BASELINES, "dipecs")}
+    first_guesses: list[tuple[float, bool]] = []
+    user_count = switch_count = 0
+    for uses in users:
+        switches = merge_repeats(uses)
+        progress(len(uses) - len(switches))
+        user_count += 1
+        switch_count += len(switches)
+        model = NextAppModel()
+        baselines = {name: make() for name, make in BASELINES.items()}
+        for index, (app, timestamp_ms) in enumerate(switches):
+            if index >= max(1, len(switches) * 4 // 5):
+                guesses = model.predict(DEPTH)
+                ranks["dipecs"][_rank(app, [guess for guess, _ in guesses])] += 1
+                first_guesses += [(chance, guess == app) for guess, chance in guesses[:1]]
+                for name, baseline in baselines.items():
+                    ranks[name][_rank(app, baseline.rank(DEPTH))] += 1
+            for predictor in (model, *baselines.values()):
+                predictor.observe(app, timestamp_ms)
+            progress(1)
+    if not ranks["dipecs"]:
+        raise TooShort("no user switches from one app to another, so there is nothing to predict")
+    return Evaluation(
+        users=user_count,
+        switches=switch_count,
+        scored=ranks["dipecs"].total(),
+        models={name: _accuracy(counts) for name, counts in ranks.items()},
+        calibration=calibration(first_guesses),
+    )
+
+
+def calibration(guesses: Sequence[tuple[float, bool]]) -> Calibration:
+    """Of (probability, came true) pairs, in ten bins of equal width."""
+    binned = defaultdict(list)
+    for guess in guesses:
+        binned[min(int(guess[0] * _BINS), _BINS - 1)].append(guess)
+    bins = tuple(
+        CalibrationBin(
+            guesses=len(members),
+            predicted=sum(chance for chance, _ in members) / len(members),
+            observed=sum(true for _, true in members) / len(members),
+        )
+        for _, members in sorted(binned.items())
+    )
+    gaps = sum(each.guesses * abs(each.predicted - each.observed) for each in bins)
+    return Calibration(error=gaps / max(1, len(guesses)), bins=bins)
+
+
+def _rank(app: str, ranking: list[str]) -> int:
+    """From 1, or 0 for a miss."""
+    return ranking.index(app) + 1 if app in ranking else 0
+
+
+def _accuracy(ranks: Counter[int]) -> Accuracy:
+    scored = ranks.total()
+    at_1, at_3, at_5 = (sum(ranks[rank + 1] for rank in range(k)) / scored for k in (1, 3, 5))
+    mrr = sum(count / rank for rank, count in sorted(ranks.items()) if rank) / scored
+    return Accuracy(hit_at_1=at_1, hit_at_3=at_3, hit_at_5=at_5, mrr=mrr)
