@@ -89,7 +89,8 @@ _PHRASES = (
     (SemanticHint.FINANCIAL_CONTEXT, "charged",
      r"(?:were|you've been|you have been|card was) charged"),
     (SemanticHint.FINANCIAL_CONTEXT, "card",
-     r"(?:credit|debit|bank|atm) card|card ending|card (?:was|has been) (?:declin|block|froz|used)"),
+     r"(?:credit|debit|bank|atm) card|card ending"
+     r"|card (?:was|has been) (?:declin|block|froz|used)"),
     (SemanticHint.FINANCIAL_CONTEXT, "deposit debit transfer statement",
      r"direct de(?:posit|bit)|(?:bank|wire|money|funds?) transfer|(?:bank|card|account) statement"),
     (SemanticHint.FINANCIAL_CONTEXT, "money paid", r"sent you money|paid you\b"),
