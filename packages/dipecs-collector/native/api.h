@@ -31,3 +31,31 @@ void dp_scanner_free(struct dp_scanner *scanner);
 long dp_scan_proc(struct dp_scanner *scanner);
 long dp_scan_tasks(struct dp_scanner *scanner, int fd);
 const struct dp_process *dp_changes(const struct dp_scanner *scanner);
+
+/* A ring buffer and the counters of its losses, both mapped from the kernel. */
+struct dp_ring {
+    int fd, losses_fd;
+    unsigned long *consumer, *producer;
+    uint8_t *data;
+    struct dp_losses *losses;
+};
+int dp_ring_open(struct dp_ring *ring);
+void dp_ring_close(struct dp_ring *ring);
+
+struct dp_batch {
+    uint32_t process_count, call_count, malformed;
+    int32_t processes[4096];
+    struct dp_call calls[256];
+};
+/* Fills `batch` from the ring. Returns true if it stopped because the batch was full. */
+bool dp_ring_drain(struct dp_ring *ring, struct dp_batch *batch);
+
+/* Loads a BPF object with libbpf and attaches its programs, which run for as long as the
+ * descriptors in `links` stay open. Returns their number or a negative errno: -ELIBACC without
+ * libbpf. `ring` may be NULL. libbpf's warnings go to `log`. One thread at a time. */
+int dp_bpf_attach(const char *object, size_t size, uint32_t pid_namespace,
+                  const struct dp_ring *ring, int *links, int max_links, char *log,
+                  size_t log_size);
+
+/* Starts one pass of an iterator. Returns a descriptor or a negative errno. */
+int dp_bpf_iterate(int link);

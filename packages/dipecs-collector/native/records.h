@@ -1,3 +1,4 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
 /* What the BPF programs write. cffi reads this file too, so it has no #include. */
 
 /* One thread. All but the first three fields are zero unless it leads its process. */
@@ -11,14 +12,18 @@ struct dp_task {
     char name[16];
 };
 
-enum dp_kind { DP_EXEC, DP_EXIT, DP_BINDER };
-
-/* One entry of the ring. All but the first two fields are zero unless it is a Binder call. */
-struct dp_record {
-    uint32_t kind; /* enum dp_kind */
-    int32_t pid;
-    uint32_t uid;
-    int32_t target_pid; /* 0 outside the PID namespace */
-    uint32_t code, flags;
+/* The ring holds two kinds of record, told apart by their size. An exec is an int32_t, the pid,
+ * and an exit is the pid negated. A Binder call is this: */
+struct dp_call {
     uint64_t size;
+    int32_t pid;
+    int32_t target_pid; /* 0 outside the PID namespace */
+    uint32_t uid, code, is_oneway, is_to_context_manager;
 };
+
+/* Running totals of the records that found no room in the ring. */
+struct dp_losses {
+    uint64_t processes, calls;
+};
+
+enum { DP_RING_BYTES = 524288, DP_PF_KTHREAD = 0x00200000 };

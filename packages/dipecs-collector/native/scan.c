@@ -241,6 +241,18 @@ static uint8_t state_letter(const struct dp_task *task)
     return state & 0x40 ? 'P' : state & 8 ? 't' : state & 4 ? 'T' : state ? 'S' : 'R';
 }
 
+/* One kernel has been seen to leave pid 1 out of the iterator, though /proc lists it. */
+static void prepend_init(struct dp_scanner *scanner)
+{
+    struct entry init = {.process.pid = 1, .statm = -1}, *entries = scanner->next.items;
+    if (!refresh(scanner, &init)) {
+        release(scanner, &init);
+        return;
+    }
+    memmove(entries + 1, entries, scanner->next.count++ * sizeof init);
+    entries[0] = init;
+}
+
 long dp_scan_tasks(struct dp_scanner *scanner, int fd)
 {
     struct vector *bytes = &scanner->tasks;
@@ -255,7 +267,8 @@ long dp_scan_tasks(struct dp_scanner *scanner, int fd)
     }
     struct dp_task *tasks = bytes->items;
     size_t count = bytes->count / sizeof *tasks;
-    if (!reserve(&scanner->next, count, sizeof(struct entry)) || !reserve_changes(scanner, count))
+    if (!reserve(&scanner->next, count + 1, sizeof(struct entry)) ||
+        !reserve_changes(scanner, count + 1))
         return -ENOMEM;
     sort(tasks, count, sizeof *tasks, by_process_with_leader_first);
 
@@ -282,6 +295,8 @@ long dp_scan_tasks(struct dp_scanner *scanner, int fd)
         };
         memcpy(entry->process.name, task->name, sizeof task->name);
     }
+    if (scanner->is_live && !find(&scanner->next, 1))
+        prepend_init(scanner);
     return diff(scanner);
 }
 

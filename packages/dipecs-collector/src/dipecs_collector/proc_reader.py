@@ -3,15 +3,20 @@
 import enum
 import errno
 import os
+import re
 import resource
 import threading
-from contextlib import ExitStack
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
+from dipecs_collector import bpf
 from dipecs_collector._native import ffi, lib
+from dipecs_spec.sources import Unavailable
 from dipecs_spec.vocabulary import ProcState
 
 
@@ -74,53 +79,135 @@ def _is_live(proc_root: Path) -> bool:
     """Whether this is a procfs, and its pids are the ones that our system calls take."""
     try:
         status = (proc_root / "self/status").read_bytes()
-        is_procfs = (proc_root / "self/ns/pid").samefile("/proc/self/ns/pid")
+        is_procfs = (proc_root / "self/status").stat().st_size == 0  # and yet it has text
     except OSError:
         return False
-    return is_procfs and f"\nNSpid:\t{os.getpid()}\n".encode() in status
+    # NSpid lists a pid for each namespace from that of the procfs down to ours.
+    pids = re.findall(rb"^(?:NSpid|Pid):\t(.*)", status, re.MULTILINE)
+    return is_procfs and set(pids) == {b"%d" % os.getpid()}
+
+
+def _check(result: int) -> int:
+    if result < 0:
+        raise OSError(-result, f"cannot read the processes: {os.strerror(-result)}")
+    return result
+
+
+@contextmanager
+def _scanner(root: int, is_live: bool) -> Iterator[Any]:
+    # It may keep a quarter of the descriptors. They are numbered from 1024 up where the limit
+    # allows, because select(), which Xlib uses, takes only lower ones.
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    scanner = lib.dp_scanner_new(root, is_live, limit // 4, min(limit - limit // 4, 1024))
+    if not scanner:
+        _check(-ffi.errno)
+    try:
+        yield scanner
+    finally:
+        lib.dp_scanner_free(scanner)
+
+
+def _scan_tasks(scanner: Any, link: int) -> int:
+    records: int = lib.dp_bpf_iterate(link)
+    if records < 0:
+        return records
+    try:
+        return int(lib.dp_scan_tasks(scanner, records))
+    finally:
+        os.close(records)
+
+
+@contextmanager
+def _task_iterator(root: int, is_live: bool) -> Iterator[int]:
+    """Yields its link, once it has given this process the identity that /proc gives it."""
+    if not is_live:
+        raise Unavailable(
+            "the process folder is not the procfs of this PID namespace",
+            "mount /proc anew inside the namespace",
+        )
+    with bpf.attached("tasks") as [link]:
+        me = ffi.new("struct dp_process *")
+        _check(lib.dp_read_process(root, os.getpid(), me))
+        with _scanner(root, is_live) as trial:
+            count = _scan_tasks(trial, link)
+            if count < 0:
+                raise bpf.explain(-count)
+            if not any(
+                task.pid == me.pid and (task.start_ticks, task.uid) == (me.start_ticks, me.uid)
+                for task in lib.dp_changes(trial)[0:count]
+            ):
+                raise Unavailable("the task iterator disagrees with /proc, as in a time namespace")
+        yield link
 
 
 class ProcReader:
-    """Scans and diffs in C, without the GIL. It may be called from any thread."""
+    """Scans and diffs in C, without the GIL. Any thread may call it.
 
-    def __init__(self, proc_root: str | os.PathLike[str] = "/proc") -> None:
-        self._lock = threading.Lock()
+    It uses the BPF task iterator where that works, unless ``use_bpf`` is false, and else
+    ``stepped_down`` says why not. ``proc_root`` may also be a copy of ``/proc``.
+    """
+
+    def __init__(
+        self, proc_root: str | os.PathLike[str] = "/proc", *, use_bpf: bool = True
+    ) -> None:
+        self.stepped_down: Unavailable | None = None
+        self._scanning = threading.Lock()
+        self._iterator: int | None = None
+        self._is_live = _is_live(Path(proc_root))
         with ExitStack() as stack:
             self._root = os.open(proc_root, os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, self._root)
-            limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-            self._scanner = lib.dp_scanner_new(
-                self._root, _is_live(Path(proc_root)), limit // 4, min(limit - limit // 4, 1024)
-            )
-            stack.callback(lib.dp_scanner_free, self._scanner)
-            self._resources = stack.pop_all()
+            if use_bpf:
+                try:
+                    self._iterator = stack.enter_context(_task_iterator(self._root, self._is_live))
+                except Unavailable as why:
+                    self.stepped_down = why.with_traceback(None)
+            self._scanner = stack.enter_context(_scanner(self._root, self._is_live))
+            self._close = weakref.finalize(self, stack.pop_all().close)
+            self._close.atexit = False  # another thread may be in the middle of a scan then
 
     @property
     def method(self) -> ScanMethod:
-        return ScanMethod.PROC
+        return ScanMethod.PROC if self._iterator is None else ScanMethod.TASK_ITERATOR
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether /proc hides other users' processes, as it does when mounted with hidepid."""
+        return self._is_live and self.read(1) is None
 
     def scan(self) -> list[ProcessChange]:
-        with self._lock:
-            count = lib.dp_scan_proc(self._scanner)
-            if count < 0:
-                raise OSError(-count, os.strerror(-count))
+        """The changes since the last scan, by pid. A reused pid exits, then appears."""
+        with self._scanning:
+            self._check_open()
+            if self._iterator is not None:
+                count = _scan_tasks(self._scanner, self._iterator)
+                if count < 0:
+                    self._iterator, self.stepped_down = None, bpf.explain(-count)
+            if self._iterator is None:
+                count = _check(lib.dp_scan_proc(self._scanner))
             changes = lib.dp_changes(self._scanner)
             return [_convert(changes[index]) for index in range(count)]
 
     def read(self, pid: int) -> ProcessChange | None:
+        """One process as ``APPEARED``, or None if it is gone. The next scan is unaffected."""
+        self._check_open()
         process = ffi.new("struct dp_process *")
-        error = -lib.dp_read_process(self._root, pid, process)
-        if error == errno.ESRCH:
+        result = lib.dp_read_process(self._root, pid, process) if 0 < pid < 2**31 else -errno.ESRCH
+        if result == -errno.ESRCH:
             return None
-        if error:
-            raise OSError(error, os.strerror(error))
+        _check(result)
         return _convert(process)
 
     def close(self) -> None:
-        self._resources.close()
+        with self._scanning:
+            self._close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _check_open(self) -> None:
+        if not self._close.alive:
+            raise ValueError("this ProcReader is closed")

@@ -1,0 +1,103 @@
+"""Compiles the cffi extension and the BPF objects. As a script, it builds them in place."""
+
+import importlib.util
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import cffi
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+NATIVE = Path(__file__).resolve().parent / "native"
+PACKAGE = NATIVE.parent / "src" / "dipecs_collector"
+TARGET = "bpfel" if sys.byteorder == "little" else "bpfeb"
+CLANG = ["clang", "-target", TARGET]
+ZIG = [sys.executable, "-m", "ziglang", "cc", "-target", f"{TARGET}-freestanding"]
+# -g makes the BTF that CO-RE needs. libbpf has no use for unwind tables.
+BPF_FLAGS = [
+    "-O2",
+    "-g",
+    "-fdebug-compilation-dir=.",
+    "-fno-stack-protector",
+    "-fno-unwind-tables",
+    "-fno-asynchronous-unwind-tables",
+]
+
+
+def clang_will_do() -> bool:
+    """Whether there is a clang that can target BPF and knows the CO-RE built-ins."""
+    check = [*CLANG, *BPF_FLAGS, "-c", "processes.bpf.c", "-o", "-"]
+    return bool(
+        shutil.which("clang")
+        and subprocess.run(check, cwd=NATIVE / "bpf", capture_output=True).returncode == 0
+    )
+
+
+def zig_has_wheel() -> bool:
+    is_android = hasattr(sys, "getandroidapilevel")
+    return not is_android and platform.machine() in {"x86_64", "aarch64"}
+
+
+def compile_bpf(folder: Path) -> list[Path]:
+    if clang_will_do():
+        compiler = CLANG
+    elif importlib.util.find_spec("ziglang"):
+        compiler = ZIG
+    else:
+        print("No compiler for BPF was found: building without eBPF.", file=sys.stderr)
+        return []
+    objects = []
+    for source in sorted((NATIVE / "bpf").glob("*.bpf.c")):
+        objects.append(folder / source.with_suffix(".o").name)
+        command = [*compiler, *BPF_FLAGS, "-c", source.name, "-o", str(objects[-1])]
+        subprocess.run(command, cwd=source.parent, check=True)
+    return objects
+
+
+def compile_extension(folder: Path) -> Path:
+    builder = cffi.FFI()
+    builder.cdef((NATIVE / "records.h").read_text() + (NATIVE / "api.h").read_text())
+    builder.set_source(
+        "dipecs_collector._native",
+        "\n".join(f'#include "{source.name}"' for source in sorted(NATIVE.glob("*.c"))),
+        include_dirs=[str(NATIVE)],
+        libraries=["dl"],
+        extra_compile_args=["-O2", "-g0"],
+    )
+    return Path(builder.compile(tmpdir=str(folder)))
+
+
+def compile_all(folder: Path) -> list[Path]:
+    return [compile_extension(folder), *compile_bpf(folder)]
+
+
+def build_in_place() -> None:
+    # A rename leaves the old file whole for the processes that have it mapped.
+    with tempfile.TemporaryDirectory(prefix=".build-", dir=NATIVE.parent) as scratch:
+        for built in compile_all(Path(scratch)):
+            built.replace(PACKAGE / built.name)
+
+
+class NativeBuildHook(BuildHookInterface[Any]):
+    def dependencies(self) -> list[str]:
+        return ["ziglang>=0.13"] if zig_has_wheel() and not clang_will_do() else []
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self._scratch = tempfile.TemporaryDirectory()
+        if version == "editable":
+            build_in_place()
+            return
+        build_data.update(pure_python=False, infer_tag=True)
+        for built in compile_all(Path(self._scratch.name)):
+            build_data["force_include"][str(built)] = f"{PACKAGE.name}/{built.name}"
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()
+
+
+if __name__ == "__main__":
+    build_in_place()

@@ -1,0 +1,49 @@
+"""Execs and exits, straight from the scheduler's tracepoints."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import trio
+
+from dipecs_collector.ring import Ring
+from dipecs_spec.sources import Feed
+
+_RECORDS_PER_TURN = 32  # the tracker reads /proc for an exec, and other tasks must get to run
+
+
+class ProcessEvents(Protocol):
+    """What this source asks of the tracker."""
+
+    def fed_by(self, name: str, /) -> AbstractContextManager[object]: ...
+    def executed(self, pid: int, /) -> object: ...
+    def exited(self, pid: int, /) -> object: ...
+    def rescan(self) -> object: ...
+
+
+class EbpfSource:
+    name = "ebpf"
+
+    def __init__(self, tracker: ProcessEvents) -> None:
+        self._tracker = tracker
+        self.ring = Ring()
+
+    async def run(self, feed: Feed) -> None:
+        async with self.ring.written_by("processes"):
+            with self._tracker.fed_by(self.name):
+                feed.ready()
+                while True:
+                    batch = await self.ring.receive("processes")
+                    await self._tell_tracker(batch.records)
+                    feed.count(len(batch.records))
+                    if batch.lost:
+                        feed.lost(batch.lost)
+                        self._tracker.rescan()
+
+    async def _tell_tracker(self, records: list[int]) -> None:
+        for number, pid in enumerate(records, 1):
+            if pid > 0:
+                self._tracker.executed(pid)
+            else:
+                self._tracker.exited(-pid)
+            if number % _RECORDS_PER_TURN == 0:
+                await trio.lowlevel.checkpoint()
