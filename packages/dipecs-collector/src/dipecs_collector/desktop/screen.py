@@ -1,0 +1,170 @@
+"""Lock, idleness and sleep, from the screen saver and from logind."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable
+
+import trio
+from jeepney import DBusAddress, Properties, message_bus, new_method_call
+
+from dipecs_collector.desktop.apps import Apps
+from dipecs_collector.desktop.bus import (
+    SESSION_REMEDY,
+    Bus,
+    BusAddress,
+    open_bus,
+    session_bus,
+    system_bus,
+)
+from dipecs_collector.desktop.bus_message import Message
+from dipecs_spec.raw import ScreenState
+from dipecs_spec.sources import Feed, Unavailable
+from dipecs_spec.vocabulary import ScreenMode
+
+_SAVERS = [
+    f"org.{name}.ScreenSaver" for name in ("freedesktop", "gnome", "cinnamon", "mate", "xfce")
+]
+_SAVER_RULES = [f"type='signal',interface='{saver}',member='ActiveChanged'" for saver in _SAVERS]
+
+_LOGIND = "org.freedesktop.login1"
+_SESSION = f"{_LOGIND}.Session"
+_MANAGER = DBusAddress("/org/freedesktop/login1", _LOGIND, f"{_LOGIND}.Manager")
+_LOGIND_RULES = [
+    f"type='signal',sender='{_LOGIND}',member='PrepareForSleep'",
+    f"type='signal',sender='{_LOGIND}',interface='{_SESSION}'",
+    f"type='signal',sender='{_LOGIND}',member='PropertiesChanged',arg0='{_SESSION}'",
+]
+_WATCHED_MEMBERS = {"ActiveChanged", "PrepareForSleep", "Lock", "Unlock", "PropertiesChanged"}
+
+# One lock is announced up to four times. A later repeat is news, because some lockers never
+# announce the unlock in between.
+_ECHO_SECS = 5
+_MAX_RETRY_SECS = 300
+
+
+class ScreenSource:
+    name = "screen"
+
+    def __init__(self, tracker: Apps | None = None) -> None:
+        """Takes the tracker like the other desktop sources, though the screen is no app's."""
+
+    async def run(self, feed: Feed) -> None:
+        screen = _Screen(feed)
+        buses = [(session_bus(), screen.follow_savers), (system_bus(), screen.follow_logind)]
+        async with trio.open_nursery() as nursery:
+            for address, follow in buses:
+                if address:
+                    screen.hoped_for.add(address.name)
+                    nursery.start_soon(screen.stay_on, address, follow, nursery.cancel_scope)
+        raise screen.failure
+
+
+class _Screen:
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._last: dict[str, tuple[ScreenMode, float]] = {}
+        self._heard: set[str] = set()
+        #: The buses that are connected, or being connected to.
+        self.hoped_for: set[str] = set()
+        self.failure = Unavailable("there is no session bus and no system bus", SESSION_REMEDY)
+
+    async def stay_on(
+        self,
+        address: BusAddress,
+        follow: Callable[[Bus, str], Awaitable[None]],
+        everything: trio.CancelScope,
+    ) -> None:
+        """While the other bus works, the supervisor sees no failure, so the retry is here."""
+        pause = 1
+        while True:
+            self.hoped_for.add(address.name)
+            try:
+                async with open_bus(address, self._feed) as bus:
+                    await follow(bus, address.name)
+            except Unavailable as failure:
+                if self.failure.lasting:
+                    self.failure = failure
+            self.hoped_for.discard(address.name)
+            if address.name in self._heard:
+                self._heard.remove(address.name)
+                self._announce()
+                pause = 1
+            if not self.hoped_for:
+                everything.cancel()
+            await trio.sleep(pause)
+            pause = min(pause * 2, _MAX_RETRY_SECS)
+
+    async def follow_savers(self, bus: Bus, name: str) -> None:
+        await self._subscribe(bus, name, _SAVER_RULES)
+        while True:
+            signal = await self._signal(bus)
+            if (signal.member, signal.signature) == ("ActiveChanged", "b"):
+                self._locked(signal.body[0])
+            else:
+                self._feed.lost(1)
+
+    async def follow_logind(self, bus: Bus, name: str) -> None:
+        await self._subscribe(bus, name, _LOGIND_RULES)
+        if path := await _own_session(bus):
+            hint = Properties(DBusAddress(path, _LOGIND, _SESSION)).get("LockedHint")
+            if await bus.call(hint, "v") == (True,):
+                self._locked(True)
+        while True:
+            signal = await self._signal(bus)
+            match signal.member, signal.signature:
+                case "PrepareForSleep", "b":
+                    self._away(signal.body[0])
+                case "Lock" | "Unlock", "":
+                    if signal.path == await _own_session(bus):
+                        self._locked(signal.member == "Lock")
+                case "PropertiesChanged", "sa{sv}as":
+                    changed = signal.body[1]
+                    if signal.path == await _own_session(bus):
+                        if "LockedHint" in changed:
+                            self._locked(changed["LockedHint"])
+                        if "IdleHint" in changed:
+                            self._away(changed["IdleHint"])
+                case _:
+                    self._feed.lost(1)
+
+    async def _subscribe(self, bus: Bus, name: str, rules: list[str]) -> None:
+        for rule in rules:
+            if await bus.call(message_bus.AddMatch(rule), "") is None:
+                raise Unavailable(f"{name} refuses to pass on signals", SESSION_REMEDY)
+        self._heard.add(name)
+        self._announce()
+
+    async def _signal(self, bus: Bus) -> Message:
+        while True:
+            message = await bus.receive()
+            # Any user can address a message to this connection, and no match rule vets those.
+            if message.member in _WATCHED_MEMBERS and not message.destination:
+                return message
+
+    def _announce(self) -> None:
+        if len(self._heard) == 2:
+            self._feed.ready()
+        elif self._heard:
+            self._feed.ready(f"on {min(self._heard)} alone")
+
+    def _locked(self, on: object) -> None:
+        self._tell("lock", ScreenMode.KEYGUARD_SHOWN if on else ScreenMode.KEYGUARD_HIDDEN)
+
+    def _away(self, on: object) -> None:
+        self._tell("use", ScreenMode.NON_INTERACTIVE if on else ScreenMode.INTERACTIVE)
+
+    def _tell(self, aspect: str, mode: ScreenMode) -> None:
+        now = trio.current_time()
+        last = self._last.get(aspect)
+        if last and last[0] is mode and now - last[1] < _ECHO_SECS:
+            self._feed.count(1)
+            return
+        self._last[aspect] = mode, now
+        event = ScreenState(timestamp_ms=time.time_ns() // 1_000_000, state=mode)
+        self._feed.emit(event, owner=os.getuid())
+
+
+async def _own_session(bus: Bus) -> str | None:
+    """The caller's session, else its user's graphical one. A user's service outlives sessions."""
+    reply = await bus.call(new_method_call(_MANAGER, "GetSession", "s", ("auto",)), "o")
+    return reply[0] if reply else None
