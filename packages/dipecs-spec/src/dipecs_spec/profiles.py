@@ -2,17 +2,29 @@
 
 import attrs
 
-from dipecs_spec.fields import Unsigned
+from dipecs_spec.fields import OPTIONAL, Unsigned
+from dipecs_spec.ranges import Ranges
+
+MAX_PROFILE_FILES = 4096
+MAX_PROFILE_BYTES = 1 << 30
+MAX_FILE_BYTES = 512 << 20
 
 
 @attrs.frozen(kw_only=True)
 class FileRanges:
-    """``ranges`` are (offset, length) in bytes. Size and time tell when the file was replaced."""
+    """``ranges`` are (offset, length) in bytes. Size, time and inode tell when it was replaced.
+
+    In a profile, ``credit`` grows with each launch that uses the file and shrinks with each that
+    does not, and ``unconfirmed`` is the part of ``ranges`` that no recent launch has vouched for.
+    """
 
     path: str = attrs.field(repr=False)
     size: Unsigned
     mtime_ns: int
-    ranges: tuple[tuple[int, int], ...]
+    ranges: Ranges
+    inode: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+    credit: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+    unconfirmed: Ranges = attrs.field(default=(), metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -26,7 +38,14 @@ class LaunchProfile:
 
 @attrs.frozen(kw_only=True)
 class LaunchObservation:
-    """What one launch was seen to use, and how much its processes read from storage."""
+    """What one launch was seen to use, and how much its processes read from storage.
+
+    ``files`` are the files that it opened or mapped, each with the ranges that it provably
+    touched, if any. ``cached`` holds the parts of those files that it may have read: what is in
+    the page cache afterwards, or a guess where the kernel hides that. ``saw_every_open`` says
+    that a file which is not listed was not used. A ``provisional`` observation is an early look
+    at a launch that will be reported again.
+    """
 
     app: str
     uid: int
@@ -34,3 +53,6 @@ class LaunchObservation:
     executable: str | None = attrs.field(repr=False)
     files: tuple[FileRanges, ...]
     read_bytes: Unsigned | None
+    cached: tuple[FileRanges, ...] = ()
+    saw_every_open: bool = False
+    provisional: bool = False

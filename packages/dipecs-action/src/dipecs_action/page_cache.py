@@ -1,0 +1,78 @@
+"""What the page cache holds of an open file, and where the rest lies on the disk."""
+
+import bisect
+import ctypes
+import fcntl
+import mmap
+import os
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+from dipecs_spec.ranges import Ranges, from_flags, intersect, merge
+
+PAGE = mmap.PAGESIZE
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap64.restype = ctypes.c_void_p
+_libc.mmap64.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
+_libc.mincore.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+_FS_IOC_FIEMAP = 0xC020660B
+_FIEMAP = struct.Struct("=QQIIII")
+_EXTENT = struct.Struct("=QQ40x")
+_MAX_EXTENTS = 128
+
+
+def _mincore(fd: int, offset: int, length: int) -> bytes:
+    address = _libc.mmap64(None, length, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
+    if address == _MAP_FAILED:
+        raise OSError(ctypes.get_errno(), "the file cannot be mapped")
+    flags = ctypes.create_string_buffer(-(-length // PAGE))
+    failed = _libc.mincore(address, length, flags)
+    _libc.munmap(address, length)
+    if failed:
+        raise OSError(ctypes.get_errno(), "mincore failed")
+    return flags.raw
+
+
+def resident(fd: int, size: int, ranges: Ranges) -> Ranges | None:
+    """The cached part of ``ranges``, or None where the kernel hides it."""
+    # To someone who may not write the file, mincore calls every page resident, even one so far
+    # past the end that no large folio can reach it.
+    if _mincore(fd, (size // PAGE + (1 << 17)) * PAGE, PAGE) != b"\0":
+        return None
+    pages: list[tuple[int, int]] = []
+    for offset, length in merge(ranges, gap=1 << 20):
+        start = offset - offset % PAGE
+        pages += from_flags(_mincore(fd, start, offset + length - start), start, PAGE)
+    return intersect(ranges, merge(pages))
+
+
+def probe(fd: int, offset: int) -> bool:
+    """Whether one page is cached, which anyone may ask. A miss starts to read that page."""
+    try:
+        os.preadv(fd, [bytearray(1)], offset, os.RWF_NOWAIT)
+    except OSError:  # also on a file system that cannot tell: better a warm-up too many
+        return False
+    return True
+
+
+def disk_address(fd: int) -> Callable[[int], int]:
+    """Maps an offset in the file to about its place on the disk, or to 0 if that is unknown."""
+    request = bytearray(_FIEMAP.pack(0, 2**63 - 1, 0, 0, _MAX_EXTENTS, 0))
+    request += bytes(_MAX_EXTENTS * _EXTENT.size)
+    with suppress(OSError):
+        fcntl.ioctl(fd, _FS_IOC_FIEMAP, request)
+    count = _FIEMAP.unpack_from(request)[3]
+    extents = list(_EXTENT.iter_unpack(request[_FIEMAP.size :][: count * _EXTENT.size]))
+
+    def address(offset: int) -> int:
+        if not extents:
+            return 0
+        logical, physical = extents[max(0, bisect.bisect(extents, (offset + 1, 0)) - 1)]
+        return int(physical + offset - logical)
+
+    return address

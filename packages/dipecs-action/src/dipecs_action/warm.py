@@ -1,0 +1,167 @@
+"""PreWarmProcess and PrefetchFile: load into the page cache what is about to be needed."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import attrs
+import trio
+
+from dipecs_action.dependencies import dependencies
+from dipecs_action.disk_speed import Disks
+from dipecs_action.launch_cost import estimate
+from dipecs_action.loader import Load
+from dipecs_action.user_files import UserFiles
+from dipecs_spec.actions import AuthorizedAction, Effect, Outcome
+from dipecs_spec.catalog import Resolver
+from dipecs_spec.profiles import FileRanges, LaunchProfile
+from dipecs_spec.ranges import Ranges
+from dipecs_spec.warming import LaunchCost
+
+WHOLE_FILE_BYTES = 128 << 20
+HEAD_BYTES = 16 << 20
+TAIL_BYTES = 4 << 20
+
+_SURVEY_SECS = 2
+_PROBE_AGAIN_SECS = 60
+_REMEMBERED_APPS = 32
+
+
+class Warmer:
+    """Warms one user's apps and files. It never starts anything."""
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+        self._disks = Disks()
+        # A cancelled thread is left behind, but keeps its place here until it ends. So a disk
+        # that stops answering holds three threads, and no more.
+        self._loading = trio.CapacityLimiter(2)
+        self._surveying = trio.CapacityLimiter(1)
+        self._dependencies: dict[str, tuple[FileRanges, ...]] = {}
+        self._probed: dict[str, tuple[float, int, LaunchCost]] = {}
+
+    async def prewarm(self, authorized: AuthorizedAction) -> Effect:
+        """Load the app's launch profile, or else its executable and libraries."""
+        app = authorized.action.target
+        if app is None:
+            return Effect(Outcome.FAILED, "no app was named")
+        profile = self._resolver.profile(app)
+        if profile is None or not (profile.files or profile.executable):
+            return Effect(Outcome.FAILED, "the app has no launch profile; try `dipecs learn`")
+
+        def wanted(files: UserFiles) -> Sequence[FileRanges]:
+            if profile.executable is None or (profile.files and not _outdated(profile, files)):
+                return profile.files
+            self._dependencies.pop(profile.executable, None)
+            found = {file.path: file for file in self._stand_ins(profile.executable, files)}
+            return [*found.values(), *(file for file in profile.files if file.path not in found)]
+
+        try:
+            return await self._load(wanted, authorized.action.max_bytes)
+        finally:
+            self._probed.pop(app, None)
+
+    async def prefetch(self, authorized: AuthorizedAction) -> Effect:
+        """Load the file behind a handle: all of it, or the head and tail of a large one."""
+        handle = authorized.action.target
+        if handle is None:
+            return Effect(Outcome.NOTHING_TO_DO, "no file was named")
+        path = self._resolver.path(handle)
+        if path is None:
+            return Effect(Outcome.FAILED, "the file is no longer in the catalog")
+        max_bytes = authorized.action.max_bytes
+
+        def wanted(files: UserFiles) -> Sequence[FileRanges]:
+            size = mtime_ns = inode = 0
+            with suppress(OSError), files.open(path) as (_, status):
+                size, mtime_ns, inode = status.st_size, status.st_mtime_ns, status.st_ino
+            ranges: Ranges = ((0, size),)
+            if size > WHOLE_FILE_BYTES:  # archives and videos keep their index at either end
+                ranges = ((0, HEAD_BYTES), (size - TAIL_BYTES, TAIL_BYTES))
+            return [FileRanges(path=path, size=size, mtime_ns=mtime_ns, inode=inode, ranges=ranges)]
+
+        return await self._load(wanted, max_bytes)
+
+    async def survey(self, apps: Sequence[str]) -> tuple[LaunchCost, ...]:
+        """What launching each app would cost now. A stalled disk shortens the answer."""
+        profiles = {app: profile for app in apps if (profile := self._resolver.profile(app))}
+        if not profiles:
+            return ()
+        running = self._resolver.running()
+        uid, now = self._resolver.uid, trio.current_time()
+        self._probed = {
+            app: (until, launches, cost)
+            for app, (until, launches, cost) in self._probed.items()
+            if now < until and (app not in profiles or profiles[app].launches == launches)
+        }
+        costs = {app: self._probed[app][2] for app in profiles if app in self._probed}
+        probed = []
+
+        def look(apps: Sequence[str]) -> None:
+            files = UserFiles(uid)
+            for app in apps:
+                trio.from_thread.check_cancelled()
+                wanted, executable = profiles[app].files, profiles[app].executable
+                if wanted := wanted or (self._stand_ins(executable, files) if executable else ()):
+                    largest = max(wanted, key=lambda file: file.size)
+                    speed = self._disks.speed(files.mounts.holder(largest.path))
+                    costs[app], woke_disk = estimate(app, wanted, files, speed)
+                    probed.extend([app] * woke_disk)
+
+        with trio.move_on_after(_SURVEY_SECS):
+            await trio.to_thread.run_sync(
+                look,
+                [app for app in profiles if app not in costs],
+                abandon_on_cancel=True,
+                limiter=self._surveying,
+            )
+        for app in probed:
+            self._probed[app] = (now + _PROBE_AGAIN_SECS, profiles[app].launches, costs[app])
+        return tuple(
+            attrs.evolve(
+                costs[app],
+                is_running=bool(running.get(app)),
+                hot_files=tuple(self._resolver.hot_files(app)),
+            )
+            for app in profiles
+            if app in costs
+        )
+
+    def _stand_ins(self, executable: str, files: UserFiles) -> tuple[FileRanges, ...]:
+        if (found := self._dependencies.get(executable)) is None:
+            found = dependencies(executable, files, trio.from_thread.check_cancelled)
+            if len(self._dependencies) >= _REMEMBERED_APPS:
+                self._dependencies.clear()
+            self._dependencies[executable] = found
+        return found
+
+    async def _load(
+        self, wanted: Callable[[UserFiles], Sequence[FileRanges]], max_bytes: int | None
+    ) -> Effect:
+        load, uid = Load(max_bytes), self._resolver.uid
+
+        def work() -> None:
+            files = UserFiles(uid)
+            load.run(wanted(files), files, trio.from_thread.check_cancelled)
+
+        await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._loading)
+        evidence = load.evidence
+        self._disks.measured(load.disk, evidence.read_bytes, load.seeks, load.secs)
+        if not evidence.files:
+            detail = "nothing to load: missing, empty, replaced, unreadable or not on a local disk"
+            return Effect(Outcome.FAILED, detail, evidence)
+        if load.read_errors:
+            return Effect(Outcome.FAILED, "the disk reported a read error", evidence)
+        gained = (evidence.resident_after_bytes or 0) > (evidence.resident_before_bytes or 0)
+        outcome = Outcome.DONE if evidence.read_bytes or gained else Outcome.NOTHING_TO_DO
+        if load.hit_limit:
+            return Effect(outcome, "stopped at the byte limit", evidence)
+        return Effect(outcome, None if outcome is Outcome.DONE else "already in memory", evidence)
+
+
+def _outdated(profile: LaunchProfile, files: UserFiles) -> bool:
+    """Whether the executable was replaced since the profile was learned."""
+    for file in profile.files:
+        if file.path == profile.executable:
+            with suppress(OSError), files.open(file.path) as (_, status):
+                return (status.st_size, status.st_mtime_ns) != (file.size, file.mtime_ns)
+    return False

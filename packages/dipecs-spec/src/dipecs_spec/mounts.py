@@ -1,0 +1,90 @@
+"""What a ``mountinfo`` file says about a path, without asking the file system that holds it.
+
+Any call on a dead NFS or FUSE mount may never return, so the question comes before the call.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+
+import attrs
+
+# Local storage that has no block device of its own.
+_POOLED = frozenset({"bcachefs", "btrfs", "overlay", "ubifs", "zfs"})
+_IN_MEMORY = frozenset({"ramfs", "rootfs", "tmpfs"})
+# These have a block device, but wait for a daemon or a cluster.
+_SERVED = frozenset({"fuseblk", "gfs2", "ocfs2"})
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
+
+
+@attrs.frozen
+class Mount:
+    """``root`` is the folder of the file system that appears at ``point``."""
+
+    device: str
+    root: str = attrs.field(repr=False)
+    point: str = attrs.field(repr=False)
+    kind: str
+    source: str = attrs.field(repr=False)
+
+    @property
+    def is_disk(self) -> bool:
+        if self.kind.partition(".")[0] in _SERVED:
+            return False
+        return self.kind in _POOLED or not self.device.startswith("0:")
+
+    @property
+    def is_local(self) -> bool:
+        return self.is_disk or self.kind in _IN_MEMORY
+
+
+def _unescape(field: bytes) -> str:
+    return os.fsdecode(_ESCAPE.sub(lambda match: bytes([int(match[1], 8)]), field))
+
+
+def _moved(path: str, old: str, new: str) -> str | None:
+    if not f"{path}/".startswith(f"{old.rstrip('/')}/"):
+        return None
+    return new.rstrip("/") + path[len(old.rstrip("/")) :]
+
+
+class MountTable:
+    """One mount namespace. Paths must be absolute and free of symbolic links."""
+
+    def __init__(self, mountinfo: bytes) -> None:
+        self._by_point: dict[str, Mount] = {}
+        for line in mountinfo.split(b"\n"):
+            own, found, shared = line.partition(b" - ")
+            if found:
+                mount = Mount(*map(_unescape, own.split(b" ")[2:5] + shared.split(b" ")[:2]))
+                self._by_point[mount.point] = mount  # a later mount hides an earlier one
+
+    def __iter__(self) -> Iterator[Mount]:
+        return iter(self._by_point.values())
+
+    def _crossed(self, path: str) -> Iterator[Mount]:
+        while path:
+            if mount := self._by_point.get(path):
+                yield mount
+            path = path.rpartition("/")[0]
+
+    def holder(self, path: str) -> Mount | None:
+        """None in a chroot, whose root is not listed."""
+        return next(self._crossed(path), self._by_point.get("/"))
+
+    def is_safe(self, path: str) -> bool:
+        """Whether the way to this path, and its end, lie on local file systems."""
+        holder = self.holder(path)
+        return (holder is None or holder.is_local) and all(
+            mount.is_local for mount in self._crossed(path)
+        )
+
+    def aliases(self, path: str, theirs: "MountTable") -> Iterator[str]:
+        """The paths here of what another namespace, such as a Flatpak's, calls ``path``."""
+        there = theirs.holder(path)
+        if there and (inner := _moved(path, there.point, there.root)):
+            for mount in self:
+                if mount.device == there.device:
+                    alias = _moved(inner, mount.root, mount.point)
+                    if alias and self.holder(alias) is mount:
+                        yield alias
