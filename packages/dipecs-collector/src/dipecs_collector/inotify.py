@@ -19,6 +19,7 @@ class Mask(enum.IntFlag):
     MODIFY = 0x2
     ATTRIB = 0x4
     CLOSE_WRITE = 0x8
+    CLOSE_NOWRITE = 0x10
     OPEN = 0x20
     MOVED_FROM = 0x40
     MOVED_TO = 0x80

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_collector.mounts import Mount, read_mounts
+from dipecs_spec.mounts import Mount, MountTable
 from dipecs_spec.resources import Resources
 
 PROC = Path("/proc")
@@ -126,9 +126,16 @@ def _ask_psutil() -> tuple[int, int, int, int] | None:
 
 
 @functools.cache
-def _cgroup_mounts(proc_root: Path) -> list[Mount]:
+def _hierarchies(controller: str | None, proc_root: Path) -> list[Mount]:
     """These are mounted once, at boot."""
-    return [mount for mount in read_mounts(proc_root) if mount.kind in ("cgroup", "cgroup2")]
+    mounts = MountTable(os.fsencode(_text(proc_root / "self/mountinfo")))
+    if controller is None:
+        return [mount for mount in mounts if mount.kind == "cgroup2"]
+    return [
+        mount
+        for mount in mounts
+        if mount.kind == "cgroup" and any(Path(mount.point).glob(f"{controller}.*"))
+    ]
 
 
 def _cgroups(pid: int | None, controller: str | None, proc_root: Path) -> list[Path]:
@@ -136,17 +143,14 @@ def _cgroups(pid: int | None, controller: str | None, proc_root: Path) -> list[P
     if pid is None:
         return []
     for line in _text(proc_root / str(pid) / "cgroup").split("\n"):
-        if line.count(":") < 2:
-            continue
-        _, controllers, name = line.split(":", 2)
-        if (controller or "") not in controllers.split(","):
-            continue
-        for mount in _cgroup_mounts(proc_root):
-            fits = controller in mount.options if controller else mount.kind == "cgroup2"
-            # A container sees only a subtree, and a cgroup outside its namespace as "/..".
-            if fits and Path(name).is_relative_to(mount.root) and ".." not in Path(name).parts:
-                inner = Path(name).relative_to(mount.root)
-                return [mount.point / folder for folder in (inner, *inner.parents)]
+        controllers, found, name = line.partition(":")[2].partition(":")
+        if found and (controller or "") in controllers.split(","):
+            cgroup = Path(name)
+            for mount in _hierarchies(controller, proc_root):
+                # A container sees only a subtree, and a cgroup outside its namespace as "/..".
+                if cgroup.is_relative_to(mount.root) and ".." not in cgroup.parts:
+                    inner = cgroup.relative_to(mount.root)
+                    return [mount.point / folder for folder in (inner, *inner.parents)]
     return []
 
 

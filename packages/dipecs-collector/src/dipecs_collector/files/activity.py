@@ -1,0 +1,92 @@
+"""Which file events are worth a decision. Each costs a stored record and perhaps a prefetch."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+import attrs
+
+from dipecs_spec.raw import FileSystemAccess
+from dipecs_spec.vocabulary import FsAccessType
+
+T = TypeVar("T")
+
+#: Opens with a shorter pause between them are one occasion.
+OCCASION_GAP_SECS = 30
+HOT_OCCASIONS = 3
+QUIET_SECS = 600
+_DOWNLOAD_QUIET_SECS = 30
+
+
+@attrs.define
+class _History:
+    occasions: int = 0
+    opened_at: float = -math.inf
+    told_at: float = -math.inf
+    told_hot: bool = False
+
+
+@attrs.define
+class _Allowance:
+    """A token bucket: ``burst`` events at once, and one more every ``every_secs``."""
+
+    burst: int
+    every_secs: float
+    _full_at: float = -math.inf
+
+    def has_one(self, now: float) -> bool:
+        return self._full_at - now <= (self.burst - 1) * self.every_secs
+
+    def spend(self, now: float) -> None:
+        self._full_at = max(self._full_at, now) + self.every_secs
+
+
+class _Recent(Generic[T]):
+    """A ``defaultdict`` that forgets what was used longest ago."""
+
+    def __init__(self, make: Callable[[], T], size: int) -> None:
+        self._make = make
+        self._size = size
+        self._items: OrderedDict[Hashable, T] = OrderedDict()
+
+    def __getitem__(self, key: Hashable) -> T:
+        if key not in self._items:
+            self._items[key] = self._make()
+            if len(self._items) > self._size:
+                self._items.popitem(last=False)
+        self._items.move_to_end(key)
+        return self._items[key]
+
+
+class Activity:
+    """Bounded in memory and in rate, however many files are opened."""
+
+    def __init__(self) -> None:
+        self._files = _Recent(_History, 1024)
+        self._per_app = _Recent(lambda: _Allowance(8, 30), 256)
+        self._per_user = _Recent(lambda: _Allowance(24, 10), 64)
+        self._downloads = _Recent(lambda: _Allowance(8, 30), 64)
+
+    def admit(self, event: FileSystemAccess, now: float) -> FileSystemAccess | None:
+        """The event to emit, marked if its file is hot, or None."""
+        if event.access_type is FsAccessType.CREATE:
+            history = self._files[event.uid, event.file_path]
+            due = now - history.told_at >= _DOWNLOAD_QUIET_SECS
+            allowances = [self._downloads[event.uid]]
+        else:
+            history = self._files[event.uid, event.package_name, event.file_path]
+            history.occasions += now - history.opened_at >= OCCASION_GAP_SECS
+            history.opened_at = now
+            event = attrs.evolve(event, is_hot_file=history.occasions >= HOT_OCCASIONS)
+            due = now - history.told_at >= QUIET_SECS or event.is_hot_file != history.told_hot
+            allowances = [self._per_app[event.uid, event.package_name], self._per_user[event.uid]]
+        if not due or not all(allowance.has_one(now) for allowance in allowances):
+            return None
+        for allowance in allowances:
+            allowance.spend(now)
+        history.told_at, history.told_hot = now, event.is_hot_file
+        if event.access_type is FsAccessType.CREATE:
+            # inotify would take the prefetch that follows for someone's open.
+            self._files[event.uid, None, event.file_path].told_at = now
+        return event
