@@ -13,6 +13,7 @@ import trio
 from dipecs_collector.desktop import focus, link
 from dipecs_collector.desktop.focus import FocusSource
 from dipecs_collector.desktop.gnome import app_of_unit
+from dipecs_collector.tracker import AppTracker
 from tests.support import desktop
 from tests.support.feeds import until
 from tests.support.listening import KnownApps, events, listening
@@ -99,13 +100,14 @@ async def test_a_window_outside_the_scope_is_unknown(display, apps):
         assert await moves(feed, 2) == ["+editor", "-editor"]
 
 
-async def test_on_x11_the_process_goes_before_the_class_and_a_panel_is_no_app(x11, apps):
-    panel = x11.open_window("Panel")
+async def test_the_process_goes_before_the_class_and_a_panel_is_no_app(display, apps):
+    panel = display.open_window("Panel")
     apps.add(panel.pid, "panel", is_desktop=True)
-    apps.add(x11.open_window("Navigator").pid, "browser")
+    title = f'"focused": true, "pid": {panel.pid}'
+    apps.add(display.open_window("Navigator", title=title).pid, "browser")
     async with listening(FocusSource(apps)) as feed:
         await events(feed, 1)
-        x11.activate(panel)
+        display.activate(panel)
         assert await moves(feed, 2) == ["+browser", "-browser"]
 
 
@@ -133,7 +135,8 @@ async def test_x11_never_sends_a_title(x11, apps, monkeypatch):
     assert b"secret" not in received
 
 
-async def test_on_sway_a_title_is_dropped_unread(sway, apps, monkeypatch):
+async def test_on_wlroots_a_title_is_dropped_unread(sway, apps, monkeypatch):
+    monkeypatch.delenv("SWAYSOCK")
     taken = bytearray()
     read = link.Link.read
 
@@ -149,6 +152,26 @@ async def test_on_sway_a_title_is_dropped_unread(sway, apps, monkeypatch):
         assert await moves(feed, 2) == ["+editor", "-editor"]
     assert b"Editor" in taken
     assert b"secret" not in taken
+
+
+async def test_the_tracker_names_a_window_as_it_names_the_process(display):
+    with AppTracker(scope=os.getpid()) as tracker:
+        terminal = display.open_window("SomethingElse")
+        async with listening(FocusSource(tracker)) as feed:
+            assert await moves(feed, 1) == ["+" + tracker.find(terminal.pid).app]
+
+
+async def test_sway_is_followed_even_if_its_ipc_socket_is_stale(sway, apps, monkeypatch):
+    monkeypatch.setenv("SWAYSOCK", str(sway.folder / "gone"))
+    sway.open_window("Editor")
+    async with listening(FocusSource(apps)) as feed:
+        assert await moves(feed, 1) == ["+editor"]
+
+
+async def test_an_x11_session_ignores_an_earlier_sessions_wayland_display(x11, apps, monkeypatch):
+    desktop.use(monkeypatch, x11.env | {"XDG_SESSION_TYPE": "x11", "WAYLAND_DISPLAY": "gone"})
+    async with listening(FocusSource(apps)) as feed:
+        assert feed.note == "X11"
 
 
 async def test_x11_without_the_cookie_says_so(x11, apps, monkeypatch):

@@ -8,6 +8,7 @@ from jeepney import DBusAddress, HeaderFields, new_method_call
 
 from dipecs_collector.desktop.bus_message import MAX_TEXT_BYTES
 from dipecs_collector.desktop.notifications import NotificationSource
+from dipecs_collector.tracker import AppTracker
 from dipecs_spec.vocabulary import NotificationAction
 from tests.support import desktop
 from tests.support.desktop import NOTIFICATIONS
@@ -67,6 +68,19 @@ async def test_the_desktop_entry_goes_before_the_process_and_that_before_the_nam
         post(client, app="A song")
         seen = await events(feed, 2)
     assert [event.package_name for event in seen] == ["org.example.mail", "player"]
+
+
+async def test_the_tracker_knows_a_script_that_runs_notify_send(bus, tmp_path):
+    script = tmp_path / "backup"
+    script.write_text("#!/bin/sh\nnotify-send --wait done\nexit\n")
+    script.chmod(0o755)
+    with AppTracker(scope=os.getpid()) as tracker:
+        async with listening(NotificationSource(tracker)) as feed:
+            process = bus.start(script)
+            [event] = await events(feed, 1)
+            bus.server.emit(NOTIFICATIONS, "NotificationClosed", "uu", 1, 2)
+            await until(lambda: process.poll() is not None)
+    assert event.package_name == "backup"
 
 
 async def test_a_sender_outside_the_scope_is_left_out(bus, apps):

@@ -43,11 +43,13 @@ class FocusSource:
     async def _follow(self, feed: Feed, report: Report) -> None:
         wayland = os.environ.get("WAYLAND_DISPLAY")
         display = os.environ.get("DISPLAY")
+        session = os.environ.get("XDG_SESSION_TYPE")
         is_gnome = "GNOME" in os.environ.get("XDG_CURRENT_DESKTOP", "").split(":")
         with contextlib.suppress(CannotTell) if is_gnome else contextlib.nullcontext():
-            if wayland:
+            # A user's service manager keeps the variables of earlier sessions.
+            if wayland and session != "x11":
                 await wlroots.follow(wayland, feed, report)
-            elif os.environ.get("XDG_SESSION_TYPE") == "wayland":
+            elif session == "wayland":
                 # DISPLAY is then Xwayland, which knows only its own clients' windows.
                 raise CannotTell("this is a Wayland session, but WAYLAND_DISPLAY is not set")
             elif display:

@@ -1,7 +1,7 @@
 """The focus on sway and its kin, from the Wayland protocol that their task bars use.
 
 ``wlr-foreign-toplevel-management`` sends each title as an event of its own, which is dropped by
-its length without being decoded. In sway's IPC, titles are inside the JSON that names the app.
+its length without being decoded.
 """
 
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attrs
 
+from dipecs_collector.desktop import sway
 from dipecs_collector.desktop.link import Link, open_link
 from dipecs_collector.desktop.window import CannotTell, Report, Window
 from dipecs_spec.sources import Feed
@@ -62,7 +63,7 @@ async def follow(display: str, feed: Feed, report: Report) -> None:
                     # A new title ends in "done" too, and a terminal sets many.
                     if focused != (source, window.app_id):
                         focused = source, window.app_id
-                        report(Window(name=window.app_id))
+                        report(Window(name=window.app_id, pids=await sway.focused_pids()))
                 elif focused and focused[0] == source:
                     focused = None
                     report(None)

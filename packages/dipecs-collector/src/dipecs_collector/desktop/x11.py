@@ -1,6 +1,6 @@
 """The focus on X11, from the window manager's ``_NET_ACTIVE_WINDOW``.
 
-The five requests that this takes are spoken directly. python-xlib blocks, and waits with
+The few requests that this takes are spoken directly. python-xlib blocks, and waits with
 ``select``, which fails on the high descriptors of a process that keeps many files open.
 """
 
