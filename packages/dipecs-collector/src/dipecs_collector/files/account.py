@@ -3,10 +3,10 @@
 import os
 import pwd
 import re
-import stat
 from collections.abc import Mapping
 
 from dipecs_collector.files.places import Places
+from dipecs_collector.regular_files import read_regular
 
 _MAX_SETTINGS_BYTES = 1 << 20
 _DATA_DIRS = (
@@ -50,28 +50,9 @@ class Account:
         return None if folder == self._places.resolve(self._home) else folder
 
     def read(self, path: str) -> str:
-        """A settings file's text, or nothing.
-
-        Root reads these for other users, who may have put a FIFO there, or a link to a secret.
-        """
+        """A settings file's text, or nothing."""
         real = self._places.resolve(path) if "\0" not in path else None
-        if real is None:
-            return ""
-        try:
-            fd = os.open(real, os.O_PATH | os.O_NOFOLLOW)
-        except OSError:
-            return ""
-        try:
-            found = os.fstat(fd)
-            readable = self.uid in (found.st_uid, os.geteuid()) or found.st_mode & stat.S_IROTH
-            if not (stat.S_ISREG(found.st_mode) and readable):
-                return ""
-            with open(f"/proc/self/fd/{fd}", "rb") as file:  # noqa: PTH123
-                return os.fsdecode(file.read(_MAX_SETTINGS_BYTES)).replace("\0", "")
-        except OSError:
-            return ""
-        finally:
-            os.close(fd)
+        return read_regular(real, _MAX_SETTINGS_BYTES, self.uid).replace("\0", "") if real else ""
 
 
 def _home_of(uid: int) -> str:

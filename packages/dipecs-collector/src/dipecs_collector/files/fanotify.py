@@ -159,7 +159,7 @@ class DescriptorGroup:
                     batch.lost += 1
                     continue
                 try:
-                    path = os.readlink(b"/proc/self/fd/%d" % fd)
+                    path = os.readlink(b"/proc/self/fd/%d" % fd)  # noqa: PTH115
                 except OSError:
                     batch.lost += 1
                     continue

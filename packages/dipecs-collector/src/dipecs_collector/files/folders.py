@@ -43,9 +43,10 @@ async def watch_folders(
                 "no privilege for fanotify: inotify watches the download and document folders,"
                 " and cannot tell which app opens a file"
             )
-            while not await _report(inotify, folders, sifter, feed, tell):
+            stale = False
+            while not stale:
+                stale = await _report(inotify, folders, sifter, feed, tell)
                 await trio.sleep(_GATHER_SECS)
-            await trio.sleep(_GATHER_SECS)
 
 
 async def _report(

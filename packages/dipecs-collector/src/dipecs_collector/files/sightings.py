@@ -68,10 +68,11 @@ class Sifter:
                     downloads += 1
                     continue
             app = seen.process.app if seen.process else None
-            if path not in events and opens[app] < _MOST_PER_APP:
-                if event := self._opening(seen, path):
-                    events[path] = event
-                    opens[app] += 1
+            if path in events or opens[app] >= _MOST_PER_APP:
+                continue
+            if event := self._opening(seen, path):
+                events[path] = event
+                opens[app] += 1
         return list(events.values())
 
     def _downloader(self, folder: str) -> int | None:
