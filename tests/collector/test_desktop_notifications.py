@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 import trio
-from jeepney import DBusAddress, HeaderFields, new_method_call
+from jeepney import DBusAddress, HeaderFields, message_bus, new_method_call
 
 from dipecs_collector.desktop.bus_message import MAX_TEXT_BYTES
 from dipecs_collector.desktop.notifications import NotificationSource
@@ -81,6 +81,20 @@ async def test_the_tracker_knows_a_script_that_runs_notify_send(bus, tmp_path):
             bus.server.emit(NOTIFICATIONS, "NotificationClosed", "uu", 1, 2)
             await until(lambda: process.poll() is not None)
     assert event.package_name == "backup"
+
+
+async def test_a_sender_that_leaves_at_once_is_known_from_its_first_question(bus, apps):
+    apps.add(os.getpid(), "backup")
+    async with listening(NotificationSource(apps)) as feed:
+        hasty, other = bus.connect(), bus.connect()
+        hasty.send_and_get_reply(new_method_call(NOTIFICATIONS, "GetServerInformation"))
+        post(other)
+        await events(feed, 1)
+        post(hasty)
+        hasty.close()
+        is_there = message_bus.NameHasOwner(hasty.unique_name)
+        desktop.wait_for(lambda: other.send_and_get_reply(is_there).body == (False,), "its exit")
+        assert (await events(feed, 2))[1].package_name == "backup"
 
 
 async def test_a_sender_outside_the_scope_is_left_out(bus, apps):

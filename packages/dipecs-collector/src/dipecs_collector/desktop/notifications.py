@@ -17,12 +17,14 @@ from dipecs_spec.sources import Feed, Unavailable
 from dipecs_spec.vocabulary import NotificationAction
 
 K = TypeVar("K")
+V = TypeVar("V")
 
 _SERVER = "org.freedesktop.Notifications"
 # A portal passes each notification on by one of the two calls below, with the app's id. Its own
 # interface is left unwatched, or they would be seen twice.
 _RULES = [
     f"type='method_call',interface='{_SERVER}',member='Notify'",
+    f"type='method_call',interface='{_SERVER}',member='GetServerInformation'",
     "type='method_call',interface='org.gtk.Notifications',member='AddNotification'",
     f"type='method_return',sender='{_SERVER}'",
     f"type='signal',sender='{_SERVER}',interface='{_SERVER}'",
@@ -70,6 +72,7 @@ class _Board:
         self._apps = apps
         self._bus = bus
         self._feed = feed
+        self._senders: dict[str, Sender] = {}
         self._unanswered: dict[tuple[str, int], _Shown] = {}
         self._shown: dict[int, _Shown] = {}
 
@@ -77,6 +80,10 @@ class _Board:
         match message.member, message.signature:
             case "Notify", "susssasa{sv}i":
                 await self._notify(message)
+            case "GetServerInformation", _:
+                # notify-send asks this first, and exits as soon as it has notified.
+                if sender := await self._sender(message):
+                    _remember(self._senders, message.sender, sender)
             case "AddNotification", "ssa{sv}":
                 await self._add_notification(message)
             case "", "u" if isinstance(message.reply_to, int):
@@ -128,6 +135,8 @@ class _Board:
             )
 
     async def _sender(self, call: Message) -> Sender | None:
+        if sender := self._senders.pop(call.sender, None):
+            return sender
         # Not the sender-pid hint: a sandboxed app fills that in from its own pid namespace.
         reply = await self._bus.call(message_bus.GetConnectionUnixProcessID(call.sender), "u")
         return read_sender(reply[0]) if reply else None
@@ -178,8 +187,8 @@ def _has_picture(hints: dict[str, Any]) -> bool:
     return "/" in path or not _PIXEL_HINTS.isdisjoint(hints)
 
 
-def _remember(memory: dict[K, _Shown], key: K, shown: _Shown) -> None:
+def _remember(memory: dict[K, V], key: K, value: V) -> None:
     memory.pop(key, None)
-    memory[key] = shown
+    memory[key] = value
     if len(memory) > _MAX_REMEMBERED:
         del memory[next(iter(memory))]
