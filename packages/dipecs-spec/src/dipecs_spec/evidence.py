@@ -28,14 +28,27 @@ class Kept:
     new_score: int
     lease_secs: Unsigned
     others_raised: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+    memory_low_bytes: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
 class Released:
+    """``cooled_bytes`` stay resident, but are no longer marked as recently used."""
+
     processes: Unsigned
     resident_before_bytes: Unsigned
     resident_after_bytes: Unsigned
     freed_bytes: Unsigned
+    cooled_bytes: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
 
 
-Evidence: TypeAlias = Loaded | Kept | Released
+@attrs.frozen(kw_only=True)
+class PagedIn:
+    """Of the ``swapped_bytes`` that the app had in swap, ``read_bytes`` are in memory again."""
+
+    processes: Unsigned
+    swapped_bytes: Unsigned
+    read_bytes: Unsigned
+
+
+Evidence: TypeAlias = Loaded | Kept | Released | PagedIn

@@ -128,6 +128,10 @@ class Restraint(StrEnum):
     COOLING_DOWN = "CoolingDown"
     IN_USE = "InUse"
     PROTECTED = "Protected"
+    DESKTOP = "Desktop"
+    BUSY = "Busy"
+    PLAYING_SOUND = "PlayingSound"
+    FAULTED_BACK = "FaultedBack"
 
 
 @attrs.frozen
@@ -143,6 +147,18 @@ class Capability:
 
     max_risk: RiskLevel
     actions: frozenset[ActionType]
+
+
+_ALL_ACTIONS = frozenset(ActionType)
+CAPABILITIES = {
+    DecisionRoute.RULE_BASED: Capability(RiskLevel.LOW, _ALL_ACTIONS),
+    DecisionRoute.LOCAL_EVALUATOR: Capability(RiskLevel.MEDIUM, _ALL_ACTIONS),
+    DecisionRoute.CLOUD_LLM: Capability(RiskLevel.MEDIUM, _ALL_ACTIONS),
+    DecisionRoute.FALLBACK_NO_OP: Capability(RiskLevel.LOW, frozenset({ActionType.NO_OP})),
+    DecisionRoute.MOCK: Capability(RiskLevel.MEDIUM, _ALL_ACTIONS),
+    DecisionRoute.PLUGIN: Capability(RiskLevel.MEDIUM, _ALL_ACTIONS),
+    DecisionRoute.USER: Capability(RiskLevel.HIGH, _ALL_ACTIONS),
+}
 
 
 @attrs.frozen

@@ -1,0 +1,115 @@
+"""The v2 cgroups that hold one app and nothing else."""
+
+import errno
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import attrs
+
+from dipecs_action.pinned import OffLimits, pin_each, read_file
+from dipecs_spec.leases import LowChange
+from dipecs_spec.processes import AppProcess
+
+_ROOT = Path("/sys/fs/cgroup")
+
+
+@functools.cache
+def _has_memory_controller() -> bool:
+    with suppress(OSError):
+        return "memory" in (_ROOT / "cgroup.controllers").read_text().split()
+    return False
+
+
+@attrs.frozen
+class Cgroup:
+    """Every call raises ``OSError`` once it is gone, even if another has taken its name."""
+
+    path: str = attrs.field(repr=False)
+    inode: int
+    members: frozenset[int] = frozenset()
+
+    @contextmanager
+    def _folder(self) -> Iterator[int]:
+        folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
+        try:
+            if os.fstat(folder).st_ino != self.inode:
+                raise FileNotFoundError(errno.ENOENT, "the cgroup was replaced")
+            yield folder
+        finally:
+            os.close(folder)
+
+    def read(self, name: str) -> str:
+        with self._folder() as folder:
+            return read_file(name, folder).decode().strip()
+
+    def write(self, name: str, value: str) -> None:
+        with self._folder() as folder:
+            fd = os.open(name, os.O_WRONLY | os.O_CLOEXEC, dir_fd=folder)
+        try:
+            os.write(fd, value.encode())
+        finally:
+            os.close(fd)
+
+    def check(self) -> None:
+        """Raises ``OffLimits`` if it holds a stranger, or a cgroup that might.
+
+        A process of another PID namespace is listed as 0.
+        """
+        is_leaf = "nr_descendants 0" in self.read("cgroup.stat").splitlines()
+        if not is_leaf or not self.members >= set(map(int, self.read("cgroup.procs").split())):
+            raise OffLimits
+
+    def reclaim(self, size: int) -> int:
+        """Returns how far its usage fell."""
+        self.check()
+        before = int(self.read("memory.current"))
+        with suppress(BlockingIOError):  # it found less than was asked
+            self.write("memory.reclaim", str(size))
+        return max(0, before - int(self.read("memory.current")))
+
+
+def own_cgroups(processes: Sequence[AppProcess], uid: int, knob: str) -> list[Cgroup]:
+    """The app's own cgroups in which we may write the file ``knob``."""
+    if not _has_memory_controller():
+        return []
+    members: dict[bytes, set[int]] = {}
+    for process in pin_each(processes, uid):
+        with suppress(OSError):
+            if name := re.search(rb"^0::/(?!\.\.)(.+)$", process.read("cgroup"), re.MULTILINE):
+                members.setdefault(name[1], set()).add(process.pid)
+    found = []
+    for relative, pids in members.items():
+        path = _ROOT / os.fsdecode(relative)
+        with suppress(OSError):
+            cgroup = Cgroup(str(path), path.stat().st_ino, frozenset(pids))
+            cgroup.check()
+            if os.access(path / knob, os.W_OK, effective_ids=True):
+                found.append(cgroup)
+    return found
+
+
+def plan_low(change: LowChange | None, cgroup: Cgroup, size: int) -> LowChange:
+    """The change that protects ``size`` bytes, but never fewer than were protected before."""
+    now = cgroup.read("memory.low")
+    change = change or LowChange(cgroup=cgroup.path, inode=cgroup.inode, old=now, new=now)
+    if change.overridden or change.new != now:
+        return attrs.evolve(change, new=now, overridden=True)
+    if change.old == "max" or int(change.old) >= size:
+        return attrs.evolve(change, new=change.old)
+    written = tuple(dict.fromkeys((*change.written, str(size))))
+    return attrs.evolve(change, new=str(size), written=written)
+
+
+def restore_low(change: LowChange) -> bool:
+    """False if the kernel refused."""
+    cgroup = Cgroup(change.cgroup, change.inode)
+    try:
+        if not change.overridden and cgroup.read("memory.low") in change.written:
+            cgroup.write("memory.low", change.old)
+    except OSError as error:
+        return error.errno in (errno.ENOENT, errno.ENODEV)
+    return True

@@ -1,0 +1,190 @@
+"""KeepAlive: rank one user's apps for the out-of-memory killer and for reclaim."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import attrs
+
+from dipecs_action.cgroups import Cgroup, own_cgroups
+from dipecs_action.leases import JournalError, Leases
+from dipecs_action.pinned import has_capability, pin_each
+from dipecs_action.scores import LOWEST
+from dipecs_spec.actions import Effect, Outcome
+from dipecs_spec.evidence import Kept
+from dipecs_spec.memory import RANKS, MemorySettings
+from dipecs_spec.processes import AppProcess, ProcessId
+
+#: How far each rank stands below the unranked apps. A point weighs a thousandth of memory and
+#: swap, so an app that leaks half of both is still the victim, even in focus. Nobody else picks
+#: such numbers, which is how a child that inherited one is recognised.
+MARGINS = (487, 443, 229)
+#: ``memory.low`` of each rank, in percent of memory.
+LOW_PCT = (30, 20, 10)
+_CAP_SYS_RESOURCE = 24
+
+
+@attrs.frozen
+class _Claim:
+    app: str
+    expires_boot_ms: int
+
+
+@attrs.frozen
+class _Placed:
+    rank: int | None
+    shift: int
+    processes: frozenset[ProcessId]
+    expires_boot_ms: int
+    cgroups: tuple[Cgroup, ...]
+
+
+class Keeper:
+    """A rank belongs to the app that claimed it last, whatever the order of the claims."""
+
+    def __init__(self, uid: int, leases: Leases) -> None:
+        self.total_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self._uid = uid
+        self._leases = leases
+        self._may_lower = has_capability(_CAP_SYS_RESOURCE)
+        self._forget()
+        leases.when_undone(uid, self._forget)
+
+    def _forget(self) -> None:
+        self._claims: dict[int, _Claim] = {}
+        self._pins: dict[str, int] = {}
+        self._previous: _Claim | None = None
+        self._placed: dict[str, _Placed] = {}
+
+    def rank(self, app: str) -> int | None:
+        now = self._leases.clock()
+        claims = self._claims.items()
+        return next((r for r, c in claims if c.app == app and c.expires_boot_ms > now), None)
+
+    def is_pinned(self, app: str) -> bool:
+        """Kept without a rank, as by a typed command: no switch displaces it."""
+        return self._pins.get(app, 0) > self._leases.clock()
+
+    def keep(
+        self,
+        app: str,
+        rank: int | None,
+        running: Mapping[str, Sequence[AppProcess]],
+        settings: MemorySettings,
+    ) -> Effect:
+        before = self._first_score(running[app])
+        if before is None:
+            return Effect(Outcome.NOTHING_TO_DO, "the app has no process that may be changed")
+        self._claim(app, rank, self._leases.clock() + settings.lease_secs * 1000)
+        try:
+            changed, raised, refused = self._place_all(running, settings)
+            if refused and self._may_lower and not changed:
+                # A capability in a user namespace does not count for this.
+                self._may_lower = False
+                changed, raised, refused = self._place_all(running, settings)
+        except JournalError:
+            self._claims = {r: claim for r, claim in self._claims.items() if claim.app != app}
+            self._pins.pop(app, None)
+            return Effect(Outcome.FAILED, "the undo could not be saved; is the disk full?")
+        if not changed:
+            if self._leases.active(self._uid) and not refused:
+                return Effect(Outcome.NOTHING_TO_DO, "already ranked so; the lease was renewed")
+            if refused and len(running) > 1:
+                return Effect(Outcome.UNSUPPORTED, "the kernel refused to change any score")
+            return Effect(
+                Outcome.NOTHING_TO_DO, "its score can go no lower, and no other app's can be raised"
+            )
+        after = self._first_score(running[app])
+        return Effect(
+            Outcome.DONE,
+            evidence=Kept(
+                processes=len(running[app]),
+                old_score=before,
+                new_score=before if after is None else after,
+                lease_secs=settings.lease_secs,
+                others_raised=len(raised - {app}),
+                memory_low_bytes=sum(map(_low_bytes, self._placed[app].cgroups)),
+            ),
+        )
+
+    def _first_score(self, processes: Sequence[AppProcess]) -> int | None:
+        for process in pin_each(sorted(processes, key=lambda each: each.id.start_ticks), self._uid):
+            with suppress(OSError):
+                return process.score()
+        return None
+
+    def _claim(self, app: str, rank: int | None, expires_boot_ms: int) -> None:
+        if rank is None:
+            self._pins = {each: end for each, end in self._pins.items() if self.is_pinned(each)}
+            self._pins[app] = expires_boot_ms
+            return
+        if rank == 0 and 0 in self._claims and self._claims[0].app != app:
+            self._previous = self._claims[0]
+        self._claims = {r: claim for r, claim in self._claims.items() if claim.app != app}
+        self._claims[min(rank, RANKS - 1)] = _Claim(app, expires_boot_ms)
+
+    def _standings(self) -> dict[str, tuple[int, int]]:
+        """The rank of each kept app, and until when."""
+        now = self._leases.clock()
+        claims = [(r, claim) for r, claim in self._claims.items() if claim.expires_boot_ms > now]
+        if self._previous:
+            # People go back. This also spares the app a moment among the unranked, between the
+            # claim that displaces it and the one that ranks it again.
+            claims.insert(0, (RANKS - 1 if 1 in dict(claims) else 1, self._previous))
+        claims += [(0, _Claim(app, end)) for app, end in self._pins.items()]
+        return {c.app: (rank, c.expires_boot_ms) for rank, c in claims if c.expires_boot_ms > now}
+
+    def _place_all(
+        self, running: Mapping[str, Sequence[AppProcess]], settings: MemorySettings
+    ) -> tuple[int, set[str], int]:
+        """Returns the count of changes, the apps that were raised, and the count of refusals."""
+        standings, now = self._standings(), self._leases.clock()
+        latest = max((end for _, end in standings.values()), default=now)
+        self._placed = {
+            app: placed
+            for app, placed in self._placed.items()
+            if app in running and placed.expires_boot_ms > now
+        }
+        changed, raised, refusals = 0, set(), 0
+        for app, processes in running.items():
+            rank, expires = standings.get(app, (None, latest))
+            shift = 0 if rank is None else -MARGINS[rank]
+            if not self._may_lower and rank != 0:
+                exempt = app in settings.protected or any(each.is_desktop for each in processes)
+                shift = 0 if exempt else shift + MARGINS[0]
+            before = self._placed.get(app)
+            placed = _Placed(rank, shift, frozenset(each.id for each in processes), expires, ())
+            if before and (before.rank, before.shift, before.processes) == (
+                (rank, shift, placed.processes)
+            ):
+                self._leases.renew(app, self._uid, expires)
+                self._placed[app] = attrs.evolve(before, expires_boot_ms=expires)
+                continue
+            made, refused = self._leases.shift_scores(
+                app,
+                self._uid,
+                processes,
+                shift,
+                floor=LOWEST if self._may_lower else 1,
+                expires_boot_ms=expires,
+            )
+            cgroups = () if rank is None else tuple(own_cgroups(processes, self._uid, "memory.low"))
+            # The kernel rounds to pages, and an undo compares what it reads back.
+            size = 0 if rank is None else self.total_bytes * LOW_PCT[rank] // 100 >> 20 << 20
+            for cgroup in {*cgroups, *(before.cgroups if before else ())}:
+                share = size if cgroup in cgroups else 0
+                if share or all(cgroup.inode != kept.inode for kept in cgroups):
+                    changed += self._leases.protect(
+                        app, self._uid, cgroup, share, expires_boot_ms=expires
+                    )
+            self._placed[app] = attrs.evolve(placed, cgroups=cgroups)
+            changed, refusals = changed + made, refusals + refused
+            if made and shift > (before.shift if before else 0):
+                raised.add(app)
+        return changed, raised, refusals
+
+
+def _low_bytes(cgroup: Cgroup) -> int:
+    with suppress(OSError, ValueError):  # gone, or "max"
+        return int(cgroup.read("memory.low"))
+    return 0

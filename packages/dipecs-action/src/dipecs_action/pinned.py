@@ -1,0 +1,143 @@
+"""A hold on one process that pid reuse cannot move, and the limits that nothing can lift."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Self
+
+import attrs
+
+from dipecs_spec.processes import AppProcess, ProcessId
+
+TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
+_PF_KTHREAD = 0x00200000
+_MEMORY_KEYS = (b"RssFile", b"RssAnon", b"RssShmem", b"VmSwap")
+
+
+class OffLimits(ProcessLookupError):
+    """The process may not be acted on. To a caller it is as good as gone."""
+
+
+@attrs.frozen(kw_only=True)
+class Stat:
+    id: ProcessId
+    name: bytes = attrs.field(repr=False)
+    parent: int
+    group: int
+    session: int
+    is_kernel_thread: bool
+    major_faults: int
+    cpu_ticks: int
+
+
+@attrs.frozen
+class Usage:
+    """Bytes. ``shared`` is tmpfs and shared memory, which only swap can take."""
+
+    file: int = 0
+    anon: int = 0
+    shared: int = 0
+    swap: int = 0
+
+    @property
+    def resident(self) -> int:
+        return self.file + self.anon + self.shared
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.file + other.file,
+            self.anon + other.anon,
+            self.shared + other.shared,
+            self.swap + other.swap,
+        )
+
+
+def read_file(path: str, folder: int | None = None) -> bytes:
+    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC, dir_fd=folder)
+    try:
+        return b"".join(iter(lambda: os.read(fd, 65536), b""))
+    finally:
+        os.close(fd)
+
+
+def field(text: bytes, key: bytes) -> list[bytes]:
+    """The words after ``key:`` in a status file, which escapes the newlines of a name."""
+    return text.partition(b"\n" + key + b":")[2].partition(b"\n")[0].split()
+
+
+class Pinned:
+    """An open ``/proc/PID``. Once that process has gone, every call raises ``OSError``."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.folder = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
+        try:
+            head, _, tail = self.read("stat").rpartition(b") ")
+        except OSError:
+            os.close(self.folder)
+            raise
+        fields = tail.split()
+        self.stat = Stat(
+            id=ProcessId(pid, int(fields[19])),
+            name=head.partition(b"(")[2],
+            parent=int(fields[1]),
+            group=int(fields[2]),
+            session=int(fields[3]),
+            is_kernel_thread=bool(int(fields[6]) & _PF_KTHREAD),
+            major_faults=int(fields[9]),
+            cpu_ticks=int(fields[11]) + int(fields[12]),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.folder)
+
+    def read(self, name: str) -> bytes:
+        return read_file(name, self.folder)
+
+    def check(self, uid: int | None) -> Usage:
+        """Apply the hard limits as of now. With no ``uid``, as in an undo, any owner will do."""
+        if self.pid in (1, os.getpid()) or self.stat.is_kernel_thread:
+            raise OffLimits
+        status = self.read("status")
+        if uid is not None and set(map(int, field(status, b"Uid")[:2])) != {uid}:
+            raise OffLimits
+        # A zombie has no memory lines.
+        return Usage(*(int((field(status, key) or [b"0"])[0]) << 10 for key in _MEMORY_KEYS))
+
+    def score(self) -> int:
+        return int(self.read("oom_score_adj"))
+
+    def set_score(self, score: int, uid: int | None) -> None:
+        self.check(uid)
+        fd = os.open("oom_score_adj", os.O_WRONLY | os.O_CLOEXEC, dir_fd=self.folder)
+        try:
+            os.write(fd, b"%d" % score)
+        finally:
+            os.close(fd)
+
+
+def pin(process: ProcessId, uid: int | None) -> Pinned:
+    """Raises ``OSError`` if the process has gone, its pid is reused, or it is off limits."""
+    pinned = Pinned(process.pid)
+    try:
+        if pinned.stat.id != process:
+            raise ProcessLookupError
+        pinned.check(uid)
+    except OSError:
+        os.close(pinned.folder)
+        raise
+    return pinned
+
+
+def pin_each(processes: Iterable[AppProcess], uid: int) -> Iterator[Pinned]:
+    """Those that can be pinned, each held for one turn of the loop."""
+    for process in processes:
+        with suppress(OSError), pin(process.id, uid) as pinned:
+            yield pinned
+
+
+def has_capability(number: int) -> bool:
+    return bool(int(field(read_file("/proc/self/status"), b"CapEff")[0], 16) >> number & 1)
