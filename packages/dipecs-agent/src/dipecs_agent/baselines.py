@@ -3,6 +3,9 @@
 from collections import Counter, defaultdict
 from itertools import islice
 
+#: Only so many of the latest apps are ranked, which keeps a log of endless names linear in time.
+MAX_RANKED = 1000
+
 
 class MostRecent:
     def __init__(self) -> None:
@@ -17,23 +20,25 @@ class MostRecent:
 
 
 class Markov:
-    """What most often followed the last ``order`` apps, then fewer, down to plain frequency."""
+    """What most often followed the last ``order`` apps. Ties go to shorter contexts."""
 
     def __init__(self, order: int) -> None:
         self._order = order
+        self._by_recency = MostRecent()
         self._recent: tuple[str, ...] = ()
         self._counts: defaultdict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
 
     def observe(self, app: str, timestamp_ms: int) -> None:
         for context in self._contexts():
             self._counts[context][app] += 1
+        self._by_recency.observe(app, timestamp_ms)
         self._recent = (*self._recent[-self._order - 1 :], app)
 
     def rank(self, n: int) -> list[str]:
-        ranking = dict.fromkeys(self._recent[-1:])
-        for context in self._contexts():
-            ranking.update((app, None) for app, _ in self._counts[context].most_common(n + 1))
-        return list(ranking)[1 : n + 1]
+        ranking = self._by_recency.rank(MAX_RANKED)
+        for context in reversed(self._contexts()):
+            ranking.sort(key=self._counts[context].__getitem__, reverse=True)
+        return ranking[:n]
 
     def _contexts(self) -> list[tuple[str, ...]]:
         known = len(self._recent)

@@ -90,18 +90,19 @@ def evaluate(
         switches = merge_repeats(uses)
         progress(len(uses) - len(switches))
         user_count += 1
-        switch_count += len(switches)
+        switch_count += len(switches[1:])
         model = NextAppModel()
         baselines = {name: make() for name, make in BASELINES.items()}
         for index, (app, timestamp_ms) in enumerate(switches):
-            if index >= max(1, len(switches) * 4 // 5):
+            if index >= 1 + (len(switches) - 1) * 4 // 5:
                 guesses = model.predict(DEPTH)
                 ranks["dipecs"][_rank(app, [guess for guess, _ in guesses])] += 1
                 first_guesses += [(chance, guess == app) for guess, chance in guesses[:1]]
                 for name, baseline in baselines.items():
                     ranks[name][_rank(app, baseline.rank(DEPTH))] += 1
-            for predictor in (model, *baselines.values()):
-                predictor.observe(app, timestamp_ms)
+            model.observe(app, timestamp_ms)
+            for baseline in baselines.values():
+                baseline.observe(app, timestamp_ms)
             progress(1)
     if not ranks["dipecs"]:
         raise TooShort("no user switches from one app to another, so there is nothing to predict")

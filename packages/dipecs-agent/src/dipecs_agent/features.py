@@ -11,8 +11,9 @@ from dipecs_agent.habits import DECAYS, USUAL_DEPTHS, Followers, Habits, context
 FEATURES = {
     "uses_3": 0.1,
     "uses_12": 0.15,
-    "uses_60": 0.15,
-    "uses_600": 0.15,
+    "uses_60": 0.1,
+    "uses_600": 0.05,
+    "minutes": 0.05,
     "rarity": -0.2,
     "depth": -0.15,
     "idle_time": -0.15,
@@ -24,7 +25,7 @@ FEATURES = {
     "after_one": 0.3,
     "after_one_share": 0.15,
     "after_one_last": 0.2,
-    "near": 0.1,
+    "near": 0.2,
     "after_two": 0.1,
     "after_two_share": 0.25,
     "after_two_last": 0.1,
@@ -34,7 +35,7 @@ FEATURES = {
     "sitting": 0.3,
     "notified": 1.0,
     "other": 0.0,
-    "other_lately": 0.8,
+    "other_lately": 0.7,
     "other_from_here": 0.3,
 }
 _MOST_RECENT = 10
@@ -48,6 +49,7 @@ class Candidates:
 
     apps: Sequence[str]
     rows: Sequence[Sequence[float]]
+    offsets: Sequence[float]
 
 
 def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
@@ -60,12 +62,12 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
     current = habits.recent[-1]
     keys = (
         *habits.sequences(),
-        context("near", current),
         context("first" if resuming else "early"),
     )
     tables = [habits.contexts.get(key, _NONE) for key in keys]
-    one, two, three, skip, near, opening = tables
-    in_one, in_two, in_three, in_skip, in_near, in_opening = (sum(t.values()) for t in tables)
+    one, two, three, skip, opening = tables
+    in_one, in_two, in_three, in_skip, in_opening = (sum(t.values()) for t in tables)
+    near = _near(habits)
     last_one, last_two = next(reversed(one), None), next(reversed(two), None)
     callers = habits.callers(now_ms)[-_MOST_RECENT:]
 
@@ -83,27 +85,28 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
         if name in chosen:
             app = habits.apps[name]
             age, uses, hours = habits.step - app.step, app.uses, app.hours
-            fade = DECAYS[3] ** age
+            fade_60, fade = DECAYS[2] ** age, DECAYS[3] ** age
             names.append(name)
             depths.append(depth)
             counts.append(
                 (
                     uses[0] * DECAYS[0] ** age,
                     uses[1] * DECAYS[1] ** age,
-                    uses[2] * DECAYS[2] ** age,
+                    uses[2] * fade_60,
                     uses[3] * fade,
                     (hours[hour] + (hours[before] + hours[after]) / 2) * fade,
+                    app.minutes * fade_60,
                 )
             )
-    all_3, all_12, all_60, all_600, all_now = (
-        sum(column) + 0.5 for column in zip(*counts, (0,) * 5, strict=True)
+    all_3, all_12, all_60, all_600, all_now, all_minutes = (
+        sum(column) + 0.5 for column in zip(*counts, (0,) * 6, strict=True)
     )
     here = habits.apps[current]
     returns = _returns(habits.depths, here.depths)
     earliness = 1 if resuming else 1 / (habits.steps_in_sitting + 1)
 
     rows: list[Sequence[float]] = []
-    for name, depth, (uses_3, uses_12, uses_60, uses_600, uses_now) in zip(
+    for name, depth, (uses_3, uses_12, uses_60, uses_600, uses_now, minutes) in zip(
         names, depths, counts, strict=True
     ):
         app = habits.apps[name]
@@ -119,6 +122,7 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
                 log(share_12 + 0.01),
                 log(share_60 + 0.003),
                 log(share_600),
+                log(minutes / all_minutes + 0.01),
                 1 / (app.visits or 1),
                 log1p(depth),
                 log1p(abs(now_ms - app.left_ms) / 60_000) / 2,
@@ -130,7 +134,7 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
                 log(p1 / base),
                 3 * p1,
                 name == last_one,
-                log((near.get(name, 0) / base + 6) / (in_near + 6)),
+                log(near.get(name, 0) + 0.01),
                 log(p2 / p1),
                 3 * p2,
                 name == last_two,
@@ -147,7 +151,19 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
     surprise = habits.surprise + 0.01
     other = (1, log(surprise), log((here.surprises / surprise + 3) / (here.exits + 3)))
     rows.append((0,) * (len(FEATURES) - len(other)) + other)
-    return Candidates(names, rows)
+    offsets = [habits.apps[name].offset + here.next_offsets.get(name, 0) for name in names]
+    return Candidates(names, rows, [*offsets, 0])
+
+
+def _near(habits: Habits) -> dict[str, float]:
+    """The task at hand: what tends to come a few switches after any of the last three apps."""
+    shares: dict[str, float] = {}
+    for app, say in zip(reversed(habits.recent), (0.5, 0.3, 0.2), strict=False):
+        followers = habits.contexts.get(context("near", app), _NONE)
+        scale = say / (sum(followers.values()) + 3)
+        for name, weight in followers.items():
+            shares[name] = shares.get(name, 0) + weight * scale
+    return shares
 
 
 def _returns(overall: Sequence[float], from_here: Sequence[float]) -> list[tuple[float, float]]:

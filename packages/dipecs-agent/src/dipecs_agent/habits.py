@@ -3,9 +3,9 @@
 Counts fade by switches, not by time, so neither a holiday nor a wrong clock wipes them.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from math import log1p
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import attrs
 from attrs.validators import max_len, min_len
@@ -23,15 +23,18 @@ DECAYS = tuple(0.5 ** (1 / half_life) for half_life in (3, 12, 60, 600))
 USUAL_DEPTHS = (0.3, 0.15, 0.1, 0.07, 0.38)
 #: So many unknown apps in a row are a script at work, and must not wash out a person's habits.
 _FLOOD = 32
-_EVICTED_AT_ONCE = 16
+_EVICTED_AT_ONCE = 32
+_OFFSET_RATE = 0.04
 
 Count: TypeAlias = Annotated[float, Range(0, 1e9)]
+Offset: TypeAlias = Annotated[float, Range(-100, 100)]
 #: Weights of the apps that came next, the latest last.
 Followers: TypeAlias = dict[str, Count]
 
 
-def _zeros(length: int) -> list[Count]:
-    return attrs.field(factory=lambda: [0.0] * length, validator=[min_len(length), max_len(length)])
+def exactly(length: int) -> Any:
+    """Validates a stored list."""
+    return [min_len(length), max_len(length)]
 
 
 def hour_of(timestamp_ms: int) -> int:
@@ -40,21 +43,26 @@ def hour_of(timestamp_ms: int) -> int:
 
 
 def context(kind: str, *apps: str) -> str:
+    """The key of a table of followers. An app id is printable, so it holds no NUL."""
     return "\0".join((kind, *apps))
 
 
 @attrs.define(kw_only=True)
 class AppHabits:
-    """``uses`` and ``hours`` are as of switch number ``step``."""
+    """``uses``, ``hours`` and ``minutes`` are as of switch number ``step``."""
 
     step: Unsigned
     left_ms: int
-    uses: list[Count] = _zeros(len(DECAYS))
-    hours: list[Count] = _zeros(24)
+    uses: list[Count] = attrs.field(factory=lambda: [0.0] * 4, validator=exactly(4))
+    hours: list[Count] = attrs.field(factory=lambda: [0.0] * 24, validator=exactly(24))
     #: How far back the user goes from this app.
-    depths: list[Count] = _zeros(len(USUAL_DEPTHS))
+    depths: list[Count] = attrs.field(factory=lambda: [0.0] * 5, validator=exactly(5))
     visits: Unsigned = 0
+    minutes: Count = 0.0
     log_dwell: Count = 0.0
+    #: What the ranker has kept getting wrong about this app, and about apps that follow it.
+    offset: Offset = 0.0
+    next_offsets: dict[str, Offset] = attrs.Factory(dict)
     #: Switches from this app, and those of them that nothing had suggested.
     exits: Count = 0.0
     surprises: Count = 0.0
@@ -72,7 +80,7 @@ class Habits:
     #: The last four apps, the current one last.
     recent: list[str] = attrs.field(factory=list, validator=max_len(4))
     notified_ms: dict[str, int] = attrs.Factory(dict)
-    depths: list[Count] = _zeros(len(USUAL_DEPTHS))
+    depths: list[Count] = attrs.field(factory=lambda: [0.0] * 5, validator=exactly(5))
     surprise: Probability = 0.5
     step: Unsigned = 0
     steps_in_sitting: Unsigned = 0
@@ -121,24 +129,38 @@ class Habits:
         self.unknown_in_a_row = 0 if app in self.apps else self.unknown_in_a_row + 1
         self._enter(app, now_ms)
 
+    def correct(self, apps: Sequence[str], probabilities: Sequence[float], right: str) -> None:
+        """One gradient step on the offsets of the apps that were guessed or chosen."""
+        offsets = self.apps[self.recent[-1]].next_offsets
+        for name, probability in zip(apps, probabilities, strict=False):
+            error = (name == right) - probability
+            app = self.apps[name]
+            app.offset = app.offset * 0.999 + error * _OFFSET_RATE / 3
+            if name in offsets or abs(error) > 0.05:
+                offsets[name] = offsets.get(name, 0) * 0.999 + error * _OFFSET_RATE
+        while len(offsets) > MAX_FOLLOWERS:
+            del offsets[min(offsets, key=lambda name: abs(offsets[name]))]
+
     def drop(self, apps: Collection[str]) -> None:
         gone = set(apps)
         for app in gone:
             self.apps.pop(app, None)
             self.notified_ms.pop(app, None)
         self.recent = [app for app in self.recent if app not in gone]
-        markers = [f"\0{app}\0" for app in gone if "\0" in app]
+        for other in self.apps.values():
+            for app in gone.intersection(other.next_offsets):
+                del other.next_offsets[app]
         for key, followers in list(self.contexts.items()):
             for app in gone.intersection(followers):
                 del followers[app]
-            named = not gone.isdisjoint(key.split("\0")[1:])
-            if named or not followers or any(marker in f"{key}\0" for marker in markers):
+            if not followers or not gone.isdisjoint(key.split("\0")[1:]):
                 del self.contexts[key]
 
     def _leave(self, to: str, now_ms: int, surprising: bool) -> None:
         left = self.apps[self.recent[-1]]
         dwell_ms = min(max(now_ms - self.seen_ms, 0), PAUSE_MS)
         left.left_ms = self.seen_ms + dwell_ms
+        left.minutes += dwell_ms / 60_000
         left.log_dwell = log1p(dwell_ms / 10_000)
         left.exits = left.exits * 0.98 + 1
         left.surprises = left.surprises * 0.98 + surprising
@@ -186,6 +208,7 @@ class Habits:
         fade = DECAYS[-1] ** age
         app.hours = [uses * fade for uses in app.hours]
         app.hours[hour_of(now_ms)] += 1
+        app.minutes *= DECAYS[2] ** age
         app.step, app.left_ms = self.step, now_ms
         app.visits += 1
         self.apps[name] = app

@@ -6,17 +6,16 @@ from operator import mul
 from typing import Annotated
 
 import attrs
-from attrs.validators import max_len, min_len
 
-from dipecs_agent.features import FEATURES
+from dipecs_agent.features import FEATURES, Candidates
+from dipecs_agent.habits import exactly
 from dipecs_spec.fields import Range
 
-_RATE = 0.04
+_RATE = 0.03
 _MAX_WEIGHT = 20
 #: The weights start as if from this much evidence, and never count on more than 1,000 examples'.
 _PRIOR_SQUARES = 20.0
 _MEMORY = 0.999
-_ONE_FOR_EACH_FEATURE = [min_len(len(FEATURES)), max_len(len(FEATURES))]
 
 
 @attrs.define
@@ -27,15 +26,18 @@ class Ranker:
     """
 
     weights: list[Annotated[float, Range(-_MAX_WEIGHT, _MAX_WEIGHT)]] = attrs.field(
-        factory=lambda: list(FEATURES.values()), validator=_ONE_FOR_EACH_FEATURE
+        factory=lambda: list(FEATURES.values()), validator=exactly(len(FEATURES))
     )
     squares: list[Annotated[float, Range(0, 1e9)]] = attrs.field(
-        factory=lambda: [0.0] * len(FEATURES), validator=_ONE_FOR_EACH_FEATURE
+        factory=lambda: [0.0] * len(FEATURES), validator=exactly(len(FEATURES))
     )
 
-    def probabilities(self, rows: Sequence[Sequence[float]]) -> list[float]:
+    def probabilities(self, candidates: Candidates) -> list[float]:
         weights = self.weights
-        scores = [sum(map(mul, weights, row)) for row in rows]
+        scores = [
+            sum(map(mul, weights, row), offset)
+            for row, offset in zip(candidates.rows, candidates.offsets, strict=True)
+        ]
         best = max(scores)
         odds = [exp(score - best) for score in scores]
         total = sum(odds)

@@ -49,7 +49,7 @@ def explain(
             app in list(habits.apps)[-6:],
             "uses_3 uses_12 depth idle_time is_previous is_second depth_lately depth_from_here",
         ),
-        ("used often", repeated, "uses_60 uses_600 rarity"),
+        ("used often", repeated, "uses_60 uses_600 minutes rarity"),
         ("often used at this hour", repeated and value("hour") > 0.2, "hour"),
         ("often used after a break", repeated and value("sitting") > 0.2, "sitting"),
     ]
