@@ -122,7 +122,8 @@ int dp_read_process(int root, int32_t pid, struct dp_process *out)
     if (size < 0)
         return (int)size;
     /* A process that is being reaped shows state X, or no threads and no parent. */
-    if (!dp_parse_stat(text, (size_t)size, out) || out->state == 'X' || !out->threads)
+    if (!dp_parse_stat(text, (size_t)size, out) || out->state == 'X' ||
+        (!out->threads && !out->ppid))
         return -ESRCH;
     out->pid = pid;
 

@@ -1,6 +1,5 @@
 from typing import Any
 
-from cffi import FFI
-
-ffi: FFI
-lib: Any  # declared in native/api.h and native/records.h
+# What these hold is declared in native/api.h and native/records.h, which mypy cannot read.
+ffi: Any
+lib: Any

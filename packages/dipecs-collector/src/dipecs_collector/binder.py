@@ -11,6 +11,7 @@ from dipecs_spec.raw import BinderTransaction
 from dipecs_spec.sources import Feed, Unavailable
 
 EVENTS_PER_SEC = 100
+_MODULES = Path("/sys/module")
 
 # Every Binder object gives these codes the same meaning (IBinder.h). Any other code means what its
 # interface says, and the interface's name is in the payload.
@@ -57,7 +58,7 @@ class BinderProbe:
 
     async def run(self, feed: Feed) -> None:
         # A built-in driver is listed there too, because it has parameters.
-        if not any(Path("/sys/module").glob("*binder*")):
+        if not any(_MODULES.glob("*binder*")):
             raise Unavailable(
                 "the kernel has no Binder driver loaded",
                 "only Android apps use it; for Waydroid, load binder_linux before dipecsd starts",

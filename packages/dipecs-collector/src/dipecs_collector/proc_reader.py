@@ -66,7 +66,7 @@ def _convert(process: Any) -> ProcessChange:
         ppid=process.ppid,
         uid=process.uid,
         # The kernel cuts a name at 15 bytes, even within a character.
-        name=bytes.decode(ffi.string(process.name), errors="replace"),
+        name=ffi.string(process.name).decode(errors="replace"),
         state=_STATES.get(process.state, ProcState.UNKNOWN),
         rss_kb=process.rss_kb,
         cpu_ms=process.cpu_ms,

@@ -64,13 +64,13 @@ class Ring:
     @asynccontextmanager
     async def written_by(self, writer: Writer) -> AsyncIterator[None]:
         if not self._waiting:
-            self._ring = self._mapping.enter_context(mapped_ring())
+            self.mapped = self._mapping.enter_context(mapped_ring())
             self._batch = ffi.new("struct dp_batch *")
             self._losses: dict[Writer, int] = {"processes": 0, "binder": 0}
         self._waiting[writer] = Batch()
         try:
             with ExitStack() as stack:
-                program = bpf.attached(writer, self._ring)
+                program = bpf.attached(writer, self.mapped)
                 await trio.to_thread.run_sync(stack.enter_context, program)
                 yield
         finally:
@@ -85,14 +85,14 @@ class Ring:
             async with self._turn:
                 if not (batch.records or batch.lost):
                     await trio.sleep_until(self._next_drain)
-                    await trio.lowlevel.wait_readable(self._ring.fd)
+                    await trio.lowlevel.wait_readable(self.mapped.fd)
                     self._drain()
         self._waiting[writer] = Batch()
         return batch
 
     def _drain(self) -> None:
-        batch, losses = self._batch, self._ring.losses
-        has_more = lib.dp_ring_drain(self._ring, batch)
+        batch, losses = self._batch, self.mapped.losses
+        has_more = lib.dp_ring_drain(self.mapped, batch)
         self._next_drain = -math.inf if has_more else trio.current_time() + _GATHER_SECS
         pids = ffi.unpack(batch.processes, batch.process_count)
         calls = ffi.buffer(batch.calls, batch.call_count * _CALL.size)
