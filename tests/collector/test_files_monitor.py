@@ -145,7 +145,9 @@ async def test_opens_from_before_a_launch_is_recognised_reach_the_recorder(nurse
     assert await until(lambda: app.recorded) == [str(library)]
 
 
-async def test_a_download_is_told_once_it_is_finished_with_its_handler(nursery, home, app):
+async def test_a_download_is_told_once_it_is_finished_with_its_handler(
+    nursery, home, app, either_group
+):
     os.utime(create(home / "Downloads/old.pdf"), (0, 0))
     feed = await watch(nursery, app)
     app.do("os.rename('Downloads/old.pdf', 'Downloads/renamed.pdf')")

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import struct
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Protocol, TypeAlias
@@ -16,7 +17,6 @@ from dipecs_collector import libc
 CLOSE_WRITE = 0x8
 OPEN = 0x20
 MOVED_TO = 0x80
-_OVERFLOW = 0x4000
 _NOTIFY_ONLY = 0x1 | 0x2  # FAN_CLOEXEC and FAN_NONBLOCK; FAN_CLASS_NOTIF is 0
 _REPORT_DFID_NAME = 0xC00
 _ADD_FILESYSTEM = 0x101
@@ -24,6 +24,9 @@ _AT_EMPTY_PATH = 0x1000
 _MAX_HANDLE_BYTES = 128
 #: The length of the kernel's queue. Reading more at once would let a flood hold up the caller.
 QUEUE_EVENTS = 16384
+_UNFINISHED = (b".part", b".crdownload")
+_MOST_UNFINISHED = 16
+_RENAME_SECS = 10
 
 _METADATA = struct.Struct("I4xQii")
 # The metadata; then a record's header, the fsid and the size of the handle that follows.
@@ -46,7 +49,8 @@ class Batch:
 
 
 class Group(Protocol):
-    fd: int
+    async def wait(self) -> None:
+        """Until ``read`` may have something."""
 
     async def read(self) -> Batch: ...
 
@@ -84,6 +88,12 @@ class HandleGroup:
         os.close(_open_handle(folder_fd, handle.raw))
         _mark(self.fd, OPEN | CLOSE_WRITE | MOVED_TO, folder_fd)
         return os.fstatvfs(folder_fd).f_fsid & 0xFFFF_FFFF  # musl gives only this half
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    async def wait(self) -> None:
+        await trio.lowlevel.wait_readable(self.fd)
 
     async def read(self) -> Batch:
         batch = Batch()
@@ -130,21 +140,44 @@ def _path_below(point: str, handle: bytes) -> str | None:
     return None
 
 
+@attrs.frozen
+class _Unfinished:
+    fd: int
+    pid: int
+    until: float
+
+
 class DescriptorGroup:
-    """Works on any file system, but opens each file again and cannot report renames."""
+    """Works on any file system, but opens each file again, and is told of no rename.
+
+    So the descriptor of a closed, unfinished download is kept for a while, to see its new name.
+    """
 
     def __init__(self) -> None:
         flags = os.O_RDONLY | os.O_NONBLOCK | os.O_CLOEXEC | os.O_LARGEFILE
         self.fd = libc.call("fanotify_init", _NOTIFY_ONLY, flags)
+        self._unfinished: list[_Unfinished] = []
+
+    def close(self) -> None:
+        for fd in (self.fd, *(each.fd for each in self._unfinished)):
+            os.close(fd)
 
     def mark(self, folder_fd: int) -> None:
         _mark(self.fd, OPEN | CLOSE_WRITE, folder_fd)
+
+    async def wait(self) -> None:
+        if not self._unfinished:
+            await trio.lowlevel.wait_readable(self.fd)
 
     async def read(self) -> Batch:
         return await trio.to_thread.run_sync(self._read)
 
     def _read(self) -> Batch:
         batch = Batch()
+        waiting, self._unfinished = self._unfinished, []
+        for each in waiting:
+            self._take(batch, MOVED_TO, each.fd, each.pid, each.until)
+        until = time.monotonic() + _RENAME_SECS
         while batch.size + batch.lost < QUEUE_EVENTS:
             try:
                 # Each event comes with a new descriptor, so few are taken at a time.
@@ -155,21 +188,28 @@ class DescriptorGroup:
                 batch.lost += 1  # The file could not be opened, and its event is gone.
                 continue
             for _, mask, fd, pid in _METADATA.iter_unpack(data):
-                if mask & _OVERFLOW or fd < 0:
+                if fd < 0:
                     batch.lost += 1
-                    continue
-                try:
-                    path = os.readlink(b"/proc/self/fd/%d" % fd)  # noqa: PTH115
-                except OSError:
-                    batch.lost += 1
-                    continue
-                finally:
-                    os.close(fd)
-                batch.size += 1
-                if not path.endswith(b" (deleted)"):
-                    folder, _, name = path.rpartition(b"/")
-                    batch.by_pid[pid].append((mask, folder or b"/", name))
+                else:
+                    batch.size += 1
+                    self._take(batch, mask, fd, pid, until)
         return batch
+
+    def _take(self, batch: Batch, mask: int, fd: int, pid: int, until: float) -> None:
+        """Add the file to the batch under its present name, and close or keep its descriptor."""
+        try:
+            path = os.readlink(b"/proc/self/fd/%d" % fd)  # noqa: PTH115
+        except OSError:
+            path = b""
+            batch.lost += 1
+        if mask != OPEN and path.endswith(_UNFINISHED):
+            if time.monotonic() < until and len(self._unfinished) < _MOST_UNFINISHED:
+                self._unfinished.append(_Unfinished(fd, pid, until))
+                return
+        elif path and not path.endswith(b" (deleted)"):
+            folder, _, name = path.rpartition(b"/")
+            batch.by_pid[pid].append((mask, folder or b"/", name))
+        os.close(fd)
 
     def folder_paths(self, folders: Iterable[bytes]) -> dict[bytes, str]:
         return {folder: os.fsdecode(folder) for folder in folders}

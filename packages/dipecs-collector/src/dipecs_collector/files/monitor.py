@@ -102,12 +102,12 @@ class FanotifyMonitor:
             descriptors = DescriptorGroup()
         except OSError:
             return
-        stack.callback(os.close, descriptors.fd)
+        stack.callback(descriptors.close)
         groups: list[Group] = [descriptors]
         handles = None
         with contextlib.suppress(OSError):  # Names in events came with Linux 5.9.
             groups.append(handles := HandleGroup())
-            stack.callback(os.close, handles.fd)
+            stack.callback(handles.close)
         stack.callback(os.close, mountinfo := os.open(MOUNTINFO, os.O_RDONLY))
 
         def mark() -> int:
@@ -129,7 +129,7 @@ class FanotifyMonitor:
         held: list[_Held] = []
         while True:
             if not held:
-                await trio.lowlevel.wait_readable(group.fd)
+                await group.wait()
             batch = await group.read()
             feed.count(batch.size)
             feed.lost(batch.lost)
