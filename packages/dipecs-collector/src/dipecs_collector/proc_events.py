@@ -122,7 +122,7 @@ async def _probe() -> None:
 
 def _receive(connector: socket.socket) -> tuple[list[tuple[int, int, int]], bool]:
     """Each event's kind, pid and (for a fork) new task, and whether that was the last event."""
-    events = []
+    events: list[tuple[int, int, int]] = []
     for _ in range(MAX_BATCH):
         try:
             message, (sender, _) = connector.recvfrom(_EVENT.size)

@@ -2,11 +2,8 @@
 
 import logging
 import math
-import os
-import re
 import time
 from collections import deque
-from pathlib import Path
 
 from dipecs_collector.tracker import AppTracker
 from dipecs_spec.raw import AppLaunched
@@ -31,7 +28,7 @@ class ProcSource:
 
     async def run(self, feed: Feed) -> None:
         tracker = self._tracker
-        hidden = _hides_processes(tracker.proc_root)
+        hidden = tracker.reader.is_partial
         is_scanning = None
         next_poll = 0.0
         while True:
@@ -62,16 +59,3 @@ class ProcSource:
             cost = min(self._costs)  # one scan that had much to discover says little of the next
             self._next_scan = time.monotonic() + min(cost / SCAN_SHARE, MAX_SCAN_SECS)
         self._tracker.poll(pids_changed=pids_changed)
-
-
-def _hides_processes(proc_root: Path) -> bool:
-    try:
-        mounts = (proc_root / "self/mounts").read_bytes()
-    except OSError:
-        return False
-    options = re.findall(rb"^\S+ %s proc (\S+)" % re.escape(os.fsencode(proc_root)), mounts, re.M)
-    return (
-        bool(options)
-        and b"hidepid=" in options[-1]
-        and not os.access(proc_root / "1/stat", os.R_OK)
-    )

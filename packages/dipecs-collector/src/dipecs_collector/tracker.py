@@ -59,14 +59,14 @@ class AppTracker:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            self._reader = stack.enter_context(ProcReader(self.proc_root))
+            self.reader = stack.enter_context(ProcReader(self.proc_root))
             scope = None
             if self.scope is not None:
-                process = self._reader.read(self.scope) if 0 < self.scope < 2**31 else None
+                process = self.reader.read(self.scope) if 0 < self.scope < 2**31 else None
                 if process is None:
                     raise ProcessLookupError(f"the scope, pid {self.scope}, is not running")
                 scope = ProcessId(process.pid, process.start_ticks)
-            self._tree = ProcessTree(self._reader, str(self.proc_root), scope, self._uid)
+            self._tree = ProcessTree(self.reader, str(self.proc_root), scope, self._uid)
             self._tree.reads.patience = STUCK_SECS  # nothing else is waiting yet
             self._tree.apps.latest(os.geteuid() if self._uid is None else self._uid)
             self._scan(is_first=True)
@@ -75,7 +75,7 @@ class AppTracker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._reader.close()
+        self.reader.close()
 
     def find(self, pid: int) -> AppProcess | None:
         if not 0 < pid < 2**31:
@@ -255,7 +255,7 @@ class AppTracker:
             self._scan_due = math.inf
         may_miss_execs = after_loss or not self._feeders
         live, suspects = [], []
-        for process in self._reader.scan():
+        for process in self.reader.scan():
             node = tree.nodes.get(process.pid)
             if process.kind is Change.EXITED or has_ended(process):
                 if node and node.id.start_ticks == process.start_ticks:
