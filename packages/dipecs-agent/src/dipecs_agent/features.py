@@ -26,6 +26,7 @@ FEATURES = {
     "after_one_share": 0.15,
     "after_one_last": 0.2,
     "near": 0.2,
+    "leads_here": 0.05,
     "after_two": 0.1,
     "after_two_share": 0.25,
     "after_two_last": 0.1,
@@ -49,7 +50,6 @@ class Candidates:
 
     apps: Sequence[str]
     rows: Sequence[Sequence[float]]
-    offsets: Sequence[float]
 
 
 def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
@@ -115,6 +115,7 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
         base = 0.2 * share_12 + 0.3 * share_60 + 0.5 * share_600
         p1 = (one.get(name, 0) + 3 * base) / (in_one + 3)
         p2 = (two.get(name, 0) + 3 * p1) / (in_two + 3)
+        onward = habits.contexts.get(context("after", name), _NONE)
         lately, from_here = returns[depth if depth < len(returns) else -1]
         rows.append(
             (
@@ -135,6 +136,7 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
                 3 * p1,
                 name == last_one,
                 log(near.get(name, 0) + 0.01),
+                log((onward.get(current, 0) + 0.5) / (sum(onward.values()) + 5)) / 2 + 1,
                 log(p2 / p1),
                 3 * p2,
                 name == last_two,
@@ -151,8 +153,7 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
     surprise = habits.surprise + 0.01
     other = (1, log(surprise), log((here.surprises / surprise + 3) / (here.exits + 3)))
     rows.append((0,) * (len(FEATURES) - len(other)) + other)
-    offsets = [habits.apps[name].offset + here.next_offsets.get(name, 0) for name in names]
-    return Candidates(names, rows, [*offsets, 0])
+    return Candidates(names, rows)
 
 
 def _near(habits: Habits) -> dict[str, float]:

@@ -3,12 +3,12 @@
 Counts fade by switches, not by time, so neither a holiday nor a wrong clock wipes them.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from math import log1p
 from typing import Annotated, Any, TypeAlias
 
 import attrs
-from attrs.validators import max_len, min_len
+from attrs.validators import and_, max_len, min_len
 
 from dipecs_spec.fields import Probability, Range, Unsigned
 
@@ -24,17 +24,15 @@ USUAL_DEPTHS = (0.3, 0.15, 0.1, 0.07, 0.38)
 #: So many unknown apps in a row are a script at work, and must not wash out a person's habits.
 _FLOOD = 32
 _EVICTED_AT_ONCE = 32
-_OFFSET_RATE = 0.04
 
 Count: TypeAlias = Annotated[float, Range(0, 1e9)]
-Offset: TypeAlias = Annotated[float, Range(-100, 100)]
 #: Weights of the apps that came next, the latest last.
 Followers: TypeAlias = dict[str, Count]
 
 
 def exactly(length: int) -> Any:
     """Validates a stored list."""
-    return [min_len(length), max_len(length)]
+    return and_(min_len(length), max_len(length))
 
 
 def hour_of(timestamp_ms: int) -> int:
@@ -60,9 +58,6 @@ class AppHabits:
     visits: Unsigned = 0
     minutes: Count = 0.0
     log_dwell: Count = 0.0
-    #: What the ranker has kept getting wrong about this app, and about apps that follow it.
-    offset: Offset = 0.0
-    next_offsets: dict[str, Offset] = attrs.Factory(dict)
     #: Switches from this app, and those of them that nothing had suggested.
     exits: Count = 0.0
     surprises: Count = 0.0
@@ -129,27 +124,12 @@ class Habits:
         self.unknown_in_a_row = 0 if app in self.apps else self.unknown_in_a_row + 1
         self._enter(app, now_ms)
 
-    def correct(self, apps: Sequence[str], probabilities: Sequence[float], right: str) -> None:
-        """One gradient step on the offsets of the apps that were guessed or chosen."""
-        offsets = self.apps[self.recent[-1]].next_offsets
-        for name, probability in zip(apps, probabilities, strict=False):
-            error = (name == right) - probability
-            app = self.apps[name]
-            app.offset = app.offset * 0.999 + error * _OFFSET_RATE / 3
-            if name in offsets or abs(error) > 0.05:
-                offsets[name] = offsets.get(name, 0) * 0.999 + error * _OFFSET_RATE
-        while len(offsets) > MAX_FOLLOWERS:
-            del offsets[min(offsets, key=lambda name: abs(offsets[name]))]
-
     def drop(self, apps: Collection[str]) -> None:
         gone = set(apps)
         for app in gone:
             self.apps.pop(app, None)
             self.notified_ms.pop(app, None)
         self.recent = [app for app in self.recent if app not in gone]
-        for other in self.apps.values():
-            for app in gone.intersection(other.next_offsets):
-                del other.next_offsets[app]
         for key, followers in list(self.contexts.items()):
             for app in gone.intersection(followers):
                 del followers[app]

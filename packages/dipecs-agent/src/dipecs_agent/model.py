@@ -52,7 +52,6 @@ class NextAppModel:
         if habits.recent and not habits.is_flood(app):
             guess = self._guess_as_of_last_event()
             guess.learn(app)
-            habits.correct(guess.candidates.apps, guess.probabilities, app)
             surprising = app not in guess.candidates.apps
             if habits.is_paused(timestamp_ms):
                 self._guess(timestamp_ms, resuming=True).learn(app)
@@ -123,7 +122,7 @@ class NextAppModel:
     def _guess(self, now_ms: int, *, resuming: bool) -> _Guess:
         candidates = describe(self._state.habits, now_ms, resuming=resuming)
         ranker = self._state.resuming if resuming else self._state.ranker
-        return _Guess(candidates, ranker, ranker.probabilities(candidates))
+        return _Guess(candidates, ranker, ranker.probabilities(candidates.rows))
 
     def _best(self, guess: _Guess, n: int) -> list[tuple[str, float]]:
         chances = dict(zip(guess.candidates.apps, guess.probabilities, strict=False))

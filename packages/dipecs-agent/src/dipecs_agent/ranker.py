@@ -1,43 +1,46 @@
 """A softmax over rows of features, learned one example at a time."""
 
 from collections.abc import Sequence
-from math import exp, sqrt
+from math import exp
 from operator import mul
 from typing import Annotated
 
 import attrs
+from attrs.validators import deep_iterable
 
-from dipecs_agent.features import FEATURES, Candidates
+from dipecs_agent.features import FEATURES
 from dipecs_agent.habits import exactly
 from dipecs_spec.fields import Range
 
-_RATE = 0.03
+_SIZE = len(FEATURES)
 _MAX_WEIGHT = 20
-#: The weights start as if from this much evidence, and never count on more than 1,000 examples'.
-_PRIOR_SQUARES = 20.0
-_MEMORY = 0.999
+#: How far a new user's weights may be from the usual ones, and how far they drift at each switch.
+_VARIANCE = 0.12**2
+_DRIFT = 1e-6
+
+
+def _first_covariance() -> list[list[float]]:
+    return [[_VARIANCE * (row == column) for column in range(_SIZE)] for row in range(_SIZE)]
 
 
 @attrs.define
 class Ranker:
     """Minimises log loss, which is what keeps its probabilities calibrated.
 
-    The step is AdaGrad's, with fading sums so that learning never stops.
+    The features overlap so much that plain gradient steps crawl. This is an online Newton step, as
+    in a Kalman filter: ``covariance`` is what is still unknown about the weights.
     """
 
     weights: list[Annotated[float, Range(-_MAX_WEIGHT, _MAX_WEIGHT)]] = attrs.field(
-        factory=lambda: list(FEATURES.values()), validator=exactly(len(FEATURES))
+        factory=lambda: list(FEATURES.values()), validator=exactly(_SIZE)
     )
-    squares: list[Annotated[float, Range(0, 1e9)]] = attrs.field(
-        factory=lambda: [0.0] * len(FEATURES), validator=exactly(len(FEATURES))
+    covariance: list[list[Annotated[float, Range(-1, 1)]]] = attrs.field(
+        factory=_first_covariance, validator=deep_iterable(exactly(_SIZE), exactly(_SIZE))
     )
 
-    def probabilities(self, candidates: Candidates) -> list[float]:
+    def probabilities(self, rows: Sequence[Sequence[float]]) -> list[float]:
         weights = self.weights
-        scores = [
-            sum(map(mul, weights, row), offset)
-            for row, offset in zip(candidates.rows, candidates.offsets, strict=True)
-        ]
+        scores = [sum(map(mul, weights, row)) for row in rows]
         best = max(scores)
         odds = [exp(score - best) for score in scores]
         total = sum(odds)
@@ -46,10 +49,16 @@ class Ranker:
     def learn(
         self, rows: Sequence[Sequence[float]], probabilities: Sequence[float], right: int
     ) -> None:
-        weights, squares = self.weights, self.squares
-        for index, column in enumerate(zip(*rows, strict=True)):
-            slope = column[right] - sum(map(mul, probabilities, column))
-            squares[index] = squares[index] * _MEMORY + slope * slope
-            weight = weights[index] + _RATE * slope / sqrt(squares[index] + _PRIOR_SQUARES)
-            if abs(weight) <= _MAX_WEIGHT:
-                weights[index] = weight
+        slopes = [
+            column[right] - sum(map(mul, probabilities, column))
+            for column in zip(*rows, strict=True)
+        ]
+        direction = [sum(map(mul, row, slopes)) for row in self.covariance]
+        damping = 1 + abs(sum(map(mul, direction, slopes)))
+        for index, (row, along) in enumerate(zip(self.covariance, direction, strict=True)):
+            step = along / damping
+            if abs(self.weights[index] + step) <= _MAX_WEIGHT:
+                self.weights[index] += step
+            row[:] = [known - step * other for known, other in zip(row, direction, strict=True)]
+            if row[index] < _VARIANCE:
+                row[index] += _DRIFT

@@ -110,7 +110,7 @@ def _prefetch(handle: str) -> SuggestedAction:
 
 def _options(situation: Situation) -> list[_Option]:
     costs = {cost.app: cost for cost in situation.launches}
-    running = {memory.app for memory in situation.running} | {situation.focused}
+    running = {memory.app for memory in situation.running}
     running |= {cost.app for cost in situation.launches if cost.is_running}
     # A switch to a running app is no launch: the other apps share the next launch between them.
     launch = 1 - sum(each.probability for each in situation.forecast if each.app in running)
@@ -135,7 +135,7 @@ def _obstacle(situation: Situation) -> Restraint | None:
         return Restraint.LOW_BATTERY
     if resources and resources.memory_is_tight:
         return Restraint.MEMORY_PRESSURE
-    if resources and (resources.io_stall_pct or 0) >= IO_STALL_PCT:
+    if situation.just_booted or (resources and (resources.io_stall_pct or 0) >= IO_STALL_PCT):
         return Restraint.IO_PRESSURE
     if situation.allowance and situation.allowance.backed_off:
         return Restraint.BACKED_OFF

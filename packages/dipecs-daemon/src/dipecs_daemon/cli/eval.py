@@ -1,0 +1,75 @@
+"""``dipecs eval``: how well the next app is predicted in a usage log, beside simple baselines."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import click
+
+from dipecs_agent.evaluation import Evaluation, TooShort, evaluate
+from dipecs_daemon.cli.options import json_option
+from dipecs_daemon.cli.output import columns, printable, show
+from dipecs_daemon.errors import BadInput
+from dipecs_daemon.usage_table import read_usage
+from dipecs_daemon.usage_times import DateOrder
+from dipecs_spec.codec import unstructure
+
+_PROGRESS_SECS = 2
+
+
+@click.command("eval")
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "--date-order",
+    type=click.Choice([order.value for order in DateOrder]),
+    help="Whether 01/02/2024 has the day or the month first, if the file does not show it.",
+)
+@json_option
+def evaluate_file(file: Path, date_order: str | None, as_json: bool) -> None:
+    """Score the next-app model on FILE, a table of user, time and app (CSV or TSV, or gzip).
+
+    A new model is trained for each user in it. The daemon's own is not touched.
+    """
+    usage = read_usage(file, DateOrder(date_order) if date_order else None)
+    for problem in usage.problems:
+        click.echo(printable(f"{file}: {problem}"), err=True)
+    if unreported := usage.invalid - len(usage.problems):
+        click.echo(printable(f"{file}: and {unreported} more bad rows"), err=True)
+    rows = sum(map(len, usage.users.values()))
+    try:
+        result = evaluate(usage.users.values(), _progress(rows))
+    except TooShort as error:
+        raise BadInput(printable(f"{file}: {error} (usable rows: {rows})")) from None
+    counts = {"rows": rows, "skipped": usage.skipped, "invalid": usage.invalid}
+    show(as_json, counts | unstructure(result), _lines(counts, result))
+
+
+def _progress(rows: int) -> Callable[[int], None]:
+    done, shown_at = 0, time.monotonic()
+
+    def advance(more: int) -> None:
+        nonlocal done, shown_at
+        done += more
+        if more and (done == rows or time.monotonic() - shown_at >= _PROGRESS_SECS):
+            shown_at = time.monotonic()
+            click.echo(f"learned {done} of {rows} rows ({100 * done // rows}%)", err=True)
+
+    return advance
+
+
+def _lines(counts: dict[str, int], result: Evaluation) -> Iterator[str]:
+    counts = counts | {"users": result.users, "switches": result.switches, "scored": result.scored}
+    yield ", ".join(f"{name} {count}" for name, count in counts.items())
+    yield ""
+    accuracy = [
+        (name, f"{of.hit_at_1:.1%}", f"{of.hit_at_3:.1%}", f"{of.hit_at_5:.1%}", f"{of.mrr:.3f}")
+        for name, of in result.models.items()
+    ]
+    yield from columns([("Model", "Hit@1", "Hit@3", "Hit@5", "MRR"), *accuracy])
+    yield ""
+    yield f"Calibration of the first guess: off by {result.calibration.error:.1%} on average"
+    bins = [
+        (f"{each.predicted:.0%}", f"{each.observed:.0%}", str(each.guesses))
+        for each in result.calibration.bins
+    ]
+    yield from columns([("Predicted", "Came true", "Guesses"), *bins])
