@@ -194,6 +194,18 @@ def test_a_detached_helper_joins_the_app_in_whose_folder_it_lives(proc):
     assert proc.apps() == {"browser": 2, "editor": 1, "unrelated": 1}
 
 
+def test_an_apps_folder_is_that_of_the_program_behind_its_wrapper(proc, machine):
+    wrapper = machine.script("browser", "exec $LIB/$NAME")
+    machine.entry("org.x.Browser", wrapper)
+    proc.add(20, "/usr/bin/dash", argv=["/bin/sh", str(wrapper)])
+    with proc.track() as tracker:
+        proc.add(20, "/usr/lib/browser/browser")
+        proc.add(21, "/usr/lib/browser/crash_handler", parent=1)
+        assert sizes(tracker, UID) == {"org.x.Browser": 2}
+        assert tracker.has_entry(21)
+        assert tracker.roots == []
+
+
 def test_a_reused_pid_is_another_process(proc):
     proc.add(20, "/usr/bin/editor")
     with proc.track() as tracker:

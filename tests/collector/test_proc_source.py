@@ -9,7 +9,7 @@ import time
 import pytest
 import trio
 
-from dipecs_collector import launches, proc_events, proc_source
+from dipecs_collector import launches, proc_connector, proc_source
 from dipecs_collector.proc_events import ProcEventsSource
 from dipecs_spec.sources import Unavailable
 from tests.support.app_processes import Machine, sizes, watching
@@ -29,7 +29,7 @@ def machine(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def connector():
     try:
-        trio.run(proc_events._probe)
+        trio.run(proc_connector.probe)
     except Unavailable as why:
         need(False, f"process events: {why.reason}")
     return ProcEventsSource
@@ -93,6 +93,20 @@ async def test_a_timer_finds_an_exec_that_changes_no_pid(machine):
         await until(lambda: watch.launched == ["org.x.Viewer"], seconds=60)
 
 
+async def test_between_scans_new_processes_are_found_and_threads_are_not(machine, monkeypatch):
+    code = "import threading\nthreading.Thread(target=input).start()"
+    machine.entry("org.x.Chat", machine.script("chat", code, sys.executable), shelf="user")
+    async with watching() as watch:
+        monkeypatch.setattr(watch.tracker, "rescan", lambda: None)
+        await trio.sleep(0.3)
+        chat = machine.start("chat")
+        await until(lambda: watch.launched == ["org.x.Chat"])
+        await trio.sleep(0.5)
+        assert [list(launch.members) for launch in watch.tracker._tree.launches] == [[chat.pid]]
+        machine.stop(chat)
+        await until(lambda: watch.exited == ["org.x.Chat"])
+
+
 async def test_scanning_stops_while_events_are_delivered(machine):
     async with watching() as watch:
         await until(lambda: "scanning" in (watch.feed.note or ""))
@@ -149,7 +163,7 @@ async def test_an_orphan_whose_parent_was_never_seen_is_in_scope(machine, connec
 
 
 async def test_an_overflow_is_counted_and_made_good(machine, connector, monkeypatch):
-    monkeypatch.setattr(proc_events, "BUFFER_BYTES", 16384)
+    monkeypatch.setattr(proc_connector, "BUFFER_BYTES", 16384)
     async with watching(connector) as watch:
         await until(lambda: watch.feed.active and watch.feed.note is None)
         machine.start("sh", "-c", "for n in $(seq 200); do /bin/true; done").wait()
@@ -163,12 +177,12 @@ def in_namespace(options, code, setup="true"):
     need_programs("unshare")
     command = ["unshare", *options, "sh", "-c", f'{setup} && exec "$0" -c "$1"', sys.executable]
     prelude = """import os, trio
-from dipecs_collector import proc_events, proc_source, tracker
+from dipecs_collector import proc_connector, proc_events, proc_source, tracker
 from tests.support.feeds import RecordingFeed
 async def run(source):
     with tracker.AppTracker(scope=os.getpid()) as apps, trio.move_on_after(1):
         await source(apps).run(feed)
-feed, proc_events.PROBE_SECS = RecordingFeed(), 0.2
+feed, proc_connector.PROBE_SECS = RecordingFeed(), 0.2
 """
     return subprocess.run([*command, prelude + code], capture_output=True, text=True, timeout=120)
 

@@ -5,6 +5,7 @@ import os
 import pwd
 import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import attrs
 
@@ -19,6 +20,8 @@ from dipecs_collector.slow_reads import Pending, SlowReads, Stuck
 from dipecs_spec.fields import app_id
 
 FRESH_SECS = 1.0
+#: A folder's time shows files that come and go. One that is edited in place takes a closer look.
+THOROUGH_SECS = 30.0
 MAX_USERS = 32
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/games:/snap/bin:/run/current-system/sw/bin"
 _PACKAGE_FOLDERS = (
@@ -104,6 +107,8 @@ class _Shelf:
 
     files: Sequence[tuple[str, str, int]] = ()
     entries: Sequence[DesktopEntry] = ()
+    folder_times: Sequence[float] = ()
+    listed: float = 0.0
 
 
 class InstalledApps:
@@ -158,7 +163,7 @@ class InstalledApps:
             )
         except Stuck:
             return
-        if new is not old:
+        if new.entries is not old.entries:
             self._indexes.clear()
         self._shelves.pop(owner, None)
         self._shelves[owner], self._checked[owner] = new, time.monotonic()
@@ -168,12 +173,25 @@ class InstalledApps:
 
 
 def _read_shelf(owner: int | None, old: _Shelf) -> _Shelf:
-    files = entry_files(_data_folders(owner))
-    if files == list(old.files):
+    folders, now = _data_folders(owner), time.time()
+    times = [_change_time(f"{folder}/applications") for folder in folders]
+    # A file that was new at the last look may not have been written yet.
+    was_calm = max(times, default=0) + FRESH_SECS < old.listed
+    if times == old.folder_times and was_calm and 0 <= now - old.listed < THOROUGH_SECS:
         return old
+    files = entry_files(folders)
+    if files == list(old.files):
+        return _Shelf(old.files, old.entries, times, now)
     path = _search_path(owner)
     entries = (read_entry(name, file, path, owner or 0) for name, file, _ in files)
-    return _Shelf(files, [entry for entry in entries if entry])
+    return _Shelf(files, [entry for entry in entries if entry], times, now)
+
+
+def _change_time(path: str) -> float:
+    try:
+        return Path(path).stat().st_ctime
+    except OSError:
+        return 0
 
 
 def _home(uid: int | None) -> str | None:

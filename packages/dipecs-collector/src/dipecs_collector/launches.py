@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -11,6 +11,7 @@ from dipecs_spec.raw import AppExited, AppLaunched
 
 SHORT_LIVED_SECS = 2.0
 MAX_UNSENT = 1024
+MAX_MARKS = 8
 
 
 @attrs.define(eq=False, kw_only=True)
@@ -24,7 +25,7 @@ class Launch:
     has_entry: bool
     is_desktop: bool
     #: What the launch's orphans are recognised by.
-    marks: tuple[str, ...] = attrs.field(repr=False)
+    marks: tuple[str, ...] = attrs.field(default=(), repr=False)
     members: dict[int, AppProcess] = attrs.Factory(dict)
 
 
@@ -54,11 +55,12 @@ class Launches:
         for launches in self._by_app.values():
             yield from launches
 
+    def by_app(self) -> list[list[Launch]]:
+        return [list(launches) for launches in self._by_app.values()]
+
     def open(self, launch: Launch) -> None:
         key = launch.uid, launch.app
         self._by_app.setdefault(key, {})[launch] = None
-        for mark in launch.marks:
-            self._by_mark[launch.uid, mark] = launch
         if launch.is_desktop:
             return
         if launch.began is None:
@@ -66,6 +68,12 @@ class Launches:
         else:
             self.on_trial[launch] = launch.began + (0 if launch.has_entry else SHORT_LIVED_SECS)
             self.started.append(launch.members[launch.root])
+
+    def mark(self, launch: Launch, marks: Iterable[str]) -> None:
+        for mark in marks:
+            if len(launch.marks) < MAX_MARKS and mark not in launch.marks:
+                launch.marks += (mark,)
+                self._by_mark[launch.uid, mark] = launch
 
     def marked(self, uid: int, mark: str) -> Launch | None:
         """The newest launch with this mark."""

@@ -113,7 +113,6 @@ def place(
         began=began,
         has_entry=entry is not None or program.is_package or node.unit.is_flatpak,
         is_desktop=is_desktop,
-        marks=_marks(node, program, app),
     )
     node.owns &= not launch.is_desktop
     launch.members[node.id.pid] = AppProcess(
@@ -123,6 +122,8 @@ def place(
         executable=program.executable,
         is_desktop=launch.is_desktop,
     )
+    if launch.root == node.id.pid or launch.app == app:
+        launches.mark(launch, _marks(node, program, launch.app))
     if host is None:
         launches.open(launch)
 

@@ -1,39 +1,25 @@
 """Exec and exit from the kernel's process connector."""
 
-import ctypes
-import errno
 import socket
-import struct
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 
 import trio
 
+from dipecs_collector.proc_connector import (
+    EXEC,
+    EXIT,
+    FORK,
+    MAX_BATCH,
+    drops,
+    probe,
+    receive,
+    subscription,
+)
 from dipecs_collector.tracker import AppTracker
-from dipecs_spec.sources import Feed, Unavailable
+from dipecs_spec.sources import Feed
 
-BATCH_SECS = 0.04
-PROBE_SECS = 2.0
-BUFFER_BYTES = 2 << 20
-MAX_BATCH = 4096
-
-FORK, EXEC, EXIT = 0x1, 0x2, 0x8000_0000
-_NETLINK_CONNECTOR = 11
-_CN_IDX_PROC = _CN_VAL_PROC = 1
-_LISTEN, _IGNORE = 1, 2
-_NLMSG_DONE = 3
-_SO_ATTACH_FILTER, _SO_RCVBUFFORCE = 26, 33
-_SO_MEMINFO, _MEMINFO = 55, struct.Struct("=32xI")  # the ninth counter is of dropped messages
-
-# nlmsghdr, cn_msg, and the operation.
-_REQUEST = struct.Struct("=IHHII IIIIHH I")
-# After those two headers: what, cpu, time, and a thread and process id. A fork gives its parent's
-# ids first, and then the child's.
-_KIND_AT = 36
-_EVENT = struct.Struct(f"={_KIND_AT}x I 16x II 4x")
-
-_REMEDY = "run dipecsd as a system service, outside any container; until then it scans"
+MIN_PAUSE_SECS, MAX_PAUSE_SECS = 0.02, 0.16
+_subscription, _receive = subscription, receive
 
 
 class ProcEventsSource:
@@ -45,7 +31,7 @@ class ProcEventsSource:
 
     async def run(self, feed: Feed) -> None:
         tracker = self._tracker
-        await _probe()
+        await probe()
         while True:
             if self._is_outranked():
                 feed.standby(f"{tracker.feeder} reports the same events")
@@ -72,22 +58,24 @@ class ProcEventsSource:
         # Only fork events keep an orphan in the scope when its parent was never seen.
         kinds = [EXIT] + [EXEC] * is_leading + [FORK] * (tracker.scope is not None)
         with (
-            _subscription(kinds) as connector,
+            subscription(kinds) as connector,
             tracker.fed_by(self.name) if is_leading else nullcontext(),
         ):
             self._drops = 0
             try:
                 while True:
                     await trio.lowlevel.wait_readable(connector)
-                    if self._drain(connector, feed, is_leading):
-                        await trio.sleep(BATCH_SECS)
+                    # Waking costs far more than reading, so in a storm the batches grow.
+                    pause = MIN_PAUSE_SECS
+                    while count := self._drain(connector, feed, is_leading):
+                        await trio.sleep(pause if count < MAX_BATCH // 2 else 0)
+                        pause = min(pause * 2, MAX_PAUSE_SECS)
             finally:
                 tracker.descendants.clear()
 
-    def _drain(self, connector: socket.socket, feed: Feed, is_leading: bool) -> bool:
-        """Whether the socket is now empty."""
+    def _drain(self, connector: socket.socket, feed: Feed, is_leading: bool) -> int:
         tracker = self._tracker
-        events, is_empty = _receive(connector)
+        events, is_empty = receive(connector)
         for kind, pid, child in events:
             if kind == FORK:
                 tracker.forked(pid, child)
@@ -100,100 +88,9 @@ class ProcEventsSource:
         if is_leading:
             feed.count(len(events))
         # After an overflow the kernel drops every event until the queue has been emptied.
-        if is_empty and (lost := _drops(connector) - self._drops):
+        if is_empty and (lost := drops(connector) - self._drops):
             self._drops += lost
             feed.lost(lost)
             tracker.rescan()
             tracker.descendants.clear()  # an exit may be lost, and its pid used again
-        return is_empty
-
-
-async def _probe() -> None:
-    """Start a thread and listen for it: a container's listener hears nothing, or foreign pids."""
-    with _subscription([FORK], threads=True) as connector, trio.move_on_after(PROBE_SECS):
-        thread = threading.Thread(target=lambda: None)
-        thread.start()
-        while True:
-            await trio.lowlevel.wait_readable(connector)
-            if any(child == thread.native_id for _, _, child in _receive(connector)[0]):
-                return
-    raise Unavailable("the process connector is silent, as it is in a container", _REMEDY)
-
-
-def _receive(connector: socket.socket) -> tuple[list[tuple[int, int, int]], bool]:
-    """Each event's kind, pid and (for a fork) new task, and whether that was the last event."""
-    events: list[tuple[int, int, int]] = []
-    for _ in range(MAX_BATCH):
-        try:
-            message, (sender, _) = connector.recvfrom(_EVENT.size)
-        except BlockingIOError:
-            return events, True
-        except OSError as error:
-            if error.errno != errno.ENOBUFS:
-                raise
-        else:
-            if sender == 0 and len(message) == _EVENT.size:
-                events.append(_EVENT.unpack(message))
-    return events, False
-
-
-def _drops(connector: socket.socket) -> int:
-    counters = connector.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size)
-    return int(_MEMINFO.unpack(counters)[0])
-
-
-@contextmanager
-def _subscription(kinds: Sequence[int], *, threads: bool = False) -> Iterator[socket.socket]:
-    try:
-        connector = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_CONNECTOR)
-    except OSError as error:
-        raise _unavailable(error) from None
-    with connector:
-        try:
-            connector.setblocking(False)
-            _attach_filter(connector, kinds, threads)
-            try:
-                connector.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, BUFFER_BYTES)
-            except PermissionError:
-                connector.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
-            connector.bind((0, _CN_IDX_PROC))
-            _request(connector, _LISTEN)
-        except OSError as error:
-            raise _unavailable(error) from None
-        try:
-            yield connector
-        finally:
-            # Before Linux 6.6, closing alone leaves the kernel making events for nobody.
-            _request(connector, _IGNORE)
-
-
-def _request(connector: socket.socket, operation: int) -> None:
-    header = _REQUEST.size, _NLMSG_DONE, 0, 0, 0
-    connector.send(_REQUEST.pack(*header, _CN_IDX_PROC, _CN_VAL_PROC, 0, 0, 4, 0, operation))
-
-
-def _unavailable(error: OSError) -> Unavailable:
-    if error.errno == errno.EPERM:
-        return Unavailable("the process connector needs CAP_NET_ADMIN", _REMEDY)
-    return Unavailable(f"the process connector cannot be opened: {error.strerror}", _REMEDY)
-
-
-def _attach_filter(connector: socket.socket, kinds: Sequence[int], threads: bool) -> None:
-    """Have the kernel drop other kinds, and threads' events, so that they wake nobody."""
-    load, to_x, if_equal, if_equal_x, give = 0x20, 0x07, 0x15, 0x1D, 0x06
-    program = []
-    for kind in kinds:
-        ids_at = _EVENT.size - (8 if kind == FORK else 16)
-        program += [
-            (load, 0, 0, _KIND_AT),
-            (if_equal, 0, 5, socket.htonl(kind)),  # a filter loads words as big-endian
-            (load, 0, 0, ids_at),
-            (to_x, 0, 0, 0),
-            (load, 0, 0, ids_at + 4),
-            (if_equal_x, 0, 0 if threads else 1, 0),
-            (give, 0, 0, _EVENT.size),
-        ]
-    program.append((give, 0, 0, 0))
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    descriptor = struct.pack("HP", len(program), ctypes.addressof(code))
-    connector.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, descriptor)
+        return len(events)

@@ -1,9 +1,13 @@
 """Launches and exits as events, with scanning where no better source tells of processes."""
 
 import logging
-import math
+import os
+import threading
 import time
 from collections import deque
+from pathlib import Path
+
+import trio
 
 from dipecs_collector.tracker import AppTracker
 from dipecs_spec.raw import AppLaunched
@@ -13,7 +17,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECS = 1.0
 #: The share of a core for full scans, which alone find an exec in an old process.
-SCAN_SHARE = 0.0004
+SCAN_SHARE = 0.0005
 MAX_SCAN_SECS = 30.0
 
 
@@ -22,40 +26,69 @@ class ProcSource:
 
     def __init__(self, tracker: AppTracker) -> None:
         self._tracker = tracker
-        self._census: list[bytes] = []
-        self._next_scan = 0.0
-        self._costs = deque([0.0], maxlen=2)
 
     async def run(self, feed: Feed) -> None:
         tracker = self._tracker
-        hidden = tracker.reader.is_partial
-        is_scanning = None
-        next_poll = 0.0
+        hidden = [
+            "/proc has hidepid: other users' processes are hidden"
+        ] * tracker.reader.is_partial
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._publish, feed)
+            while True:
+                async with trio.open_nursery() as scanning:
+                    notes = hidden
+                    if tracker.feeder is None:
+                        notes = ["scanning, as no source of process events is active", *hidden]
+                        scanning.start_soon(self._scan)
+                    feed.ready("; ".join(notes) or None)
+                    await tracker.feeder_changed()
+                    scanning.cancel_scope.cancel()
+
+    async def _publish(self, feed: Feed) -> None:
         while True:
-            if is_scanning != (is_scanning := tracker.feeder is None):
-                notes = ["scanning, as no source of process events is active"] * is_scanning
-                notes += ["/proc has hidepid: other users' processes are hidden"] * hidden
-                feed.ready("; ".join(notes) or None)
-            if is_scanning and next_poll <= time.monotonic():
-                self._poll()
-                next_poll = time.monotonic() + POLL_SECS
-            reports, short_lived = tracker.settle()
+            reports, short_lived = self._tracker.settle()
             if short_lived:
                 feed.count(short_lived)
             for report in reports:
                 verb = "launched" if isinstance(report.event, AppLaunched) else "exited"
                 log.debug("%s %s, pid %d", report.event.package_name, verb, report.pid)
                 feed.emit(report.event, report.uid)
-            await tracker.wait(next_poll - time.monotonic() if is_scanning else math.inf)
+            await self._tracker.wait()
 
-    def _poll(self) -> None:
-        # loadavg ends in "running/tasks last-pid": if neither moved, nothing started or ended.
-        census = (self._tracker.proc_root / "loadavg").read_bytes().partition(b"/")[2].split()
-        pids_changed, self._census = census != self._census, census
-        if self._next_scan <= time.monotonic():
-            before = time.thread_time()
-            self._tracker.rescan()
-            self._costs.append(time.thread_time() - before)
-            cost = min(self._costs)  # one scan that had much to discover says little of the next
-            self._next_scan = time.monotonic() + min(cost / SCAN_SHARE, MAX_SCAN_SECS)
-        self._tracker.poll(pids_changed=pids_changed)
+    async def _scan(self) -> None:
+        tracker, stop = self._tracker, threading.Event()
+        loadavg = tracker.proc_root / "loadavg"
+        costs = deque([0.0], maxlen=2)
+        tasks, next_scan = _await_tasks(loadavg, None, 0, stop), 0.0
+        try:
+            while True:
+                if next_scan <= time.monotonic():
+                    before = time.thread_time()
+                    tracker.rescan()
+                    # One scan that had much to discover says little of the next.
+                    costs.append(time.thread_time() - before)
+                    next_scan = time.monotonic() + min(min(costs) / SCAN_SHARE, MAX_SCAN_SECS)
+                until, old = time.monotonic() if tracker.has_young else next_scan, tasks
+                tasks = await trio.to_thread.run_sync(
+                    _await_tasks, loadavg, old, until, stop, abandon_on_cancel=True
+                )
+                tracker.glance(None if tasks == old else range(old[1], tasks[1] + 1))
+        finally:
+            stop.set()
+
+
+def _await_tasks(
+    loadavg: Path, old: tuple[int, int] | None, until: float, stop: threading.Event
+) -> tuple[int, int]:
+    """The number of tasks and the newest pid, once they differ from ``old`` or time is up.
+
+    If neither moves, nothing has started or ended. A thread waits for that at a small part of
+    what it costs to wake trio.
+    """
+    with loadavg.open("rb", buffering=0) as file:
+        while True:
+            is_stopped = old is not None and stop.wait(POLL_SECS)
+            count, pid = os.pread(file.fileno(), 128, 0).partition(b"/")[2].split()
+            tasks = int(count), int(pid)
+            if tasks != old or is_stopped or time.monotonic() >= until:
+                return tasks

@@ -75,6 +75,7 @@ class ProcessTree:
         """Bring a process up to date, after its ancestors. Raises ``Pending``, leaving it stale."""
         process = process or self.read(pid)
         if process is None:
+            self.launches.short_lived += pid in self.stale and pid not in self.nodes
             self.drop(pid)
             return
         line = {pid: process}

@@ -4,29 +4,30 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 import trio
 
+from dipecs_collector.census import Census
 from dipecs_collector.installed_apps import normalised
 from dipecs_collector.launches import Report
-from dipecs_collector.proc_reader import Change, ProcessChange, ProcReader
-from dipecs_collector.process_tree import ProcessTree, has_ended
-from dipecs_collector.slow_reads import PATIENCE_SECS, STUCK_SECS, Pending
+from dipecs_collector.proc_reader import ProcReader
+from dipecs_collector.process_tree import ProcessTree
+from dipecs_collector.slow_reads import PATIENCE_SECS, STUCK_SECS
 from dipecs_spec.processes import AppProcess, ProcessId
 
 #: Sources of process events, best first.
 FEEDERS = ("ebpf", "proc_events")
 #: Most processes of a build are gone by then, and so cost nothing to identify.
 GRACE_SECS = 0.06
+STORM_GRACE_SECS = 0.25
+STORM_EXECS_PER_SEC = 40
 BATCH_SECS = 0.04
 RESCAN_SECS = 0.5
 SWEEP_SECS = 1.0
-YOUNG_SECS = 6.0
 MAX_STALE = 32_768
-_TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
 
 class AppTracker:
@@ -55,7 +56,9 @@ class AppTracker:
         self._scanned = -math.inf
         self._scan_due = math.inf
         self._sweep_due = math.inf
-        self._young: dict[int, float] = {}
+        self._settled = time.monotonic()
+        self._execs = 0
+        self._grace = GRACE_SECS
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -69,7 +72,9 @@ class AppTracker:
             self._tree = ProcessTree(self.reader, str(self.proc_root), scope, self._uid)
             self._tree.reads.patience = STUCK_SECS  # nothing else is waiting yet
             self._tree.apps.latest(os.geteuid() if self._uid is None else self._uid)
-            self._scan(is_first=True)
+            self._census = Census(self._tree, self.reader, self.proc_root)
+            self._census.scan(is_first=True)
+            self._follow_up()
             self._tree.reads.patience = PATIENCE_SECS
             stack.pop_all()
         return self
@@ -82,12 +87,20 @@ class AppTracker:
             return None
         tree = self._tree
         node = tree.nodes.get(pid)
-        if node is None or pid in tree.stale or not self._feeders:
+        is_current = node is not None and pid not in tree.stale
+        if node and is_current and not self._feeders:
             process = tree.read(pid)
-            if not (node and process) or pid in tree.stale or tree.is_outdated(node, process):
-                self._examine([(pid, process)])
-                node = tree.nodes.get(pid)
+            is_current = process is not None and not tree.is_outdated(node, process)
+        if not is_current:
+            self._census.examine([pid])
+            self._follow_up()
+            node = tree.nodes.get(pid)
         return node.launch.members[pid] if node and node.launch else None
+
+    def has_entry(self, pid: int) -> bool:
+        """Whether a known process is part of an app with a desktop entry or a package."""
+        node = self._tree.nodes.get(pid)
+        return bool(node and node.launch and node.launch.has_entry)
 
     def running(self, uid: int) -> Mapping[str, Sequence[AppProcess]]:
         self._scan()
@@ -118,10 +131,11 @@ class AppTracker:
         return None if "/" in app else self._tree.apps.command(app, uid)
 
     def executed(self, pid: int) -> None:
+        self._execs += 1
         stale = self._tree.stale
         if len(stale) < MAX_STALE:
             stale[pid] = time.monotonic()
-            self._wake_in(GRACE_SECS + BATCH_SECS)
+            self._wake_in(self._grace + BATCH_SECS)
         else:
             self.rescan()
 
@@ -178,18 +192,22 @@ class AppTracker:
         await self._feeder_changed.wait()
 
     def _hand_over(self) -> None:
+        self._census.has_events = bool(self._feeders)
+        self._census.young.clear()
         self._feeder_changed.set()
         self._feeder_changed = trio.Event()
         self._scan_due = time.monotonic()  # for what happened in between
         self._wake_in(0)
 
-    def poll(self, *, pids_changed: bool) -> None:
-        """Stand in for process events, at a fraction of a scan's cost."""
-        if pids_changed:
-            self._sweep()
-        now = time.monotonic()
-        self._young = {pid: end for pid, end in self._young.items() if end > now}
-        self._examine((pid, None) for pid in list(self._young))
+    @property
+    def has_young(self) -> bool:
+        """Whether ``glance`` has work even if no task starts or ends."""
+        return bool(self._census.young)
+
+    def glance(self, new_pids: range | None) -> None:
+        """Stand in for process events, at a fraction of a scan's cost. See ``Census.glance``."""
+        self._census.glance(new_pids)
+        self._follow_up()
 
     def settle(self) -> tuple[list[Report], int]:
         """Do what is due. Returns the new events, and how many short-lived processes ended."""
@@ -197,30 +215,35 @@ class AppTracker:
         now = time.monotonic()
         if self._scan_due <= now:
             self._scan(after_loss=True)
-        ripe = [pid for pid, at in tree.stale.items() if at is None or at + GRACE_SECS <= now]
+        is_storm = self._execs > STORM_EXECS_PER_SEC * max(now - self._settled, BATCH_SECS * 5)
+        self._grace = grace = STORM_GRACE_SECS if is_storm else GRACE_SECS
+        self._execs, self._settled = 0, now
+        ripe = [pid for pid, at in tree.stale.items() if at is None or at + grace <= now]
         for launch, due in launches.on_trial.items():
             if due <= now and not launch.has_entry:
                 ripe += launch.members
-        self._examine((pid, None) for pid in ripe)
+        self._census.examine(ripe)
         # No event tells of a fork, and a fork may carry on when the process we know has ended.
         if self._sweep_due <= now or launches.is_exit_due:
-            self._sweep()
+            self._sweep_due = math.inf
+            self._census.sweep()
+        self._follow_up()
         counted = launches.short_lived
         launches.settle(now)
         if launches.short_lived > counted and self._feeders:
             self._sweep_soon()
         self._due = min(self._scan_due, self._sweep_due, *launches.on_trial.values())
         if tree.stale:
-            self._due = min(self._due, now + BATCH_SECS)
+            self._due = min(self._due, now + grace)
         news = list(launches.reports), launches.short_lived
         launches.reports.clear()
         launches.short_lived = 0
         return news
 
-    async def wait(self, at_most: float) -> None:
+    async def wait(self) -> None:
         """Sleep until ``settle`` has work."""
         try:
-            with trio.move_on_after(max(0, min(at_most, self._due - time.monotonic()))) as alarm:
+            with trio.move_on_after(max(0, self._due - time.monotonic())) as alarm:
                 self._alarm = alarm
                 await trio.sleep_forever()
         finally:
@@ -238,67 +261,17 @@ class AppTracker:
             self._sweep_due = time.monotonic() + SWEEP_SECS
             self._wake_in(SWEEP_SECS)
 
-    def _sweep(self) -> None:
-        """Compare the list of pids with the table."""
-        self._sweep_due = math.inf
-        tree = self._tree
-        pids = set(map(int, filter(str.isdigit, os.listdir(self.proc_root))))  # noqa: PTH208
-        for pid in tree.nodes.keys() - pids:
-            tree.drop(pid)
-        new = map(tree.read, pids.difference(tree.nodes, tree.stale))
-        self._discover([process for process in new if process])
-
-    def _scan(self, *, is_first: bool = False, after_loss: bool = False) -> None:
-        tree = self._tree
+    def _scan(self, *, after_loss: bool = False) -> None:
         self._scanned = time.monotonic()
         if after_loss:
             self._scan_due = math.inf
-        may_miss_execs = after_loss or not self._feeders
-        live, suspects = [], []
-        for process in self.reader.scan():
-            node = tree.nodes.get(process.pid)
-            if process.kind is Change.EXITED or has_ended(process):
-                if node and node.id.start_ticks == process.start_ticks:
-                    tree.drop(process.pid)
-                continue
-            live.append(process.pid)
-            if (
-                node is None
-                or tree.is_outdated(node, process)
-                or (may_miss_execs and node.program and node.program.is_interpreted)
-            ):
-                suspects.append(process)
-        if is_first:
-            tree.stale.update(dict.fromkeys(live))
-        known = {process.pid for process in suspects}
-        self._discover(suspects)
-        for pid in live:
-            if node := tree.nodes.get(pid):
-                node.is_scanned = True
-        # The reader reports no exit of a process that began and ended between two scans.
-        unseen = [pid for pid, node in tree.nodes.items() if not node.is_scanned]
-        self._examine((pid, None) for pid in {*unseen, *tree.stale} - known)
+        self._census.scan(after_loss=after_loss)
+        self._follow_up()
 
-    def _discover(self, processes: list[ProcessChange]) -> None:
-        tree = self._tree
-        now, uptime = time.monotonic(), time.clock_gettime(time.CLOCK_BOOTTIME)
-        for process in processes:
-            # A process may have run something else for long, until just after the last look.
-            age = 0 if process.pid in tree.nodes else uptime - process.start_ticks / _TICKS_PER_SEC
-            tree.stale.setdefault(process.pid, now - min(max(age, 0), SWEEP_SECS))
-        processes.sort(key=lambda process: (process.start_ticks, process.pid))
-        self._examine((process.pid, process) for process in processes if process.pid in tree.stale)
-
-    def _examine(self, processes: Iterable[tuple[int, ProcessChange | None]]) -> None:
-        tree, launches = self._tree, self._tree.launches
-        for pid, process in processes:
-            is_new = pid not in tree.nodes and tree.stale.get(pid, 0) is not None
-            with contextlib.suppress(Pending):
-                tree.examine(pid, process)
-            if is_new and not self._feeders and (node := tree.nodes.get(pid)) and node.program:
-                self._young[pid] = time.monotonic() + YOUNG_SECS
-        if tree.stale or launches.has_emptied:
-            self._wake_in(GRACE_SECS)
+    def _follow_up(self) -> None:
+        launches = self._tree.launches
+        if self._tree.stale or launches.has_emptied:
+            self._wake_in(self._grace)
         while launches.started:
             self._wake_in(0)
             root = launches.started.popleft()
