@@ -8,7 +8,7 @@ import json
 import types
 import typing
 from collections.abc import Callable
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Annotated, Any, TypeVar, overload
 
 import attrs
@@ -62,15 +62,11 @@ def _read_number(kind: type, bounds: Range) -> _Reader:
     return read
 
 
-def _read_enum(kind: type[Enum]) -> _Reader:
-    members = {member.value: member for member in kind}
-
-    def read(value: Any, _: Any) -> Any:
-        if type(value) is not str or value not in members:
-            raise FormatError(f"expected one of {', '.join(members)}")
-        return members[value]
-
-    return read
+def _read_enum(value: Any, kind: type[Enum]) -> Enum:
+    members = kind._value2member_map_
+    if type(value) is not str or value not in members:
+        raise FormatError(f"expected one of {', '.join(members)}")
+    return members[value]
 
 
 def _read_class(kind: type, converter: cattrs.Converter) -> _Reader:
@@ -156,10 +152,6 @@ def _write_intent_type(value: Any) -> Any:
     return {type(value).__name__: getattr(value, held[0])} if held else "Idle"
 
 
-def _is_enum(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Enum)
-
-
 def _is_bounded(kind: Any) -> bool:
     return typing.get_origin(kind) is Annotated and isinstance(kind.__metadata__[0], Range)
 
@@ -177,7 +169,8 @@ def _make_converter() -> cattrs.Converter:
     converter.register_structure_hook(float, _read_number(float, _ANY_NUMBER))
     converter.register_structure_hook(Owner, lambda value, _: value)
     converter.register_structure_hook_func(lambda kind: kind is None, lambda *_: None)
-    converter.register_structure_hook_factory(_is_enum, _read_enum)
+    converter.register_structure_hook(Enum, _read_enum)
+    converter.register_structure_hook(StrEnum, _read_enum)  # or the hook of str would take it
     converter.register_structure_hook_factory(_is_collection, _read_collection)
     converter.register_structure_hook_factory(
         _is_bounded, lambda kind: _read_number(kind.__origin__, kind.__metadata__[0])

@@ -126,6 +126,10 @@ class SystemStatus:
     headphone_connected: bool | None
 
     @property
+    def is_on_battery(self) -> bool:
+        return self.battery_pct is not None and not self.is_charging
+
+    @property
     def battery_is_low(self) -> bool:
         return self.battery_pct is not None and self.battery_pct < 20
 

@@ -7,7 +7,7 @@ import attrs
 
 from dipecs_spec.context import StructuredContext
 from dipecs_spec.fields import OPTIONAL, Probability
-from dipecs_spec.intents import HeldBack, Proposal
+from dipecs_spec.intents import HeldBack, IntentBatch, Proposal
 from dipecs_spec.memory import AppMemory
 from dipecs_spec.resources import Resources
 from dipecs_spec.sanitized import SystemStatus
@@ -28,6 +28,8 @@ class Situation:
     """One reading, taken as a window closes, that backends, policy and record all share."""
 
     focused: str | None = attrs.field(default=None, metadata=OPTIONAL)
+    focused_is_running: bool = attrs.field(default=False, metadata=OPTIONAL)
+    just_booted: bool = attrs.field(default=False, metadata=OPTIONAL)
     away: bool = attrs.field(default=False, metadata=OPTIONAL)
     system: SystemStatus | None = attrs.field(default=None, metadata=OPTIONAL)
     resources: Resources | None = attrs.field(default=None, metadata=OPTIONAL)
@@ -43,3 +45,7 @@ class Backend(Protocol):
     def __call__(
         self, context: StructuredContext, situation: Situation
     ) -> Iterable[Proposal | HeldBack]: ...
+
+
+class Router(Protocol):
+    def decide(self, context: StructuredContext, situation: Situation) -> IntentBatch: ...

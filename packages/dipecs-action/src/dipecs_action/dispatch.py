@@ -1,0 +1,112 @@
+"""Hands each authorized action to its executor, and turns whatever happens into a result."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import trio
+
+from dipecs_spec.actions import ActionResult, AuthorizedAction, Effect, Executor, Outcome
+from dipecs_spec.intents import ActionType, DecisionRoute, SuggestedAction
+
+#: Proposals beyond this many unfinished actions would be stale before their turn came.
+MAX_UNFINISHED = 32
+
+log = logging.getLogger(__name__)
+
+
+class ActionExecutor:
+    """Loads take turns at the disk, and changes to processes take turns in a lane of their own."""
+
+    def __init__(self, executors: Mapping[ActionType, Executor]) -> None:
+        self._executors = executors
+        disk, processes = trio.StrictFIFOLock(), trio.StrictFIFOLock()
+        self._lanes = {
+            ActionType.PRE_WARM_PROCESS: disk,
+            ActionType.PREFETCH_FILE: disk,
+            ActionType.KEEP_ALIVE: processes,
+            ActionType.RELEASE_MEMORY: processes,
+        }
+        self._unfinished: list[tuple[ActionType, str | None]] = []
+
+    async def execute(self, authorized: AuthorizedAction) -> ActionResult:
+        """``latency_us`` is the executor's own time, without the wait for its turn."""
+        if not isinstance(authorized, AuthorizedAction):
+            raise TypeError("only an AuthorizedAction can be executed")
+        action = authorized.action
+        if needless := self._needless(authorized):
+            return _result(action, needless, 0)
+        key = (action.action_type, action.target)
+        self._unfinished.append(key)
+        try:
+            async with self._lanes[action.action_type]:
+                started = time.monotonic_ns()
+                effect = await self._attempt(authorized)
+                return _result(action, effect, (time.monotonic_ns() - started) // 1000)
+        finally:
+            self._unfinished.remove(key)
+
+    async def execute_batch(
+        self,
+        batch: Sequence[AuthorizedAction],
+        on_result: Callable[[AuthorizedAction, ActionResult], None] | None = None,
+    ) -> list[ActionResult]:
+        """One result for each action, in order.
+
+        ``on_result`` hears of each as it ends, and so of those that ended before a cancellation.
+        """
+        results: dict[int, ActionResult] = {}
+
+        async def run(lane: trio.StrictFIFOLock | None) -> None:
+            for index, authorized in enumerate(batch):
+                if self._lanes.get(authorized.action.action_type) is lane:
+                    results[index] = await self.execute(authorized)
+                    if on_result:
+                        on_result(authorized, results[index])
+
+        async with trio.open_nursery() as nursery:
+            for lane in {self._lanes.get(each.action.action_type) for each in batch}:
+                nursery.start_soon(run, lane)
+        return [results[index] for index in range(len(batch))]
+
+    def _needless(self, authorized: AuthorizedAction) -> Effect | None:
+        action = authorized.action
+        if action.action_type is ActionType.NO_OP:
+            return Effect(Outcome.NOTHING_TO_DO)
+        if action.target is None:
+            if action.action_type is ActionType.PRE_WARM_PROCESS:
+                return Effect(Outcome.FAILED, "PreWarmProcess needs a target")
+            return Effect(Outcome.NOTHING_TO_DO, "the action has no target")
+        if action.action_type not in self._executors:
+            return Effect(Outcome.UNSUPPORTED, "nothing here can carry out this action")
+        if authorized.route is not DecisionRoute.USER:
+            is_load = action.action_type in (ActionType.PRE_WARM_PROCESS, ActionType.PREFETCH_FILE)
+            if is_load and (action.action_type, action.target) in self._unfinished:
+                return Effect(Outcome.NOTHING_TO_DO, "it is being loaded already")
+            if len(self._unfinished) >= MAX_UNFINISHED:
+                return Effect(Outcome.CANCELLED, "too many actions are unfinished")
+        return None
+
+    async def _attempt(self, authorized: AuthorizedAction) -> Effect:
+        try:
+            effect = await self._executors[authorized.action.action_type](authorized)
+        except OSError as error:  # its text may name a path
+            return Effect(Outcome.FAILED, os.strerror(error.errno) if error.errno else "I/O error")
+        except Exception as error:
+            log.exception("an executor failed")
+            return Effect(Outcome.FAILED, f"internal error: {type(error).__name__}")
+        if effect.outcome is Outcome.DONE and effect.evidence is None:
+            return Effect(Outcome.FAILED, "the executor gave no evidence")
+        return effect
+
+
+def _result(action: SuggestedAction, effect: Effect, latency_us: int) -> ActionResult:
+    return ActionResult(
+        action_type=action.action_type,
+        target=action.target,
+        latency_us=latency_us,
+        outcome=effect.outcome,
+        detail=effect.detail,
+        evidence=effect.evidence,
+    )

@@ -1,0 +1,99 @@
+"""Asks the backends, and joins their answers into one batch."""
+
+import logging
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from dipecs_agent.rules import rule_backend
+from dipecs_spec.context import StructuredContext
+from dipecs_spec.ids import Ids, random_id
+from dipecs_spec.intents import (
+    ActionType,
+    DecisionRoute,
+    HeldBack,
+    Intent,
+    IntentBatch,
+    Proposal,
+    Routing,
+)
+from dipecs_spec.situation import Backend, Situation
+
+log = logging.getLogger(__name__)
+
+
+@attrs.frozen
+class Route:
+    """A backend, the name that it has in a batch's ``model``, and why it is asked."""
+
+    route: DecisionRoute
+    name: str
+    reason: str
+    backend: Backend
+
+
+RULES = Route(DecisionRoute.RULE_BASED, "rules", "the rules see every window", rule_backend)
+
+
+class DecisionRouter:
+    """Each intent is stamped with its route, by which the policy knows its ``Capability``.
+
+    A backend that fails is noted in the batch and costs the others nothing.
+    """
+
+    def __init__(self, routes: Sequence[Route] = (RULES,), *, ids: Ids = random_id) -> None:
+        self._routes = [(route, Routing(route.route, route.reason)) for route in routes]
+        self._model = "+".join(route.name for route in routes)
+        self._ids = ids
+
+    def decide(self, context: StructuredContext, situation: Situation) -> IntentBatch:
+        intents: list[Intent] = []
+        held_back: list[HeldBack] = []
+        routings = []
+        for route, routing in self._routes:
+            try:
+                answers = list(route.backend(context, situation))
+            except Exception as error:
+                log.exception("the %s backend failed", route.name)
+                routings.append(attrs.evolve(routing, error=type(error).__name__))
+                continue
+            routings.append(routing)
+            for answer in answers:
+                if isinstance(answer, HeldBack):
+                    held_back.append(answer)
+                else:
+                    intents.append(as_intent(answer, self._ids(), route.route))
+        return IntentBatch(
+            window_id=context.window_id,
+            intents=_without_needless_no_op(intents),
+            generated_at_ms=context.window_end_ms,
+            model=self._model,
+            routes=tuple(routings),
+            held_back=tuple(held_back),
+        )
+
+
+def as_intent(proposal: Proposal, intent_id: str, route: DecisionRoute) -> Intent:
+    return Intent(
+        intent_id=intent_id,
+        intent_type=proposal.intent_type,
+        confidence=proposal.confidence,
+        risk_level=proposal.risk_level,
+        suggested_actions=proposal.suggested_actions,
+        rationale_tags=proposal.rationale_tags,
+        route=route,
+    )
+
+
+def proposes_work(intents: Iterable[Intent]) -> bool:
+    return any(
+        action.action_type is not ActionType.NO_OP
+        for intent in intents
+        for action in intent.suggested_actions
+    )
+
+
+def _without_needless_no_op(intents: list[Intent]) -> tuple[Intent, ...]:
+    if len(intents) < 2:
+        return tuple(intents)
+    return tuple(intent for intent in intents if proposes_work((intent,))) or (intents[0],)

@@ -1,0 +1,53 @@
+"""What outlasts a window: the focused app, whether the user is there, the last readings."""
+
+from dipecs_spec.resources import Resources
+from dipecs_spec.sanitized import (
+    AppExited,
+    AppTransition,
+    EventType,
+    ResourceStatus,
+    Screen,
+    SystemStatus,
+)
+from dipecs_spec.situation import Prediction, Situation
+from dipecs_spec.vocabulary import ScreenMode, Transition
+
+
+class Presence:
+    def __init__(self) -> None:
+        self.focused: str | None = None
+        self._screen_off = False
+        self._locked = False
+        self._system: SystemStatus | None = None
+        self._resources: Resources | None = None
+
+    def update(self, event: EventType) -> None:
+        if isinstance(event, AppTransition) and event.transition is Transition.FOREGROUND:
+            self.focused = event.package_name
+            self._locked = False  # a bare screen locker never announces its end
+        elif isinstance(event, AppTransition | AppExited):
+            if self.focused == event.package_name:
+                self.focused = None
+        elif isinstance(event, Screen):
+            # A screen that lights up under its lock does not bring the user back.
+            self._screen_off = event.state is ScreenMode.NON_INTERACTIVE
+            if event.state in (ScreenMode.KEYGUARD_SHOWN, ScreenMode.KEYGUARD_HIDDEN):
+                self._locked = event.state is ScreenMode.KEYGUARD_SHOWN
+        elif isinstance(event, SystemStatus):
+            self._system = event
+        elif isinstance(event, ResourceStatus):
+            self._resources = event.resources
+
+    def forget(self, app: str | None) -> None:
+        if app in (None, self.focused):
+            self.focused = None
+
+    def situation(self, forecast: tuple[Prediction, ...] = (), *, idle: bool = False) -> Situation:
+        """The situation as far as events alone tell it. ``idle``: there has long been none."""
+        return Situation(
+            focused=self.focused,
+            away=idle or self._screen_off or self._locked,
+            system=self._system,
+            resources=self._resources,
+            forecast=forecast,
+        )

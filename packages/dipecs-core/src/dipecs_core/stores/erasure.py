@@ -1,0 +1,42 @@
+"""Takes every trace of one app out of a decision record."""
+
+import re
+from typing import Any
+
+import attrs
+
+from dipecs_spec.records import DecisionRecord
+from dipecs_spec.situation import Situation
+
+_GONE = object()
+
+
+def without_app(record: DecisionRecord, app: str) -> DecisionRecord | None:
+    """The record less each part that names the app; None if it was about that app alone."""
+    if record.subjects == {app}:
+        return None
+    # Sentences name apps too, as in "often follows kate".
+    mention = re.compile(rf"(?<![^\s(]){re.escape(app)}(?![^\s,;:)])")
+    left = _strip(record, mention)
+    return None if left is _GONE else left
+
+
+def _strip(value: Any, mention: re.Pattern[str]) -> Any:
+    if type(value) is str:  # not the enums, whose spelling an app may share
+        return _GONE if mention.search(value) else value
+    if isinstance(value, tuple | frozenset):
+        items = (_strip(item, mention) for item in value)
+        return type(value)(item for item in items if item is not _GONE)
+    if not attrs.has(type(value)):
+        return value
+    fields = {}
+    for field in attrs.fields(type(value)):
+        if not field.init:
+            continue
+        fields[field.name] = _strip(getattr(value, field.name), mention)
+        if fields[field.name] is _GONE:
+            # These two stand without the part. Anything smaller was about the app.
+            if not isinstance(value, DecisionRecord | Situation) or field.default is not None:
+                return _GONE
+            fields[field.name] = None
+    return type(value)(**fields)

@@ -1,0 +1,81 @@
+"""Checks that the pipeline still makes of a recorded window what it made then."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain, repeat, zip_longest
+from typing import Any
+
+from dipecs_core.air_gap import PrivacyAirGap
+from dipecs_core.pipeline import known_targets, simulate
+from dipecs_core.policy import PolicyEngine
+from dipecs_core.windows import build_context
+from dipecs_spec.codec import unstructure
+from dipecs_spec.ids import Ids, random_id
+from dipecs_spec.situation import Router, Situation
+from dipecs_spec.trace import GoldenTrace, ReplayResult, WindowLine
+from dipecs_spec.verdicts import Gate, PolicySettings
+from dipecs_spec.vocabulary import SourceTier
+
+#: Ids and times differ from run to run. The original has no handles and no ``is_idle``.
+_NOT_COMPARED = {"event_id", "intent_id", "timestamp_ms", "handle", "is_idle"}
+
+
+class TraceEngine:
+    def __init__(self, router: Router, *, ids: Ids = random_id) -> None:
+        self._router = router
+        self._ids = ids
+
+    def replay(self, trace: GoldenTrace) -> WindowLine:
+        """Decide the window again, in its recorded situation, with simulated actions."""
+        air_gap = PrivacyAirGap(ids=self._ids)
+        tiers = chain(trace.source_tiers, repeat(SourceTier.PUBLIC_API))
+        events = list(map(air_gap.sanitize, trace.raw_events, tiers))
+        context = build_context(self._ids(), trace.window_start_ms, trace.window_end_ms, events)
+        situation = trace.situation or Situation()
+        batch = self._router.decide(context, situation)
+        gate = trace.gate or Gate(
+            settings=PolicySettings(), known=known_targets(batch, context, situation)
+        )
+        ruling = PolicyEngine().evaluate(batch, situation, gate)
+        return WindowLine(context, batch, ruling.verdicts, tuple(map(simulate, ruling.authorized)))
+
+    def verify(self, trace: GoldenTrace, replayed: WindowLine | None = None) -> ReplayResult:
+        """Compare with the recording. Another model's decisions cannot be, and are not."""
+        line = replayed or self.replay(trace)
+        events = _compare("event", trace.expected_sanitized, line.context.events)
+        if trace.expected_intents.model != line.decision.model:
+            return ReplayResult(
+                trace_id=trace.trace_id,
+                sanitization_match=not events,
+                sanitization_divergences=events,
+            )
+        intents = _compare("intent", trace.expected_intents.intents, line.decision.intents)
+        actions = _compare(
+            "action",
+            tuple({"type": a.action_type, "target": a.target} for a in trace.expected_actions),
+            tuple({"type": a.action_type, "target": a.target} for a in line.results),
+        )
+        return ReplayResult(
+            trace_id=trace.trace_id,
+            sanitization_match=not events,
+            sanitization_divergences=events,
+            policy_match=not intents,
+            policy_divergences=intents,
+            execution_match=not actions,
+            execution_divergences=actions,
+        )
+
+
+def _compare(name: str, recorded: tuple[object, ...], now: tuple[object, ...]) -> tuple[str, ...]:
+    return tuple(_differences(name, unstructure(recorded), unstructure(now)))
+
+
+def _differences(path: str, recorded: Any, now: Any) -> Iterator[str]:
+    if isinstance(recorded, dict) and isinstance(now, dict):
+        for key in sorted((recorded.keys() | now.keys()) - _NOT_COMPARED):
+            yield from _differences(f"{path}.{key}", recorded.get(key), now.get(key))
+    elif isinstance(recorded, list) and isinstance(now, list):
+        for index, pair in enumerate(zip_longest(recorded, now)):
+            yield from _differences(f"{path}[{index}]", *pair)
+    elif recorded != now:
+        yield f"{path}: recorded {json.dumps(recorded)}, now {json.dumps(now)}"
