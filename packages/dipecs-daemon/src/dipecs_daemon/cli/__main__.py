@@ -1,0 +1,3 @@
+from dipecs_daemon.cli import main
+
+main(prog_name="dipecs")

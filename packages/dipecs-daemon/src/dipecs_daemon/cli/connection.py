@@ -1,0 +1,65 @@
+"""Takes a command's requests to the daemon, or to the state folder when none runs."""
+
+import uuid
+from pathlib import Path
+from typing import TypeVar
+
+from dipecs_daemon.config import load_config
+from dipecs_daemon.control.client import Client, daemon_answers
+from dipecs_daemon.control.messages import Learn, Learned, Request
+from dipecs_daemon.control.protocol import ControlError, ErrorCode
+from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.places import SYSTEM_SOCKET, Places
+from dipecs_spec.codec import to_json
+from dipecs_spec.profiles import LaunchObservation
+
+R = TypeVar("R")
+
+#: Escaping can double a part's size, and a request holds 64 KiB.
+_PART_CHARS = 30_000
+
+
+class Connection:
+    """Without ``--state-dir``, the user's daemon is tried first and then the system's."""
+
+    def __init__(self, state_dir: Path | None, config_file: Path | None) -> None:
+        self.places = Places.of(state_dir)
+        self.config_file = config_file
+        self.config = load_config(config_file)
+        self._sockets = [self.places.socket] + ([] if state_dir else [SYSTEM_SOCKET])
+
+    def socket(self) -> Path | None:
+        """Where a daemon answers just now."""
+        return next(filter(daemon_answers, self._sockets), None)
+
+    def require_daemon(self) -> None:
+        if self.socket() is None:
+            raise Failure(f"no daemon answers at {self.places.socket}; start dipecsd first")
+
+    def call(self, request: Request[R]) -> R:
+        """A denial is raised as it is, with its record; any other refusal ends the command."""
+        try:
+            if (socket := self.socket()) is None:
+                from dipecs_daemon.offline import perform_offline  # loads every layer
+
+                return perform_offline(self.places, self.config, request)
+            with Client(socket) as client:
+                return client.call(request)
+        except ControlError as error:
+            if error.record:
+                raise
+            bad_input = error.code in (ErrorCode.INVALID_ARGS, ErrorCode.TOO_LARGE)
+            raise (BadInput if bad_input else Failure)(str(error)) from None
+        except OSError as error:
+            raise Failure(f"the daemon did not answer: {error.strerror or error}") from None
+
+    def learn(self, seen: LaunchObservation) -> Learned:
+        """Refine the app's profile with a launch that this command recorded."""
+        text, upload = to_json(seen), str(uuid.uuid4())
+        step = _PART_CHARS if self.socket() else len(text)
+        for start in range(0, len(text), step):
+            is_last = start + step >= len(text)
+            learned = self.call(
+                Learn(upload=upload, part=text[start : start + step], is_last=is_last)
+            )
+        return learned

@@ -1,0 +1,62 @@
+"""``dipecs doctor``: what works on this machine, and how to get the rest."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+import click
+import trio
+
+from dipecs_action.abilities import Ability, abilities
+from dipecs_collector.tracker import AppTracker
+from dipecs_core.bus import ActionBus
+from dipecs_daemon.cli.connection import Connection
+from dipecs_daemon.cli.options import with_daemon
+from dipecs_daemon.cli.output import columns, show
+from dipecs_daemon.cli.status import source_table
+from dipecs_daemon.config import SourceSettings
+from dipecs_daemon.control.messages import GetStatus
+from dipecs_daemon.sources import all_sources
+from dipecs_daemon.supervisor import start_sources
+from dipecs_spec.sources import SourceStatus
+
+
+@click.command()
+@with_daemon
+def doctor(daemon: Connection, as_json: bool) -> None:
+    """Show which sources and actions work here, why the others are off, and what to do."""
+    status = daemon.call(GetStatus()) if daemon.socket() else None
+    sources = status.sources if status else trio.run(_probe, daemon.config.sources)
+    actions = abilities(status.pid if status else None)
+    pid = status.pid if status else None
+    report = {"pid": pid, "sources": sources, "actions": actions}
+    show(as_json, report, _lines(pid, sources, actions))
+
+
+async def _probe(settings: SourceSettings) -> dict[str, SourceStatus]:
+    """Start each source as the daemon would, but watching this process's children only."""
+    with AppTracker(scope=os.getpid()) as tracker:
+        async with trio.open_nursery() as nursery:
+            sources = all_sources(settings, tracker, None, None)
+            supervisors = await start_sources(nursery, sources, ActionBus())
+            statuses = {each.name: each.status() for each in supervisors}
+            nursery.cancel_scope.cancel()
+    return statuses
+
+
+def _lines(
+    pid: int | None, sources: Mapping[str, SourceStatus], actions: Mapping[str, Ability]
+) -> Iterator[str]:
+    yield f"The daemon with pid {pid}:" if pid else "No daemon is running. One started here has:"
+    yield ""
+    yield from source_table(sources)
+    yield ""
+    rows = [
+        (name, "on" if each.works else "off", each.reason or "") for name, each in actions.items()
+    ]
+    yield from columns([("Action", "State", ""), *rows])
+    remedies = {name: each.remedy for name, each in sources.items()}
+    remedies |= {name: each.remedy for name, each in actions.items()}
+    if any(remedies.values()):
+        yield ""
+        yield "To get the rest:"
+        yield from columns([(f"  {name}", remedy) for name, remedy in remedies.items() if remedy])

@@ -1,0 +1,24 @@
+"""``dipecs focus``: for desktops whose focus the daemon cannot see."""
+
+import click
+
+from dipecs_daemon.cli.connection import Connection
+from dipecs_daemon.cli.options import with_daemon
+from dipecs_daemon.cli.output import show
+from dipecs_daemon.clock import now_ms
+from dipecs_daemon.control.messages import FeedEvents
+from dipecs_daemon.errors import BadInput
+from dipecs_spec.raw import AppTransition
+from dipecs_spec.vocabulary import Transition
+
+
+@click.command()
+@click.argument("app")
+@with_daemon
+def focus(daemon: Connection, as_json: bool, app: str) -> None:
+    """Tell the daemon that APP now has the focus."""
+    if not app.strip():
+        raise BadInput("APP is empty")
+    daemon.require_daemon()
+    event = AppTransition(timestamp_ms=now_ms(), package_name=app, transition=Transition.FOREGROUND)
+    show(as_json, daemon.call(FeedEvents(events=(event,))), [])

@@ -1,0 +1,26 @@
+"""Results on standard output."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+
+from dipecs_spec.codec import to_json
+
+
+def show(as_json: bool, value: object, lines: Iterable[str]) -> None:
+    """Print ``value`` as JSON, or else the lines."""
+    if as_json:
+        click.echo(to_json(value))
+    else:
+        for line in lines:
+            click.echo(printable(line))
+
+
+def printable(text: str) -> str:
+    """Text that a terminal shows, and does not obey."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

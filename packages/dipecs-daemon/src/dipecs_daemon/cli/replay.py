@@ -1,0 +1,97 @@
+"""``dipecs replay``: a recording through the pipeline, to the same bytes every time."""
+
+import hashlib
+import sys
+from collections import Counter
+from pathlib import Path
+
+import attrs
+import click
+
+from dipecs_agent.router import RULES, Route
+from dipecs_collector.event_rows import Row
+from dipecs_daemon.cli.options import config_option, json_option
+from dipecs_daemon.cli.output import printable
+from dipecs_daemon.config import Config, load_config
+from dipecs_daemon.errors import Failure
+from dipecs_daemon.recordings import BadRow, read_recording
+from dipecs_daemon.replay import Replay
+from dipecs_daemon.routes import local_routes
+from dipecs_daemon.sentences import window_sentence
+from dipecs_spec.codec import to_json
+from dipecs_spec.context import StructuredContext
+from dipecs_spec.trace import GoldenTrace, WindowLine
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "--backend",
+    type=click.Choice(["rules", "local", "auto"]),
+    help="Who proposes; auto is both, as in the daemon.  [default: rules; auto for a golden trace]",
+)
+@click.option("--fixed-windows", is_flag=True, help="Never close a window early.")
+@click.option("--window-secs", type=click.FloatRange(0.1, 3600), help="[default: 10]")
+@config_option
+@json_option
+def replay(
+    file: Path,
+    backend: str | None,
+    fixed_windows: bool,
+    window_secs: float | None,
+    config_file: Path | None,
+    as_json: bool,
+) -> None:
+    """Run FILE through the pipeline with simulated actions, and check its golden traces."""
+    # The machine's own config would make the result differ from one machine to the next.
+    config = load_config(config_file) if config_file else Config()
+    config = attrs.evolve(config, window_secs=window_secs or config.window_secs)
+    counts: Counter[str] = Counter(events=0, skipped=0, invalid=0, windows=0)
+    digest = hashlib.sha256()
+
+    def emit(window: WindowLine) -> None:
+        line = to_json(window) + "\n"
+        digest.update(line.encode())
+        counts["windows"] += 1
+        sys.stdout.write(line if as_json else printable(window_sentence(window)) + "\n")
+
+    routes = _routes(backend or "rules", config)
+    run = Replay(routes, config, emit, early_close=not fixed_windows, predict=routes != (RULES,))
+    for item in read_recording(file):
+        if isinstance(item, Row):
+            counts["events"] += 1
+            run.raw_event(item.event, item.clock_ms)
+        elif item is None:
+            counts["skipped"] += 1
+        elif isinstance(item, BadRow):
+            counts["invalid"] += 1
+            click.echo(printable(f"{file}: line {item.line}: {item.problem}"), err=True)
+        elif isinstance(item, StructuredContext):
+            counts["events"] += len(item.events)
+            for event in item.events:
+                run.sanitized_event(event)
+        else:
+            _check(run, item, _routes(backend or "auto", config), counts)
+    run.finish()
+    summary = {**counts, "digest": f"sha256:{digest.hexdigest()}"}
+    words = ", ".join(f"{name} {value}" for name, value in summary.items())
+    click.echo(to_json({"summary": summary}) if as_json else words)
+    if counts["diverged"]:
+        raise Failure(f"{counts['diverged']} of {counts['traces']} golden traces differ")
+
+
+def _routes(backend: str, config: Config) -> tuple[Route, ...]:
+    local = local_routes(config)
+    return {"rules": (RULES,), "local": local, "auto": (RULES, *local)}[backend]
+
+
+def _check(
+    run: Replay, trace: GoldenTrace, routes: tuple[Route, ...], counts: Counter[str]
+) -> None:
+    result = run.golden_trace(trace, routes)
+    counts.update(events=len(trace.raw_events), traces=1, diverged=int(bool(result.divergences)))
+    notes = result.divergences
+    if result.policy_match is None:
+        notes += ("other backends made its decisions, so only its events are compared",)
+    for note in notes:
+        click.echo(printable(f"trace {trace.trace_id}: {note}"), err=True)

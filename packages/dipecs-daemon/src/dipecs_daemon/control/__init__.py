@@ -1,0 +1,1 @@
+"""The control socket. Programs import the client and its messages from here."""

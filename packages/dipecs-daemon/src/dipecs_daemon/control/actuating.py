@@ -1,0 +1,157 @@
+"""The operations that change something. Each is confined to its caller's seats."""
+
+import attrs
+import trio
+
+from dipecs_core.bus import Envelope
+from dipecs_daemon.control import messages
+from dipecs_daemon.control.protocol import ControlError, ErrorCode
+from dipecs_daemon.errors import BadInput
+from dipecs_daemon.runtime import Runtime
+from dipecs_daemon.sentences import DENIALS
+from dipecs_spec import raw
+from dipecs_spec.codec import FormatError, from_json
+from dipecs_spec.fields import app_id
+from dipecs_spec.intents import ActionType, SuggestedAction
+from dipecs_spec.profiles import LaunchObservation
+from dipecs_spec.records import DecisionRecord
+from dipecs_spec.vocabulary import SourceTier
+
+MAX_UPLOAD_CHARS = 4 * 2**20
+
+#: What a user's desktop may report, and the source that it counts for.
+_FED_BY = {
+    raw.AppTransition: "focus",
+    raw.NotificationPosted: "notifications",
+    raw.NotificationInteraction: "notifications",
+    raw.ScreenState: "screen",
+}
+
+
+class Actuator:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        #: Each user's one upload under way: its name, and its text so far.
+        self._uploads: dict[int, tuple[str, str]] = {}
+
+    async def actuate(self, request: messages.Actuation[object], uid: int) -> object:
+        match request:
+            case messages.Warm():
+                return await self._command(ActionType.PRE_WARM_PROCESS, request.app, uid)
+            case messages.Keep():
+                return await self._command(ActionType.KEEP_ALIVE, request.app, uid)
+            case messages.Release():
+                kind = ActionType.RELEASE_MEMORY
+                return await self._command(kind, request.app, uid, request.max_bytes)
+            case messages.Approve():
+                return await self._approve(request.id, uid)
+            case messages.Pause():
+                return await self._pause(uid)
+            case messages.Resume():
+                for seat in self._runtime.seats_of(uid):
+                    seat.decider.set_paused(False)
+                return messages.Switched(paused=False, undone=0)
+            case messages.Undo():
+                return await self._undo(uid)
+            case messages.Forget():
+                return await self._forget(None if request.app is None else app_id(request.app), uid)
+            case messages.Reload():
+                return self._reload(uid)
+            case messages.FeedEvents():
+                return self._feed(request, uid)
+            case messages.Learn():
+                return self._learn(request, uid)
+        raise TypeError(f"{request.op} is no actuating operation")
+
+    async def _command(
+        self, kind: ActionType, name: str, uid: int, max_bytes: int | None = None
+    ) -> DecisionRecord:
+        app = app_id(name)
+        decider = self._runtime.seat_for(app, uid).decider
+        return _unless_denied(
+            await decider.command(SuggestedAction(kind, app, max_bytes=max_bytes))
+        )
+
+    async def _approve(self, approval_id: str, uid: int) -> DecisionRecord:
+        for seat in self._runtime.seats_of(uid):
+            if record := await seat.decider.approve(approval_id, seat.situation):
+                return _unless_denied(record)
+        raise ControlError(ErrorCode.NOT_FOUND, "no such action waits; it may have expired")
+
+    async def _pause(self, uid: int) -> messages.Switched:
+        seats = self._runtime.seats_of(uid)
+        for seat in seats:
+            seat.decider.paused = True
+        switched = await self._undo(uid)
+        for seat in seats:  # last, since a full disk must not stand in the way of the undo
+            seat.decider.set_paused(True)
+        return switched
+
+    async def _undo(self, uid: int) -> messages.Switched:
+        undone = 0
+        for seat in self._runtime.seats_of(uid):
+            await seat.decider.stop()
+            undone += await seat.host.undo()
+        return messages.Switched(self._runtime.seat(uid).decider.paused, undone)
+
+    async def _forget(self, app: str | None, uid: int) -> messages.Forgotten:
+        """The undo journal and decisions under way name apps too, so they end first."""
+        await self._undo(uid)
+        seats = self._runtime.seats_of(uid)
+        for seat in seats:
+            seat.forget(app)
+        for seat in seats:
+            for _ in self._runtime.records.forget(seat.owner, app):
+                await trio.lowlevel.checkpoint()
+        self._runtime.database.scrub()
+        return messages.Forgotten(app)
+
+    def _reload(self, uid: int) -> messages.Reloaded:
+        if uid != self._runtime.uid:
+            raise ControlError(ErrorCode.DENIED, "only the daemon's own user may reload it")
+        try:
+            self._runtime.reload()
+        except BadInput as error:
+            raise ControlError(ErrorCode.INVALID_ARGS, error.message) from None
+        return messages.Reloaded(self._runtime.config.policy.mode)
+
+    def _feed(self, request: messages.FeedEvents, uid: int) -> messages.Accepted:
+        if len(request.events) > messages.MAX_FED_EVENTS:
+            raise ControlError(ErrorCode.INVALID_ARGS, f"{messages.MAX_FED_EVENTS} events at most")
+        if not request.sources.keys() <= set(_FED_BY.values()):
+            raise ControlError(ErrorCode.INVALID_ARGS, "only desktop sources can be reported")
+        for event in request.events:
+            if type(event) not in _FED_BY:
+                raise ControlError(ErrorCode.INVALID_ARGS, "only desktop events can be fed")
+            if isinstance(event, raw.NotificationPosted) and (event.raw_title or event.raw_text):
+                raise ControlError(ErrorCode.INVALID_ARGS, "send a notification's hints, not text")
+        if request.sources:
+            self._runtime.fed_sources[uid] = request.sources
+        for event in request.events:
+            source = _FED_BY[type(event)]
+            self._runtime.bus.push_raw_event(Envelope(event, source, SourceTier.PUBLIC_API, uid))
+        return messages.Accepted(len(request.events))
+
+    def _learn(self, request: messages.Learn, uid: int) -> messages.Learned:
+        """The paths can be taken on trust, since they are opened with the caller's rights."""
+        upload, text = self._uploads.pop(uid, ("", ""))
+        text = (text if upload == request.upload else "") + request.part
+        if len(text) > MAX_UPLOAD_CHARS:
+            raise ControlError(ErrorCode.TOO_LARGE, "a recorded launch is 4 MiB at most")
+        if not request.is_last:
+            self._uploads[uid] = (request.upload, text)
+            return messages.Learned(0, 0, 0)
+        try:
+            seen = from_json(text, LaunchObservation)
+        except FormatError as error:
+            raise ControlError(ErrorCode.INVALID_ARGS, f"the launch: {error}") from None
+        profile = self._runtime.learn(attrs.evolve(seen, app=app_id(seen.app), uid=uid))
+        size = sum(length for file in profile.files for _, length in file.ranges)
+        return messages.Learned(len(profile.files), size, profile.launches)
+
+
+def _unless_denied(record: DecisionRecord) -> DecisionRecord:
+    for verdict in record.verdicts:
+        if verdict.reason:
+            raise ControlError(ErrorCode.DENIED, DENIALS[verdict.reason], record)
+    return record

@@ -1,0 +1,63 @@
+"""A typed client of the control socket."""
+
+import contextlib
+import socket
+import uuid
+from pathlib import Path
+from typing import Self, TypeVar
+
+from dipecs_daemon.control.address import short_address
+from dipecs_daemon.control.messages import Request
+from dipecs_daemon.control.protocol import ControlError, ErrorCode, request_line
+from dipecs_spec.codec import parse_json, structure
+from dipecs_spec.records import DecisionRecord
+
+R = TypeVar("R")
+
+
+class Client:
+    """One connection. Raises ``OSError`` if no daemon answers, ``ControlError`` if it refuses."""
+
+    def __init__(self, socket_path: Path | str, *, timeout_secs: float = 610) -> None:
+        with contextlib.ExitStack() as stack:
+            self._socket = stack.enter_context(socket.socket(socket.AF_UNIX))
+            self._socket.settimeout(timeout_secs)
+            with short_address(Path(socket_path)) as address:
+                self._socket.connect(address)
+            self._replies = stack.enter_context(self._socket.makefile("rb"))
+            self._open = stack.pop_all()
+
+    def call(self, request: Request[R]) -> R:
+        identifier = str(uuid.uuid4())
+        # A daemon that turns a connection away says why before it closes.
+        with contextlib.suppress(BrokenPipeError):
+            self._socket.sendall(request_line(identifier, request))
+        line = self._replies.readline()
+        if not line.endswith(b"\n"):
+            raise ConnectionError("the daemon closed the connection")
+        reply = parse_json(line)
+        if not reply["ok"]:
+            error = reply["error"]
+            record = structure(error.get("record"), DecisionRecord | None)
+            raise ControlError(ErrorCode(error["code"]), error["message"], record)
+        if reply["id"] != identifier:
+            raise ConnectionError("the daemon answered another request")
+        answer: R = structure(reply["data"], request.reply)
+        return answer
+
+    def close(self) -> None:
+        self._open.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def daemon_answers(socket_path: Path) -> bool:
+    try:
+        Client(socket_path, timeout_secs=1).close()
+    except OSError:
+        return False
+    return True

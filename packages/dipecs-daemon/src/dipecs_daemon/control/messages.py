@@ -1,0 +1,251 @@
+"""The operations of the control socket: each one's arguments, and what it answers."""
+
+from typing import Annotated, ClassVar, Generic, TypeVar
+
+import attrs
+
+from dipecs_spec.fields import OPTIONAL, Range, Unsigned
+from dipecs_spec.intents import SuggestedAction
+from dipecs_spec.raw import RawEvent
+from dipecs_spec.records import DecisionOutcome, DecisionRecord
+from dipecs_spec.situation import Prediction, Situation
+from dipecs_spec.sources import SourceStatus
+from dipecs_spec.verdicts import Mode
+from dipecs_spec.warming import PayoffDay, PayoffTotals
+
+R = TypeVar("R")
+
+MAX_FED_EVENTS = 32
+
+
+@attrs.frozen
+class Cost:
+    """The daemon's own use of the machine."""
+
+    uptime_ms: Unsigned
+    cpu_ms: Unsigned
+    rss_bytes: Unsigned
+
+
+@attrs.frozen
+class CostDay:
+    """``rss_bytes`` is the day's highest reading."""
+
+    day: str
+    cost: Cost
+
+
+@attrs.frozen
+class Waiting:
+    id: str
+    action: SuggestedAction
+    expires_ms: int
+
+
+@attrs.frozen(kw_only=True)
+class Status:
+    """``pid`` and ``cost`` are None when no daemon runs. ``changes`` counts those in force."""
+
+    pid: int | None
+    version: str
+    mode: Mode
+    paused: bool
+    dry_run: bool
+    scope: int | None
+    config_file: str
+    sources: dict[str, SourceStatus]
+    focused: str | None
+    running: tuple[str, ...]
+    profiles: tuple[str, ...]
+    changes: Unsigned
+    waiting: tuple[Waiting, ...]
+    payoff: PayoffTotals
+    cost: Cost | None
+
+
+@attrs.frozen
+class Decisions:
+    decisions: tuple[DecisionRecord, ...]
+
+
+@attrs.frozen
+class Verification:
+    """``damaged`` holds the ids of the first 100 records whose evidence fails its check."""
+
+    checked: Unsigned
+    damaged: tuple[str, ...]
+
+
+@attrs.frozen
+class Forecast:
+    predictions: tuple[Prediction, ...]
+
+
+@attrs.frozen
+class History:
+    payoff: tuple[PayoffDay, ...]
+    cost: tuple[CostDay, ...]
+    outcomes: dict[str, int]
+
+
+@attrs.frozen
+class Switched:
+    paused: bool
+    undone: Unsigned
+
+
+@attrs.frozen
+class Forgotten:
+    app: str | None
+
+
+@attrs.frozen
+class Reloaded:
+    mode: Mode
+
+
+@attrs.frozen
+class Accepted:
+    events: Unsigned
+
+
+@attrs.frozen
+class Learned:
+    """Zeros until the last part has come."""
+
+    files: Unsigned
+    bytes: Unsigned
+    launches: Unsigned
+
+
+class Request(Generic[R]):
+    """``op`` is the operation's name on the wire, and the fields are its ``args``."""
+
+    op: ClassVar[str]
+    reply: ClassVar[type]
+    by_op: ClassVar[dict[str, type["Request[object]"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "op" in vars(cls):
+            cls.reply = vars(cls)["__orig_bases__"][0].__args__[0]
+            Request.by_op[cls.op] = cls  # type: ignore[assignment]
+
+
+@attrs.frozen(kw_only=True)
+class Actuation(Request[R]):
+    """Sent again with the same key, it returns the first answer and does nothing more."""
+
+    idempotency_key: str | None = attrs.field(default=None, metadata=OPTIONAL)
+
+
+@attrs.frozen(kw_only=True)
+class GetStatus(Request[Status]):
+    op = "status"
+
+
+@attrs.frozen(kw_only=True)
+class Why(Request[Decisions]):
+    """Newest first. Both times are inclusive, and no outcome means any."""
+
+    op = "why"
+    app: str | None = None
+    since_ms: int | None = None
+    until_ms: int | None = None
+    outcomes: frozenset[DecisionOutcome] = frozenset()
+    limit: Annotated[int, Range(1, 1000)] = 20
+
+
+@attrs.frozen(kw_only=True)
+class Verify(Request[Verification]):
+    op = "verify"
+
+
+@attrs.frozen(kw_only=True)
+class Predict(Request[Forecast]):
+    op = "predict"
+    count: Annotated[int, Range(1, 100)] = 5
+
+
+@attrs.frozen(kw_only=True)
+class GetSituation(Request[Situation]):
+    op = "situation"
+
+
+@attrs.frozen(kw_only=True)
+class GetHistory(Request[History]):
+    op = "history"
+
+
+@attrs.frozen(kw_only=True)
+class Warm(Actuation[DecisionRecord]):
+    op = "warm"
+    app: str
+
+
+@attrs.frozen(kw_only=True)
+class Keep(Actuation[DecisionRecord]):
+    op = "keep"
+    app: str
+
+
+@attrs.frozen(kw_only=True)
+class Release(Actuation[DecisionRecord]):
+    op = "release"
+    app: str
+    max_bytes: Unsigned | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Approve(Actuation[DecisionRecord]):
+    op = "approve"
+    id: str
+
+
+@attrs.frozen(kw_only=True)
+class Pause(Actuation[Switched]):
+    op = "pause"
+
+
+@attrs.frozen(kw_only=True)
+class Resume(Actuation[Switched]):
+    op = "resume"
+
+
+@attrs.frozen(kw_only=True)
+class Undo(Actuation[Switched]):
+    op = "undo"
+
+
+@attrs.frozen(kw_only=True)
+class Forget(Actuation[Forgotten]):
+    """With no app, everything."""
+
+    op = "forget"
+    app: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Reload(Actuation[Reloaded]):
+    """Read the config file again. If it is bad, the settings in force stay."""
+
+    op = "reload"
+
+
+@attrs.frozen(kw_only=True)
+class FeedEvents(Actuation[Accepted]):
+    """Desktop events with hints in place of text, and how the feeder's sources fare."""
+
+    op = "feed"
+    events: tuple[RawEvent, ...]
+    sources: dict[str, SourceStatus] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Learn(Actuation[Learned]):
+    """A launch that the caller recorded. Its JSON can exceed a request, so it comes in parts."""
+
+    op = "learn"
+    upload: str
+    part: str = attrs.field(repr=False)
+    is_last: bool

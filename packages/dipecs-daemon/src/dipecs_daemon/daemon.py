@@ -1,0 +1,153 @@
+"""The life of a daemon: start, collect and process, and stop without leaving a change behind."""
+
+import contextlib
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+
+import attrs
+import trio
+
+from dipecs_collector.recorder import LaunchRecorder
+from dipecs_collector.tracker import AppTracker
+from dipecs_core.redaction import redact
+from dipecs_core.stores.database import Database
+from dipecs_daemon.config import Config
+from dipecs_daemon.control.client import daemon_answers
+from dipecs_daemon.control.operations import Operations
+from dipecs_daemon.control.server import ControlServer
+from dipecs_daemon.errors import BadInput
+from dipecs_daemon.extensions import run_extensions
+from dipecs_daemon.feeder import feed_system_daemon
+from dipecs_daemon.places import SYSTEM_SOCKET, Places
+from dipecs_daemon.runtime import Runtime
+from dipecs_daemon.sources import all_sources
+from dipecs_daemon.supervisor import start_sources
+from dipecs_daemon.trace_files import TraceFile
+from dipecs_spec.profiles import LaunchObservation
+from dipecs_spec.sources import Source
+
+#: How long the last actions may take once the daemon is told to stop.
+GRACE_SECS = 2
+#: How often a user's daemon looks whether a system daemon has started.
+HANDOVER_SECS = 30
+
+log = logging.getLogger(__name__)
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    places: Places
+    config: Config
+    config_file: Path | None
+    dry_run: bool
+    scope: int | None
+    events_file: Path | None
+    trace_output: TraceFile | None
+    recording: TraceFile | None
+    record_private_text: bool
+    #: Each gives a device its seat, and returns the sources that serve it.
+    devices: Sequence[Callable[[Runtime], Sequence[Source]]] = ()
+
+
+async def serve(options: Options, ready: Callable[[], None]) -> None:
+    """Run until SIGINT or SIGTERM. Beside a system daemon, a user's daemon only feeds it."""
+    stop = trio.Event()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a runtime to reload
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_watch_signals, signals, stop)
+            if not _must_hand_over(options):
+                await _run(options, ready, stop)
+            if not stop.is_set():
+                log.info("a system daemon is running, so this one only feeds it desktop events")
+                await nursery.start(feed_system_daemon, options.config.sources)
+                ready()
+                await stop.wait()
+            nursery.cancel_scope.cancel()
+
+
+async def _watch_signals(signals: AsyncIterator[int], stop: trio.Event) -> None:
+    async for _ in signals:
+        stop.set()
+
+
+async def _reload_on_hangup(runtime: Runtime) -> None:
+    with trio.open_signal_receiver(signal.SIGHUP) as hangups:
+        async for _ in hangups:
+            try:
+                runtime.reload()
+            except BadInput as error:
+                log.error("%s; the settings in force stay", error.message)
+
+
+def _must_hand_over(options: Options) -> bool:
+    return os.geteuid() != 0 and options.scope is None and daemon_answers(SYSTEM_SOCKET)
+
+
+async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) -> None:
+    uid = os.geteuid()
+    with (
+        contextlib.closing(Database.recovering(options.places.database)) as database,
+        AppTracker(scope=options.scope, uid=uid or None) as tracker,
+    ):
+        runtime = Runtime(
+            options.config,
+            database,
+            tracker,
+            config_file=options.config_file,
+            dry_run=options.dry_run,
+        )
+        _attach_trace_files(runtime, options)
+        if not options.dry_run and (left_over := runtime.leases.undo()):
+            log.info("undid %d changes that the last run left behind", left_over)
+        try:
+            async with trio.open_nursery() as processing:
+                await processing.start(runtime.run)
+                async with trio.open_nursery() as edges:
+                    edges.start_soon(_reload_on_hangup, runtime)
+                    edges.start_soon(run_extensions, runtime)
+                    await _start_sources(edges, runtime, options)
+                    server = ControlServer(Operations(runtime).perform)
+                    await edges.start(server.run, options.places.socket)
+                    log.info("dipecsd is ready, pid %d", os.getpid())
+                    ready()
+                    await _wait_for_the_end(options, stop)
+                    edges.cancel_scope.cancel()
+                await runtime.finish(GRACE_SECS)
+                processing.cancel_scope.cancel()
+        finally:
+            if not options.dry_run:
+                runtime.leases.undo()
+    log.info("dipecsd has stopped acting")
+
+
+def _attach_trace_files(runtime: Runtime, options: Options) -> None:
+    if options.trace_output:
+        runtime.listeners.append(options.trace_output.window_line)
+    if options.recording:
+        runtime.listeners.append(options.recording.golden_trace)
+        runtime.recorded = (lambda raw, _: raw) if options.record_private_text else redact
+
+
+async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Options) -> None:
+    def learn(seen: LaunchObservation) -> None:
+        try:
+            runtime.learn(seen)
+        except OSError as error:
+            log.warning("a launch profile could not be saved: %s", error)
+
+    settings = runtime.config.sources
+    recorder = LaunchRecorder(runtime.tracker, learn, exclude=settings.excluded)
+    nursery.start_soon(recorder.run)
+    sources = all_sources(settings, runtime.tracker, recorder, options.events_file)
+    sources += [source for attach in options.devices for source in attach(runtime)]
+    runtime.sources += await start_sources(nursery, sources, runtime.bus)
+
+
+async def _wait_for_the_end(options: Options, stop: trio.Event) -> None:
+    while not (stop.is_set() or _must_hand_over(options)):
+        with trio.move_on_after(HANDOVER_SECS):
+            await stop.wait()

@@ -1,0 +1,118 @@
+"""The ``dipecsd`` command."""
+
+import logging
+import os
+from pathlib import Path
+
+import click
+import trio
+
+from dipecs_core.stores.database import StateError
+from dipecs_daemon import __version__
+from dipecs_daemon.config import load_config
+from dipecs_daemon.daemon import Options, serve
+from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.instance import detach, sole_instance
+from dipecs_daemon.logs import set_up_logging
+from dipecs_daemon.places import Places
+from dipecs_daemon.trace_files import TraceFile
+
+log = logging.getLogger("dipecs_daemon")
+
+_FILE = click.Path(dir_okay=False, readable=False, resolve_path=False, path_type=Path)
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--no-daemon", is_flag=True, help="Stay in the foreground.")
+@click.option("--verbose", is_flag=True, help="Log each step.")
+@click.option("--config", "config_file", type=_FILE, help="Settings in TOML.")
+@click.option(
+    "--state-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder of the database and the control socket.",
+)
+@click.option("--dry-run", is_flag=True, help="Decide and record, but change nothing.")
+@click.option(
+    "--scope",
+    type=click.IntRange(min=1),
+    metavar="PID",
+    help="Watch and act on this process's descendants only.",
+)
+@click.option(
+    "--events",
+    "--android-trace-jsonl",
+    "events_file",
+    type=_FILE,
+    envvar="DIPECS_ANDROID_TRACE_JSONL",
+    help="Also follow this JSONL file of events.",
+)
+@click.option(
+    "--trace-output",
+    type=_FILE,
+    envvar="DIPECS_RUNTIME_TRACE_OUTPUT",
+    help="Append one line for each window to this file.",
+)
+@click.option("--record", type=_FILE, help="Append a golden trace of each window to this file.")
+@click.option(
+    "--record-private-text", is_flag=True, help="Keep titles, bodies and paths in the recording."
+)
+@click.version_option(__version__)
+def main(
+    no_daemon: bool,
+    verbose: bool,
+    config_file: Path | None,
+    state_dir: Path | None,
+    dry_run: bool,
+    scope: int | None,
+    events_file: Path | None,
+    trace_output: Path | None,
+    record: Path | None,
+    record_private_text: bool,
+) -> None:
+    """Learn how this machine is used, warm the next app, and keep what is needed."""
+    if scope is not None and not Path(f"/proc/{scope}").exists():
+        raise BadInput(f"--scope: there is no process {scope}")
+    if events_file and not events_file.parent.is_dir():
+        raise BadInput(f"--events: the folder of {events_file} does not exist")
+    if record_private_text and not record:
+        raise BadInput("--record-private-text needs --record FILE")
+    options = Options(
+        places=Places.of(state_dir),
+        config=load_config(config_file),
+        config_file=config_file and config_file.absolute(),
+        dry_run=dry_run,
+        scope=scope,
+        events_file=events_file and events_file.absolute(),
+        trace_output=TraceFile(trace_output.absolute()) if trace_output else None,
+        recording=TraceFile(record.absolute()) if record else None,
+        record_private_text=record_private_text,
+    )
+    ready = (lambda: None) if no_daemon else detach()
+    folder = options.places.state_dir
+    try:
+        options.places.create()
+        os.umask(0o077)
+        with sole_instance(folder):
+            set_up_logging(verbose=verbose, file=None if no_daemon else folder / "dipecsd.log")
+            trio.run(serve, options, ready)
+    except Exception as error:
+        raise _explained(error, folder) from None
+
+
+def _explained(error: Exception, folder: Path) -> click.ClickException:
+    """One message. A traceback could quote private text, so it goes through the log."""
+    if isinstance(error, OSError):
+        return BadInput(f"cannot use the state folder {folder}: {error.strerror or error}")
+    cause = error
+    while isinstance(cause, ExceptionGroup):
+        cause = cause.exceptions[0]
+    if isinstance(cause, click.ClickException):
+        return cause
+    if isinstance(cause, StateError):
+        return BadInput(f"{folder}: {cause}")
+    log.critical("dipecsd failed", exc_info=error)
+    return Failure(f"dipecsd stopped after an internal error ({type(cause).__name__})")
+
+
+if __name__ == "__main__":
+    main(prog_name="dipecsd")

@@ -1,0 +1,46 @@
+"""Performs one request on the state folder of a daemon that is not running."""
+
+import contextlib
+import os
+from typing import Any, TypeVar
+
+import trio
+
+from dipecs_collector.tracker import AppTracker
+from dipecs_core.stores.database import CorruptState, Database
+from dipecs_daemon.config import Config
+from dipecs_daemon.control.messages import Actuation, Request
+from dipecs_daemon.control.operations import Operations
+from dipecs_daemon.errors import BadInput
+from dipecs_daemon.places import Places
+from dipecs_daemon.runtime import Runtime
+
+R = TypeVar("R")
+
+
+def perform_offline(places: Places, config: Config, request: Request[R]) -> R:
+    uid = os.geteuid()
+    with (
+        contextlib.closing(_open(places, to_write=isinstance(request, Actuation))) as database,
+        AppTracker(uid=uid or None) as tracker,
+    ):
+
+        async def perform() -> Any:
+            runtime = Runtime(config, database, tracker)
+            return await Operations(runtime).perform(request, uid)  # type: ignore[arg-type]
+
+        answer: R = trio.run(perform)
+        return answer
+
+
+def _open(places: Places, *, to_write: bool) -> Database:
+    """Looking creates nothing."""
+    try:
+        if to_write:
+            places.create()
+        return Database(places.database if to_write or places.database.exists() else None)
+    except CorruptState as error:
+        raise BadInput(f"{places.database}: {error}; dipecsd sets it aside as it starts") from None
+    except OSError as error:
+        reason = error.strerror or error
+        raise BadInput(f"cannot use the state folder {places.state_dir}: {reason}") from None

@@ -1,0 +1,233 @@
+"""All that a daemon holds: the stores, the process table, and a seat for each owner.
+
+A command that finds no daemon builds one of these for itself, with no sources.
+"""
+
+import contextlib
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import trio
+
+from dipecs_action.leases import Leases
+from dipecs_collector.tracker import AppTracker
+from dipecs_core.bus import ActionBus, Advice, Envelope
+from dipecs_core.stores.database import Database
+from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_daemon.clock import now_ms
+from dipecs_daemon.config import Config, load_config
+from dipecs_daemon.control.messages import Cost
+from dipecs_daemon.control.observing import Glance
+from dipecs_daemon.cost import CostMeter
+from dipecs_daemon.decider import Adviser, Decider
+from dipecs_daemon.habits import Habits, StoredModel
+from dipecs_daemon.host import Host
+from dipecs_daemon.local_host import LocalHost
+from dipecs_daemon.seat import Listener, Recorded, Seat
+from dipecs_daemon.supervisor import Supervisor
+from dipecs_spec.fields import Owner
+from dipecs_spec.leases import Lease
+from dipecs_spec.profiles import LaunchObservation, LaunchProfile
+from dipecs_spec.raw import ResourceState, SystemState
+from dipecs_spec.records import Trigger
+from dipecs_spec.situation import Prediction, Situation
+from dipecs_spec.sources import SourceStatus
+
+BUS_CAPACITY = 4096
+#: Events handled in one go before the socket and the sources get a turn.
+_BURST = 128
+_ADVICE_AT_ONCE = 4
+
+log = logging.getLogger(__name__)
+
+
+class Runtime:
+    def __init__(
+        self,
+        config: Config,
+        database: Database,
+        tracker: AppTracker,
+        *,
+        config_file: Path | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        self.uid = os.geteuid()
+        self.config = config
+        self.config_file = config_file
+        self.database = database
+        self.tracker = tracker
+        self.scope = tracker.scope
+        self.dry_run = dry_run
+        self.bus = ActionBus(BUS_CAPACITY)
+        self.records = SqliteRecords(database, config.keep_records)
+        self.leases = Leases(database.table("leases", self.uid, Lease), tracker)
+        self.cost = CostMeter(database.table("costs", self.uid, Cost))
+        self.sources: list[Supervisor] = []
+        self.fed_sources: dict[int, Mapping[str, SourceStatus]] = {}
+        self.listeners: list[Listener] = [self.cost.save_now_and_then]
+        self.advisers: list[Adviser] = []
+        #: Set, and replaced, each time the config changes.
+        self.reconfigured = trio.Event()
+        self.recorded: Recorded | None = None
+        self.seats: dict[Owner, Seat] = {}
+        self._local_hosts: dict[int, LocalHost] = {}
+        self._machine_state: dict[type, Envelope] = {}
+        self._tasks: trio.Nursery | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return self._tasks is not None
+
+    def seat(self, owner: Owner) -> Seat:
+        if owner not in self.seats:
+            assert isinstance(owner, int), "a device's seat is made by add_seat"
+            self.add_seat(owner, self._local_host(owner))
+            for envelope in self._machine_state.values():
+                self.seats[owner].accept(envelope)
+        return self.seats[owner]
+
+    def add_seat(self, owner: Owner, host: Host) -> Seat:
+        habits = Habits(self.database.table("models", owner, StoredModel), now_ms())
+        switches = self.database.table("switches", owner, bool)
+        decider = Decider(
+            owner,
+            host,
+            self.records,
+            switches,
+            self.config,
+            dry_run=self.dry_run,
+            advisers=self.advisers,
+        )
+        seat = Seat(owner, host, habits, decider, self.config, self.listeners, self.recorded)
+        self.seats[owner] = seat
+        if self._tasks:
+            self._tasks.start_soon(seat.run)
+        return seat
+
+    def seats_of(self, uid: int) -> list[Seat]:
+        """A user's own seat. Whoever runs the daemon answers for all of them."""
+        own = self.seat(uid)
+        return list(self.seats.values()) if uid == self.uid else [own]
+
+    def seat_for(self, app: str, asker: int) -> Seat:
+        """The asker's own, unless they run the daemon and it is someone else who runs the app."""
+        own = self.seat(asker)
+        if asker != self.uid or len(self.seats) == 1 or own.host.runs(app):
+            return own
+        return next((seat for seat in self.seats.values() if seat.host.runs(app)), own)
+
+    def glance(self, uid: int) -> Glance:
+        seat = self.seat(uid)
+        own = {source.name: source.status() for source in self.sources}
+        return Glance(
+            sources=own | dict(self.fed_sources.get(uid, {})),
+            paused=seat.decider.paused,
+            focused=seat.situation().focused,
+            running=tuple(sorted(self.tracker.running(uid))) if self.is_live else (),
+            changes=len(self.leases.active(uid)),
+            waiting=tuple(
+                waiting
+                for each in self.seats_of(uid)
+                for waiting in each.decider.approvals.waiting(now_ms())
+            ),
+        )
+
+    def forecast(self, uid: int, length: int) -> tuple[Prediction, ...]:
+        return self.seat(uid).habits.forecast(now_ms(), length)
+
+    async def situation(self, uid: int) -> Situation:
+        seat = self.seat(uid)
+        return await seat.decider.survey(seat.situation())
+
+    def _local_host(self, uid: int) -> LocalHost:
+        if uid not in self._local_hosts:
+            self._local_hosts[uid] = LocalHost(
+                uid, self.config, self.database, self.records, self.tracker, self.leases
+            )
+        return self._local_hosts[uid]
+
+    def configure(self, config: Config) -> None:
+        """Sources and the length of a window stay as they were at the start."""
+        self.config = config
+        self.records.keep = config.keep_records
+        for seat in self.seats.values():
+            seat.host.configure(config)
+            seat.decider.configure(config)
+        self.reconfigured.set()
+        self.reconfigured = trio.Event()
+
+    def reload(self) -> None:
+        """Read the config file again. Raises ``BadInput``, and changes nothing, if it is bad."""
+        self.configure(load_config(self.config_file))
+        log.info("the config was read again")
+
+    def learn(self, seen: LaunchObservation) -> LaunchProfile:
+        return self._local_host(seen.uid).learn(seen)
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """The processing task: events from the bus go to their owners' seats."""
+        async with trio.open_nursery() as self._tasks:
+            for seat in self.seats.values():
+                self._tasks.start_soon(seat.run)
+            self._tasks.start_soon(self.leases.run)
+            self._tasks.start_soon(self._take_advice, self._tasks)
+            self.seat(self.uid)
+            task_status.started()
+            while True:
+                for number, envelope in enumerate(await self.bus.receive_raw_events(), 1):
+                    self._deliver(envelope)
+                    if number % _BURST == 0:
+                        await trio.lowlevel.cancel_shielded_checkpoint()
+
+    async def _take_advice(self, nursery: trio.Nursery) -> None:
+        slots = trio.Semaphore(_ADVICE_AT_ONCE)
+
+        async def consider(advice: Advice) -> None:
+            seat = self.seat(self.uid if advice.owner is None else advice.owner)
+            await seat.decider.consider(Trigger.ADVICE, advice.batch, seat.situation)
+            slots.release()
+
+        with contextlib.suppress(trio.ClosedResourceError):
+            while True:
+                await slots.acquire()
+                nursery.start_soon(consider, await self.bus.receive_intent())
+
+    async def finish(self, grace_secs: float) -> None:
+        """Decide the open windows, undo every change, and save what was learned."""
+        await trio.lowlevel.checkpoint()
+        for envelope in self.bus.take_raw_events():
+            self._deliver(envelope)
+        self.bus.close()
+        async with trio.open_nursery() as nursery:
+            for seat in list(self.seats.values()):
+                await nursery.start(seat.close_window)
+                nursery.start_soon(seat.decider.stop, grace_secs)
+        for seat in list(self.seats.values()):
+            seat.decider.paused = True
+            await seat.decider.stop()
+            await seat.host.undo()
+        try:
+            for seat in self.seats.values():
+                seat.habits.save()
+            self.cost.save()
+        except OSError as error:
+            log.warning("what was learned could not be saved: %s", error)
+
+    def _deliver(self, envelope: Envelope) -> None:
+        try:
+            for seat in self._seats_for(envelope):
+                seat.accept(envelope)
+        except Exception:
+            log.exception("an event from %s could not be handled", envelope.source)
+            self.bus.dropped[envelope.source] += 1
+
+    def _seats_for(self, envelope: Envelope) -> Sequence[Seat]:
+        event = envelope.event
+        if envelope.owner is not None:
+            return [self.seat(envelope.owner)]
+        if isinstance(event, SystemState | ResourceState):
+            self._machine_state[type(event)] = envelope
+            return [seat for owner, seat in self.seats.items() if isinstance(owner, int)]
+        return [self.seat(self.uid)]
