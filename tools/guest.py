@@ -20,6 +20,7 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 #: Meta-packages, best first: Debian 12 has 6.12 under its own name, Debian 13 as its default.
 KERNELS = ("linux-image-6.12-amd64", "linux-image-amd64")
@@ -149,11 +150,22 @@ def _write_initramfs(work: Path, kernel: Path, command: Sequence[str], swap_mb: 
     (work / "initrd").write_bytes(_call("cpio", "-o", "-H", "newc", cwd=tree, stdin=names.encode()))
 
 
-def _qemu(kernel: Path, memory_mb: int, cpus: int) -> list[str]:
-    accelerator = "kvm" if os.access("/dev/kvm", os.R_OK | os.W_OK) else "tcg"
+def _compile_ahead(command: Sequence[str]) -> None:
+    """Python's compiler, and pytest's rewriting of asserts, take minutes under emulation."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    steps = [[sys.executable, "-m", "compileall", "-q", "packages", "tools"]]
+    if "pytest" in (Path(word).name for word in command[:3]):
+        steps.append([*command, "--collect-only"])
+    for step in steps:
+        subprocess.run(step, env=environment, capture_output=True, check=False)
+
+
+def _qemu(kernel: Path, memory_mb: int, cpus: int, virtual_time: bool) -> list[str]:
+    accelerator = "kvm" if os.access("/dev/kvm", os.R_OK | os.W_OK) and not virtual_time else "tcg"
     return [
         *("qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"),
         *("-accel", accelerator, "-m", str(memory_mb), "-smp", str(cpus)),
+        *(("-icount", "shift=0,sleep=off") if virtual_time else ()),
         *("-kernel", str(next(kernel.glob("boot/vmlinuz-*"))), "-initrd", "initrd"),
         *("-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"),
         *("-serial", "file:console", "-chardev", "file,id=output,path=/dev/stdout"),
@@ -171,18 +183,26 @@ def run(
     memory_mb: int = 1024,
     cpus: int = 1,
     timeout_secs: float = 900,
+    virtual_time: bool = False,
+    output: IO[bytes] | None = None,
 ) -> int:
-    """Run ``command`` in a new guest, copy its output to ours, and return its exit status."""
+    """Run ``command`` in a new guest, copy its output to ours, and return its exit status.
+
+    In ``virtual_time`` an instruction takes a nanosecond and idle time is skipped. So sleeping is
+    free, and neither emulation nor the host's load shows on the guest's clocks.
+    """
+    output = output or sys.stdout.buffer
     if missing := [name for name in _PROGRAMS if not shutil.which(name)]:
         raise GuestError(f"not on PATH: {', '.join(missing)}; --help lists the packages")
     files = unpack_kernel(kernel)
+    _compile_ahead(command)
     with tempfile.TemporaryDirectory(prefix="dipecs-guest-") as name:
         work = Path(name)
         (work / "result").mkdir()
         _write_initramfs(work, files, command, swap_mb=2 * memory_mb)
         _call("mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", work / "scratch", "2G")
         with subprocess.Popen(
-            _qemu(files, memory_mb, cpus),
+            _qemu(files, memory_mb, cpus, virtual_time),
             cwd=work,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -190,9 +210,9 @@ def run(
             deadline = threading.Timer(timeout_secs, qemu.kill)
             deadline.start()
             try:
-                while qemu.stdout and (output := os.read(qemu.stdout.fileno(), 65536)):
-                    sys.stdout.buffer.write(output)
-                    sys.stdout.flush()
+                while qemu.stdout and (chunk := os.read(qemu.stdout.fileno(), 65536)):
+                    output.write(chunk)
+                    output.flush()
             finally:
                 deadline.cancel()
                 qemu.kill()
