@@ -42,7 +42,10 @@ def peers(one_way_calls):
         def call():
             assert process.communicate(b"\n", timeout=120)[0] == b"done\n"
 
-        yield *map(int, process.stdout.readline().split()), call
+        try:
+            yield *map(int, process.stdout.readline().split()), call
+        finally:
+            process.kill()  # the client ends when its input does
 
 
 async def test_calls_are_reported_by_their_headers_and_replies_are_not():

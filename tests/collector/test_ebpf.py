@@ -145,7 +145,7 @@ async def main():
         child = subprocess.Popen(["true"])
         child.wait()
         while -child.pid not in records:
-            records += (await ring.receive("processes")).records
+            records += (await ring.receive("processes")).pids()
         print(records == [child.pid, -child.pid] and child.pid < 10)
 trio.run(main)
 """

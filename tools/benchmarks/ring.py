@@ -100,7 +100,6 @@ def per_record_reader(fd: int, pids: list[int], callback: int) -> Callable[[], A
     reader = ctypes.c_void_p(libbpf.ring_buffer__new(fd, ctypes.c_void_p(callback), None, None))
 
     async def read() -> int:
-        pids.clear()
         libbpf.ring_buffer__consume(reader)
         return len(pids)
 
@@ -117,10 +116,8 @@ async def report_rates(ring: Ring) -> None:
         return 0
 
     async def in_batches() -> int:
-        count, end = 0, ring.mapped.producer[0]
-        while ring.mapped.consumer[0] < end:
-            count += len((await ring.receive("processes")).records)
-        return count
+        pids.extend((await ring.receive("processes")).pids())
+        return len(pids)
 
     ffi = cffi.FFI()
     by_cffi: Any = ffi.callback("int(void *, int *, size_t)", on_record)
@@ -140,6 +137,7 @@ async def report_rates(ring: Ring) -> None:
             if ring.mapped.producer[0] > lib.DP_RING_BYTES * 0.9:
                 sys.exit("Other processes filled the ring. Run this on a quieter machine.")
             ring.mapped.consumer[0] = 0
+            pids.clear()
             await trio.sleep(0.03)  # longer than the reader lets records gather
             start = time.process_time()
             count = await read()

@@ -71,13 +71,13 @@ class BinderProbe:
                 now = trio.current_time()
                 allowance = min(allowance + (now - then) * EVENTS_PER_SEC, EVENTS_PER_SEC)
                 then = now
-                calls = self._in_scope([Call(*record) for record in batch.records])
+                calls = self._in_scope(every_call := batch.calls())
                 sent = calls[: int(allowance)]
                 allowance -= len(sent)
                 for call in sent:
                     event = describe(call, self._processes, time.time_ns() // 1_000_000)
                     feed.emit(event, call.uid)
-                feed.count(len(batch.records) - len(calls))
+                feed.count(len(every_call) - len(calls))
                 feed.lost(batch.lost + len(calls) - len(sent))
 
     def _in_scope(self, calls: list[Call]) -> list[Call]:

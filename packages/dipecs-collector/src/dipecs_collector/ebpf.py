@@ -1,5 +1,6 @@
 """Execs and exits, straight from the scheduler's tracepoints."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -8,7 +9,7 @@ import trio
 from dipecs_collector.ring import Ring
 from dipecs_spec.sources import Feed
 
-_RECORDS_PER_TURN = 32  # the tracker reads /proc for an exec, and other tasks must get to run
+_RECORDS_PER_TURN = 512  # so that other tasks get to run during a storm
 
 
 class ProcessEvents(Protocol):
@@ -33,14 +34,14 @@ class EbpfSource:
                 feed.ready()
                 while True:
                     batch = await self.ring.receive("processes")
-                    await self._tell_tracker(batch.records)
-                    feed.count(len(batch.records))
+                    await self._tell_tracker(pids := batch.pids())
+                    feed.count(len(pids))
                     if batch.lost:
                         feed.lost(batch.lost)
                         self._tracker.rescan()
 
-    async def _tell_tracker(self, records: list[int]) -> None:
-        for number, pid in enumerate(records, 1):
+    async def _tell_tracker(self, pids: Sequence[int]) -> None:
+        for number, pid in enumerate(pids, 1):
             if pid > 0:
                 self._tracker.executed(pid)
             else:

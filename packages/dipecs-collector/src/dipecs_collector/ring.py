@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any, Literal, NamedTuple
 
@@ -14,8 +14,6 @@ from dipecs_collector._native import ffi, lib
 
 # The first record after a quiet spell is read at once. In a storm, records gather for this long.
 _GATHER_SECS = 0.025
-# One reader drains for all, so a slow one's records wait here: as many as the ring could hold.
-_MAX_WAITING = lib.DP_RING_BYTES // 16
 _CALL = struct.Struct("=QiiIIII")
 
 Writer = Literal["processes", "binder"]
@@ -35,10 +33,17 @@ class Call(NamedTuple):
 
 @attrs.define
 class Batch:
-    """``records`` are pids, negated for an exit, or else tuples in the order of ``Call``."""
+    """The records of one program, and how many were lost since its last batch."""
 
-    records: list[Any] = attrs.Factory(list)
+    data: bytearray = attrs.Factory(bytearray)
     lost: int = 0
+
+    def pids(self) -> Sequence[int]:
+        """An exec is a pid, and an exit is a pid negated."""
+        return memoryview(self.data).cast("i")
+
+    def calls(self) -> list[Call]:
+        return list(map(Call._make, _CALL.iter_unpack(self.data)))
 
 
 @contextmanager
@@ -66,7 +71,7 @@ class Ring:
         if not self._waiting:
             self.mapped = self._mapping.enter_context(mapped_ring())
             self._batch = ffi.new("struct dp_batch *")
-            self._losses: dict[Writer, int] = {"processes": 0, "binder": 0}
+            self._totals_lost = 0, 0
         self._waiting[writer] = Batch()
         try:
             with ExitStack() as stack:
@@ -81,31 +86,38 @@ class Ring:
     async def receive(self, writer: Writer) -> Batch:
         """Wait for records or losses. Whoever has the turn drains for the other reader too."""
         batch = self._waiting[writer]
-        while not (batch.records or batch.lost):
+        while not (batch.data or batch.lost):
             async with self._turn:
-                if not (batch.records or batch.lost):
-                    await trio.sleep_until(self._next_drain)
+                if not (batch.data or batch.lost):
+                    if trio.current_time() < self._next_drain:
+                        await trio.sleep_until(self._next_drain)
                     await trio.lowlevel.wait_readable(self.mapped.fd)
                     self._drain()
         self._waiting[writer] = Batch()
         return batch
 
     def _drain(self) -> None:
-        batch, losses = self._batch, self.mapped.losses
-        has_more = lib.dp_ring_drain(self.mapped, batch)
-        self._next_drain = -math.inf if has_more else trio.current_time() + _GATHER_SECS
-        pids = ffi.unpack(batch.processes, batch.process_count)
-        calls = ffi.buffer(batch.calls, batch.call_count * _CALL.size)
-        self._deliver("processes", pids, losses.processes, batch.malformed)
-        self._deliver("binder", list(_CALL.iter_unpack(calls)), losses.calls)
+        batch = self._batch
+        has_more = True
+        while has_more:
+            has_more = lib.dp_ring_drain(self.mapped, batch)
+            self._deliver("processes", batch.processes, batch.process_count)
+            self._deliver("binder", batch.calls, batch.call_count)
+            self._lose("processes", batch.malformed)
+        totals = self.mapped.losses.processes, self.mapped.losses.calls
+        self._lose("processes", totals[0] - self._totals_lost[0])
+        self._lose("binder", totals[1] - self._totals_lost[1])
+        self._totals_lost = totals
+        self._next_drain = trio.current_time() + _GATHER_SECS
 
-    def _deliver(self, writer: Writer, records: Any, total_lost: int, malformed: int = 0) -> None:
-        lost = total_lost - self._losses[writer] + malformed
-        self._losses[writer] = total_lost
-        if (batch := self._waiting.get(writer)) is None:
-            return
-        batch.lost += lost
-        if len(batch.records) < _MAX_WAITING:
-            batch.records += records
+    def _deliver(self, writer: Writer, records: Any, count: int) -> None:
+        batch = self._waiting.get(writer)
+        # One reader drains for both, so without a limit a stalled one's records would pile up.
+        if batch is not None and len(batch.data) < lib.DP_RING_BYTES // 4:
+            batch.data += ffi.buffer(records[0:count])
         else:
-            batch.lost += len(records)
+            self._lose(writer, count)
+
+    def _lose(self, writer: Writer, count: int) -> None:
+        if writer in self._waiting:
+            self._waiting[writer].lost += count
