@@ -112,7 +112,8 @@ async def test_writes_to_other_files_of_the_folder_wake_nothing(nursery, path, m
     changes, wait = [], Inotify.changes
 
     async def watched(inotify):
-        changes.extend(await wait(inotify))
+        changes.extend(found := await wait(inotify))
+        return found
 
     monkeypatch.setattr(Inotify, "changes", watched)
     path.write_text(rows(1))

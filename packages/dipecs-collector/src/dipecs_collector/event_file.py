@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 1 << 15
 _REMEMBERED_BYTES = 4096
+# The bus has no back-pressure, so a backlog goes in more slowly than its reader takes it out.
+_ROWS_A_TURN = 16
 _WARNINGS_A_MINUTE = 20
 # Without MODIFY, so that writes to a folder's other files wake nobody.
 _FOLDER = Mask.CREATE | Mask.MOVED_TO | Mask.MOVE_SELF | Mask.DELETE_SELF | Mask.ONLYDIR
@@ -62,6 +64,7 @@ class EventFileSource:
         self._path = Path(path).absolute()
         self._file: _OpenFile | None = None
         self._watches: set[int] = set()
+        self._names: set[str] = set()
         self._minute_ends = -math.inf
         self._bad_this_minute = 0
 
@@ -72,8 +75,9 @@ class EventFileSource:
                 while True:
                     # Watch first and read second: a write in between then leaves a change queued.
                     self._watch(inotify)
-                    if not await self._catch_up(feed):
-                        await inotify.changes()
+                    is_due = await self._catch_up(feed)
+                    while not is_due:
+                        is_due = any(each.name in self._names for each in await inotify.changes())
         except OSError as error:
             raise Unavailable(
                 f"cannot follow the events file: {error.strerror}",
@@ -86,15 +90,17 @@ class EventFileSource:
     def _watch(self, inotify: Inotify) -> None:
         """Watch the file being read, the one at the path, and the folders where one may appear."""
         watches = set()
+        self._names = {""}
         for path in {self._path, Path(os.path.realpath(self._path))}:
+            self._names.update(path.parts)
             for folder in path.parents:
                 try:
                     watches.add(inotify.watch(folder, _FOLDER))
-                except (FileNotFoundError, NotADirectoryError):
+                except (FileNotFoundError, NotADirectoryError, PermissionError):
                     continue
                 break
-        names = [self._path, *([Path(f"/proc/self/fd/{self._file.fd}")] if self._file else [])]
-        for path in names:
+        files = [self._path, *([Path(f"/proc/self/fd/{self._file.fd}")] if self._file else [])]
+        for path in files:
             try:
                 watches.add(inotify.watch(path, _FILE))
             except (FileNotFoundError, NotADirectoryError):
@@ -139,7 +145,9 @@ class EventFileSource:
         return True
 
     async def _deliver(self, lines: list[tuple[int, bytes]], feed: Feed) -> None:
-        for number, line in lines:
+        for index, (number, line) in enumerate(lines, 1):
+            if index % _ROWS_A_TURN == 0:
+                await trio.lowlevel.checkpoint()
             try:
                 row = parse_row(line)
             except FormatError as error:
@@ -150,8 +158,6 @@ class EventFileSource:
                 feed.count(1)
             else:
                 feed.emit(row.event)
-                # The bus has no back-pressure: its reader gets a turn for every event.
-                await trio.lowlevel.checkpoint()
 
     def _warn(self, number: int, error: FormatError) -> None:
         if (now := trio.current_time()) >= self._minute_ends:

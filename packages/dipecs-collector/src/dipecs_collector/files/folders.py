@@ -70,7 +70,6 @@ async def _report(
         elif meaning := _MEANING.get(change.mask):
             sightings.append(Sighting(meaning, folders[change.watch], change.name, None))
     if sightings:
-        feed.count(len(sightings))
         tell(await trio.to_thread.run_sync(sifter.sift, sightings))
     return stale
 

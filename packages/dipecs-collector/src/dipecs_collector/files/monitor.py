@@ -131,7 +131,6 @@ class FanotifyMonitor:
             if not held:
                 await group.wait()
             batch = await group.read()
-            feed.count(batch.size)
             feed.lost(batch.lost)
             # 0 is a process of another PID namespace.
             for pid in (os.getpid(), 0):
