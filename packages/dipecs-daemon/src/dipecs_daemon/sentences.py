@@ -1,10 +1,15 @@
 """Decisions in plain words."""
 
+from collections.abc import Sequence
+
 from dipecs_spec.actions import ActionResult, Outcome
 from dipecs_spec.evidence import Evidence, Kept, Loaded, PagedIn, Released
-from dipecs_spec.intents import ActionType, SuggestedAction
+from dipecs_spec.intents import ActionType, DecisionRoute, Restraint, SuggestedAction
+from dipecs_spec.records import DecisionOutcome, Trigger
 from dipecs_spec.trace import WindowLine
 from dipecs_spec.verdicts import DenialReason
+from dipecs_spec.vocabulary import SemanticHint
+from dipecs_spec.warming import Settlement
 
 DENIALS = {
     DenialReason.RISK_EXCEEDS_CAPABILITY: "it is riskier than its backend may propose",
@@ -22,6 +27,84 @@ DENIALS = {
     DenialReason.PAUSED: "DiPECS was paused (dipecs resume ends that)",
     DenialReason.OBSERVE_ONLY: "policy.mode is observe",
     DenialReason.AWAITING_APPROVAL: "it had to wait for dipecs approve",
+}
+
+RESTRAINTS = {
+    Restraint.ALREADY_WARM: "already in memory",
+    Restraint.ALREADY_RUNNING: "already running",
+    Restraint.NO_PROFILE: "no launch has been recorded, so there was nothing to load",
+    Restraint.GAIN_TOO_SMALL: "the likely gain was too small",
+    Restraint.OVER_BUDGET: "warming.hourly_budget_mb or the free memory left no room",
+    Restraint.MEMORY_PRESSURE: "memory was tight",
+    Restraint.IO_PRESSURE: "the disk was busy",
+    Restraint.LOW_BATTERY: "the battery was low",
+    Restraint.USER_AWAY: "you were away",
+    Restraint.BACKED_OFF: "recent warm-ups went unused, so warming was taking a break",
+    Restraint.COOLING_DOWN: "used, shrunk or brought back a moment before",
+    Restraint.IN_USE: "in use",
+    Restraint.PROTECTED: "protected",
+    Restraint.DESKTOP: "part of the desktop",
+    Restraint.BUSY: "busy",
+    Restraint.PLAYING_SOUND: "playing sound",
+    Restraint.FAULTED_BACK: "what was last taken had to be read back",
+}
+
+OUTCOMES = {
+    DecisionOutcome.ACTED: "Acted",
+    DecisionOutcome.SIMULATED: "Simulated",
+    DecisionOutcome.FAILED: "An action failed",
+    DecisionOutcome.UNSUPPORTED: "Not possible on this machine",
+    DecisionOutcome.DENIED: "Denied by the policy",
+    DecisionOutcome.NOTHING_TO_DO: "Nothing to do",
+    DecisionOutcome.OVER_BUDGET: "Over budget",
+    DecisionOutcome.PAUSED: "Paused",
+    DecisionOutcome.WAITING: "Waited for approval",
+    DecisionOutcome.BACKEND_FAILED: "A backend failed",
+    DecisionOutcome.EXCEPTION: "Ended by a fault in DiPECS",
+    DecisionOutcome.CANCELLED: "Cancelled",
+}
+
+TRIGGERS = {
+    Trigger.WINDOW: "DiPECS saw",
+    Trigger.RECHECK: "DiPECS took another look",
+    Trigger.ADVICE: "Advice came in",
+    Trigger.COMMAND: "You typed a command",
+    Trigger.APPROVAL: "You approved an action",
+}
+
+ROUTES = {
+    DecisionRoute.RULE_BASED: "the rules",
+    DecisionRoute.LOCAL_EVALUATOR: "the local planner",
+    DecisionRoute.CLOUD_LLM: "the language model",
+    DecisionRoute.FALLBACK_NO_OP: "the fallback",
+    DecisionRoute.MOCK: "a stand-in backend",
+    DecisionRoute.PLUGIN: "a plugin",
+    DecisionRoute.USER: "you",
+}
+
+#: By the name of the sanitized event. APP stands for the app that it came from.
+SIGNALS = {
+    "AppTransition": "APP gain or lose the focus",
+    "AppLaunched": "APP start",
+    "AppExited": "APP exit",
+    "InterAppInteraction": "APP call a service",
+    "ProcessResource": "a change in the processes of APP",
+    "FileActivity": "APP use a file",
+    "Notification": "a notification from APP",
+    "Screen": "the screen change state",
+    "SystemStatus": "the state of battery and network",
+    "ResourceStatus": "a change in memory or disk pressure",
+}
+
+HINTS = {
+    SemanticHint.FILE_MENTION: "a file",
+    SemanticHint.IMAGE_MENTION: "an image",
+    SemanticHint.AUDIO_MESSAGE: "a voice message",
+    SemanticHint.LINK_ATTACHMENT: "a link",
+    SemanticHint.USER_MENTIONED: "a mention of you",
+    SemanticHint.CALENDAR_INVITATION: "an invitation",
+    SemanticHint.FINANCIAL_CONTEXT: "money",
+    SemanticHint.VERIFICATION_CODE: "a verification code",
 }
 
 _VERBS = {
@@ -47,10 +130,23 @@ def duration(ms: int) -> str:
     return f"{ms} ms"
 
 
+def percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def listed(items: Sequence[str], conjunction: str = "and") -> str:
+    """As in "a, b and c"."""
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def verb_phrase(kind: ActionType, target: str) -> str:
+    return f"{_VERBS[kind][0]} {target}"
+
+
 def action_phrase(action: SuggestedAction) -> str:
     """As in "warm firefox"."""
     bound = f" (up to {size(action.max_bytes)})" if action.max_bytes else ""
-    return f"{_VERBS[action.action_type][0]} {action.target or 'no app'}{bound}"
+    return verb_phrase(action.action_type, action.target or "no app") + bound
 
 
 def result_sentence(result: ActionResult) -> str:
@@ -93,6 +189,16 @@ def _evidence_phrase(evidence: Evidence) -> str:
             return phrase + (cooled if evidence.cooled_bytes else "")
         case PagedIn():
             return f"paged in {size(evidence.read_bytes)} of {size(evidence.swapped_bytes)} in swap"
+
+
+def settlement_sentence(settlement: Settlement) -> str:
+    wasted = f"{size(settlement.wasted_bytes)} wasted"
+    if not settlement.hit:
+        return f"Later: no launch of {settlement.app} used the warm-up in time; {wasted}."
+    return (
+        f"Later: {settlement.app} started and used {size(settlement.used_bytes)} of the warm-up, "
+        f"which saved about {duration(settlement.saved_ms)}; {wasted}."
+    )
 
 
 def window_sentence(window: WindowLine) -> str:

@@ -1,0 +1,141 @@
+"""``dipecs why``: why something was done, or was not."""
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+
+import attrs
+import click
+
+from dipecs_daemon.cli.connection import Connection
+from dipecs_daemon.cli.moments import span_ms
+from dipecs_daemon.cli.options import with_daemon
+from dipecs_daemon.cli.output import show
+from dipecs_daemon.clock import now_ms
+from dipecs_daemon.control.messages import GetStatus, Predict, Verify, Why
+from dipecs_daemon.errors import BadInput
+from dipecs_daemon.sentences import OUTCOMES
+from dipecs_daemon.views.explanation import explain, gist, held_back, when
+from dipecs_daemon.views.standing import known_apps, meant_by, obstacles, standing
+from dipecs_spec.fields import app_id
+from dipecs_spec.records import DecisionOutcome, DecisionRecord
+
+_QUIET = frozenset({DecisionOutcome.NOTHING_TO_DO})
+_EVENTFUL = frozenset(DecisionOutcome) - _QUIET
+
+
+def _span(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    try:
+        first, last = span_ms(text, now_ms())
+    except (ValueError, OverflowError) as error:
+        raise click.BadParameter(f"{text!r}: {error}") from None
+    return first if option.name == "since" else last
+
+
+@click.command()
+@click.argument("app", required=False)
+@click.option("--since", metavar="TIME", callback=_span, help="30m, 2h, yesterday, 2025-03-31...")
+@click.option("--until", metavar="TIME", callback=_span, help="The same; a day counts to its end.")
+@click.option(
+    "--outcome",
+    "outcomes",
+    type=click.Choice([outcome.value for outcome in DecisionOutcome]),
+    multiple=True,
+    help="Only decisions that ended so. Can be repeated.",
+)
+@click.option("-n", "--limit", type=click.IntRange(1, 1000), default=20, show_default=True)
+@click.option("--verify", is_flag=True, help="Check all stored evidence. Exits with 1 on damage.")
+@with_daemon
+def why(
+    daemon: Connection,
+    as_json: bool,
+    app: str | None,
+    since: int | None,
+    until: int | None,
+    outcomes: tuple[str, ...],
+    limit: int,
+    verify: bool,
+) -> None:
+    """Explain the latest decisions, or those on APP, newest first."""
+    if since is not None and until is not None and since > until:
+        raise BadInput("--since is later than --until")
+    query = Why(
+        app=None if app is None else app_id(app),
+        since_ms=since,
+        until_ms=until,
+        outcomes=frozenset(map(DecisionOutcome, outcomes)),
+        limit=limit,
+    )
+    if verify:
+        _verify(daemon, as_json, query)
+    elif as_json:
+        show(as_json, daemon.call(query), [])
+    else:
+        show(as_json, None, _answer(daemon, query))
+
+
+def _verify(daemon: Connection, as_json: bool, query: Why) -> None:
+    found = daemon.call(Verify())
+    lines = [f"Damaged: {record_id}" for record_id in found.damaged]
+    lines.append(f"Records checked: {found.checked}. Damaged: {len(found.damaged) or 'none'}.")
+    decisions = daemon.call(query).decisions if as_json else ()
+    show(as_json, {"decisions": decisions, **attrs.asdict(found)}, lines)
+    if found.damaged:
+        raise click.exceptions.Exit(1)
+
+
+def _answer(daemon: Connection, query: Why) -> Iterator[str]:
+    status = daemon.call(GetStatus())
+    preface = list(obstacles(status))
+    records = _find(daemon, query)
+    if query.app is not None:
+        forecast = daemon.call(Predict(count=100)).predictions
+        app = meant_by(query.app, known_apps(status, forecast))
+        if app and app != query.app and not records:
+            query = attrs.evolve(query, app=app)
+            records = _find(daemon, query)
+        if app == query.app or not records:
+            preface += standing(app or query.app or "", status, forecast)
+    yield from preface
+    if not records:
+        filtered = query.outcomes or (query.since_ms, query.until_ms) != (None, None)
+        on = "" if query.app is None else f" on {query.app}"
+        yield f"No decision{on} {'matches those filters' if filtered else 'is on record'}."
+    for number, paragraph in enumerate(_paragraphs(records, query)):
+        yield from [""] * bool(number or preface)
+        yield from paragraph
+
+
+def _find(daemon: Connection, query: Why) -> Sequence[DecisionRecord]:
+    """Quiet decisions are most of them, so they do not count against the limit."""
+    if query.outcomes:
+        return daemon.call(query).decisions
+    found = [
+        record
+        for outcomes in (_EVENTFUL, _QUIET)
+        for record in daemon.call(attrs.evolve(query, outcomes=outcomes)).decisions
+    ]
+    return sorted(found, key=lambda record: -record.time_ms)
+
+
+def _paragraphs(records: Sequence[DecisionRecord], query: Why) -> Iterator[list[str]]:
+    """A run of quiet decisions is one paragraph; on an app, one for each reason."""
+
+    def run(record: DecisionRecord) -> object:
+        if query.outcomes or record.outcome not in _QUIET:
+            return record.record_id
+        held = record.decision.held_back if record.decision else ()
+        return record.owner, {each for each in held if each.target == query.app}
+
+    for key, group in itertools.groupby(records, run):
+        newest, *older = group
+        whose = "" if newest.owner == os.geteuid() else f", for {newest.owner}"
+        heading = f"{when(newest.time_ms)}  {OUTCOMES[newest.outcome]}{whose}"
+        if isinstance(key, str):
+            lines = list(explain(newest, query.app))
+        else:
+            heading += f" (and {len(older)} more since {when(older[-1].time_ms)})" if older else ""
+            lines = list(held_back(newest, query.app)) or [gist(newest, query.app)]
+        yield [heading, *(f"  {line}" for line in lines)]

@@ -1,0 +1,1 @@
+"""What the daemon knows, laid out for people and for scrapers. Nothing here does I/O."""

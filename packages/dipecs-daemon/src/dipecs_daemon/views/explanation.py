@@ -1,0 +1,163 @@
+"""One decision record in plain sentences."""
+
+import time
+from collections.abc import Iterator
+
+from dipecs_daemon.sentences import (
+    DENIALS,
+    HINTS,
+    OUTCOMES,
+    RESTRAINTS,
+    ROUTES,
+    SIGNALS,
+    TRIGGERS,
+    action_phrase,
+    duration,
+    listed,
+    percent,
+    result_sentence,
+    settlement_sentence,
+    size,
+    verb_phrase,
+)
+from dipecs_spec.intents import ActionType, HeldBack, Intent, IntentBatch, Restraint
+from dipecs_spec.records import DecisionRecord, Signal, Trigger
+from dipecs_spec.situation import Prediction, Situation
+from dipecs_spec.verdicts import Verdict
+
+_MAX_SIGNALS = 4
+_MAX_CANDIDATES = 4
+
+
+def when(time_ms: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time_ms // 1000))
+
+
+def explain(record: DecisionRecord, app: str | None = None) -> Iterator[str]:
+    """Each step that the decision reached. With ``app``, what was done to others is left out."""
+    yield _trigger(record)
+    if record.decision and record.trigger not in (Trigger.COMMAND, Trigger.APPROVAL):
+        yield from _routes(record.decision)
+    if record.situation and record.situation.forecast:
+        yield _candidates(record.situation.forecast, app)
+    yield from held_back(record, app)
+    yield from _verdicts(record, app)
+    yield from (result_sentence(each) for each in record.results if _is_about(each.target, app))
+    yield from (settlement_sentence(e) for e in record.settlements if _is_about(e.app, app))
+    if record.error:
+        yield f"The decision ended with {record.error}. The daemon's log says where."
+
+
+def gist(record: DecisionRecord, app: str | None = None) -> str:
+    """The most telling sentences of a decision, for one line."""
+    told = (
+        [result_sentence(each) for each in record.results if _is_about(each.target, app)]
+        + [
+            f"Did not {action_phrase(each.action)}: {DENIALS[each.reason]}."
+            for each in record.verdicts
+            if each.reason and _is_about(each.action.target, app)
+        ]
+    ) or list(held_back(record, app))
+    return " ".join(told) or _trigger(record)
+
+
+def held_back(record: DecisionRecord, app: str | None) -> Iterator[str]:
+    """Apps that were passed over for the same reason share a sentence."""
+    groups: dict[tuple[ActionType, Restraint], list[HeldBack]] = {}
+    for held in record.decision.held_back if record.decision else ():
+        if _is_about(held.target, app):
+            groups.setdefault((held.action_type, held.reason), []).append(held)
+    for (kind, reason), group in groups.items():
+        targets = listed([held.target for held in group], "or")
+        figures = _figures(group[0], record.situation) if len(group) == 1 else None
+        detail = f" ({figures})" if figures else ""
+        yield f"Did not {verb_phrase(kind, targets)}: {RESTRAINTS[reason]}{detail}."
+
+
+def prediction_phrase(prediction: Prediction) -> str:
+    reasons = f" ({', '.join(prediction.reasons)})" if prediction.reasons else ""
+    return f"{prediction.app} {percent(prediction.probability)}{reasons}"
+
+
+def _is_about(target: str | None, app: str | None) -> bool:
+    return target is not None and app in (None, target)
+
+
+def _trigger(record: DecisionRecord) -> str:
+    if record.trigger is not Trigger.WINDOW:
+        return f"{TRIGGERS[record.trigger]}."
+    phrases = [_signal(signal) for signal in record.signals[-_MAX_SIGNALS:]]
+    if earlier := len(record.signals) - len(phrases):
+        phrases.append(f"{earlier} more events")
+    return f"{TRIGGERS[record.trigger]} {listed(phrases) or 'events'}."
+
+
+def _signal(signal: Signal) -> str:
+    phrase = SIGNALS.get(signal.kind, signal.kind).replace("APP", signal.app or "an app", 1)
+    return f"{phrase} about {listed([HINTS[h] for h in signal.hints])}" if signal.hints else phrase
+
+
+def _routes(batch: IntentBatch) -> Iterator[str]:
+    reasons: dict[str, list[str]] = {}
+    for routing in batch.routes:
+        reasons.setdefault(ROUTES[routing.route], []).append(routing.reason)
+    if reasons:
+        yield f"Routed to {listed([f'{who} ({listed(why)})' for who, why in reasons.items()])}."
+    for routing in batch.routes:
+        if routing.error:
+            yield f"No answer from {ROUTES[routing.route]}: {routing.error}."
+
+
+def _candidates(forecast: tuple[Prediction, ...], app: str | None) -> str:
+    """Reasons are given for the app in question, or else for the likeliest."""
+    phrases = [
+        prediction_phrase(each)
+        if each.app == (app or forecast[0].app)
+        else f"{each.app} {percent(each.probability)}"
+        for place, each in enumerate(forecast)
+        if place < _MAX_CANDIDATES or each.app == app
+    ]
+    return f"Likely next: {', '.join(phrases)}."
+
+
+def _figures(held: HeldBack, situation: Situation | None) -> str | None:
+    """The numbers that the backend had before it."""
+    if situation is None:
+        return None
+    cost = next((each for each in situation.launches if each.app == held.target), None)
+    chance = next((e.probability for e in situation.forecast if e.app == held.target), None)
+    resources, allowance, system = situation.resources, situation.allowance, situation.system
+    match held.reason:
+        case Restraint.GAIN_TOO_SMALL if cost and chance is not None:
+            return f"{percent(chance)} likely next, {duration(cost.wait_ms)} to save"
+        case Restraint.ALREADY_WARM if cost:
+            return f"{size(cost.missing_bytes)} of {size(cost.profile_bytes)} missing"
+        case Restraint.OVER_BUDGET if cost and allowance:
+            return f"{size(cost.missing_bytes)} needed, {size(allowance.bytes_left)} left this hour"
+        case Restraint.MEMORY_PRESSURE if resources:
+            return f"{size(resources.available_bytes)} of {size(resources.total_bytes)} available"
+        case Restraint.IO_PRESSURE if situation.just_booted:
+            return "the machine had just started"
+        case Restraint.IO_PRESSURE if resources and resources.io_stall_pct:
+            return f"tasks waited for it {resources.io_stall_pct:.0f}% of the time"
+        case Restraint.LOW_BATTERY if system:
+            return f"{system.battery_pct}%"
+    return None
+
+
+def _verdicts(record: DecisionRecord, app: str | None) -> Iterator[str]:
+    for intent in record.decision.intents if record.decision else ():
+        for verdict in record.verdicts:
+            if verdict.intent_id == intent.intent_id and _is_about(verdict.action.target, app):
+                yield _verdict(verdict, intent)
+
+
+def _verdict(verdict: Verdict, intent: Intent) -> str:
+    who = ROUTES[intent.route]
+    grounds = [tag.replace("_", " ") for tag in intent.rationale_tags[:1]]
+    grounds += [f"confidence {percent(intent.confidence)}", f"{verdict.risk.lower()} risk"]
+    ruling = f"refused: {DENIALS[verdict.reason]}" if verdict.reason else "allowed it"
+    return (
+        f"{who[0].upper()}{who[1:]} asked to {action_phrase(verdict.action)} "
+        f"({', '.join(grounds)}). The policy {ruling}."
+    )
