@@ -25,13 +25,17 @@ def estimate(
 ) -> tuple[LaunchCost, bool]:
     """The cost, from a sample of the ranges, and whether finding it made the disk work."""
     parts = [(file, part) for file in wanted[:MAX_PROFILE_FILES] for part in file.ranges if part[1]]
+    # In this order an evenly spaced sample takes its share of both small and large ranges.
+    parts.sort(key=lambda each: each[1][1])
     costs = [speed.launch_secs(length) for _, (_, length) in parts]
     sample = _sample(costs)
-    looked = missing_bytes = missing_secs = 0.0
+    seen_secs = seen_bytes = missing_secs = missing_bytes = 0.0
     missed_probes = 0
     for index, secs in sample:
         file, part = parts[index]
-        looked += secs
+        weight = secs / costs[index] * part[1]
+        seen_secs += secs
+        seen_bytes += weight
         # A file that cannot be loaded counts as nothing missing: warming would not help.
         with suppress(OSError), files.open(file.path) as (fd, status):
             if not (ranges := intersect(still_wanted(file, status), (part,))):
@@ -43,16 +47,15 @@ def estimate(
                 share = not probe(fd, offset + random.randrange(length))
                 missed_probes += share
             missing_secs += share * secs
-            missing_bytes += share * secs / costs[index] * part[1]
+            missing_bytes += share * weight
         if missed_probes >= _MAX_MISSED_PROBES:
             break
-    scale = sum(costs) / looked if looked else 0
     profile_bytes = sum(length for _, (_, length) in parts)
     cost = LaunchCost(
         app=app,
         profile_bytes=profile_bytes,
-        missing_bytes=min(profile_bytes, round(missing_bytes * scale)),
-        wait_ms=round(missing_secs * scale * 1000),
+        missing_bytes=round(profile_bytes * missing_bytes / (seen_bytes or 1)),
+        wait_ms=round(1000 * sum(costs) * missing_secs / (seen_secs or 1)),
     )
     return cost, missed_probes > 0
 

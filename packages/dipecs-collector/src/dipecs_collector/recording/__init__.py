@@ -1,0 +1,1 @@
+"""Seeing what a launch reads, for ``recorder.py``."""

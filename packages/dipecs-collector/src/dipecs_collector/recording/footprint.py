@@ -1,0 +1,144 @@
+"""The files and pages that one launch has been seen to use. Its methods block."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+import attrs
+
+from dipecs_collector.files.places import Places
+from dipecs_collector.recording import process_files
+from dipecs_collector.recording.process_files import PAGE, Mapping
+from dipecs_collector.recording.residency import Guesser, cached_ranges
+from dipecs_spec.mounts import MountTable
+from dipecs_spec.processes import ProcessId
+from dipecs_spec.profiles import MAX_PROFILE_FILES, FileRanges, LaunchObservation
+from dipecs_spec.ranges import from_flags, within
+
+MAX_PROCESSES = 256
+MAX_FILES = 2 * MAX_PROFILE_FILES
+
+_MAX_MAPPED_PAGES = 2 << 20
+_SETTINGS_FILE_BYTES = 1 << 20
+
+
+class Footprint:
+    """Page tables go with their process, so they are sampled while it runs, and added up."""
+
+    def __init__(self, places: Places) -> None:
+        #: Grows whenever a sample finds that the launch has got further.
+        self.progress = 0
+        self.read_bytes: int | None = None
+        self._places = places
+        self._own_namespace = process_files.mount_namespace("self")
+        self._faults: dict[ProcessId, int] = {}
+        self._opened: set[str] = set()
+        # One byte for each page, in one number, so that adding a sample is a single OR.
+        self._touched: dict[Mapping, int] = {}
+        self._mapped_pages = 0
+
+    def sample(self, processes: Iterable[ProcessId]) -> tuple[set[ProcessId], set[int]]:
+        """Look at these processes. Returns those still running, and their children's pids."""
+        alive, children, read = set(), set(), None
+        for process in processes:
+            with suppress(OSError):
+                status = process_files.status(process.pid)
+                if status.id != process or status.has_ended:
+                    continue
+                alive.add(process)
+                children.update(process_files.children(process.pid))
+                self._look_at(process, status.faults)
+                read = process_files.read_bytes(process.pid) + (read or 0)
+        if read is not None and (self.read_bytes is None or read > self.read_bytes):
+            self.progress += (read - (self.read_bytes or 0)) // PAGE
+            self.read_bytes = read
+        return alive, children
+
+    def _look_at(self, process: ProcessId, faults: int) -> None:
+        pid = process.pid
+        theirs = None
+        if process_files.mount_namespace(pid) != self._own_namespace:
+            theirs = MountTable(process_files.mountinfo(pid))
+        for name in process_files.open_files(pid):
+            if (path := self._here(name, theirs)) and len(self._opened) < MAX_FILES:
+                self._opened.add(path)
+        if self._faults.get(process) == faults:
+            return
+        self._faults[process] = faults
+        for mapping, flags in process_files.touched_pages(pid):
+            if theirs is not None:
+                if not (path := self._here(mapping.path, theirs)):
+                    continue
+                mapping = attrs.evolve(mapping, path=path)
+            if mapping not in self._touched:
+                if self._mapped_pages > _MAX_MAPPED_PAGES:
+                    continue
+                self._mapped_pages += mapping.pages + 128  # and the entry itself
+            old = self._touched.get(mapping, 0)
+            new = self._touched[mapping] = old | int.from_bytes(flags, "little")
+            if new != old:
+                self.progress += new.bit_count() - old.bit_count()
+
+    def _here(self, path: str, theirs: MountTable | None) -> str | None:
+        """Our name for what a process in another mount namespace, such as a Flatpak's, opened."""
+        if theirs is None:
+            return path
+        mounts = self._places.mounts
+        if mounts.holder(path) == theirs.holder(path):
+            return path
+        return next(mounts.aliases(path, theirs), None)
+
+    def observe(self, launch: LaunchObservation, opened: Iterable[str]) -> LaunchObservation:
+        """Fill in the files. ``opened`` are further paths that the launch is known to have used."""
+        pages: defaultdict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
+        for mapping, flags in self._touched.items():
+            pages[mapping.path, mapping.inode] += from_flags(
+                flags.to_bytes(mapping.pages, "little"), mapping.offset, PAGE
+            )
+        paths = dict.fromkeys([*(path for path, _ in pages), *self._opened, *opened])
+        files, cached, guesser = [], [], Guesser()
+        for path in list(paths)[:MAX_FILES]:
+            with suppress(OSError), self._open(path) as (fd, status):
+                size = status.st_size
+                touched = within(pages.get((path, status.st_ino), ()), size)
+                was_written = status.st_mtime_ns > launch.started_ms * 1_000_000
+                if was_written and not touched and size > _SETTINGS_FILE_BYTES:
+                    continue  # its pages are cached because they are the app's output
+                if (resident := cached_ranges(fd, size)) is None:
+                    resident = guesser.guess(fd, size, touched)
+                file = FileRanges(
+                    path=path,
+                    size=size,
+                    mtime_ns=status.st_mtime_ns,
+                    inode=status.st_ino,
+                    ranges=touched,
+                )
+                files.append(file)
+                cached.append(attrs.evolve(file, ranges=resident))
+        return attrs.evolve(
+            launch, files=tuple(files), cached=tuple(cached), read_bytes=self.read_bytes
+        )
+
+    @contextmanager
+    def _open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
+        """Only a regular file on a local disk, reached by no symbolic link."""
+        mount = self._places.mounts.holder(path)
+        if not self._places.allows(path) or (mount and not mount.is_disk):
+            raise PermissionError
+        handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        try:
+            pinned = f"/proc/self/fd/{handle}"
+            if os.readlink(pinned) != path:  # noqa: PTH115
+                raise PermissionError
+            status = os.fstat(handle)
+            if not (stat.S_ISREG(status.st_mode) and status.st_size):
+                raise PermissionError
+            fd = os.open(pinned, os.O_RDONLY | os.O_NONBLOCK)
+        finally:
+            os.close(handle)
+        try:
+            yield fd, status
+        finally:
+            os.close(fd)

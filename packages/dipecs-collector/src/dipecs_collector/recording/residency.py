@@ -1,0 +1,70 @@
+"""Which parts of a file are in the page cache after a launch."""
+
+import ctypes
+import mmap
+import os
+import random
+from contextlib import suppress
+
+from dipecs_collector import libc
+from dipecs_spec.ranges import Ranges, from_flags, merge, widen, within
+
+PAGE = mmap.PAGESIZE
+
+_WINDOW_BYTES = 256 << 20
+# Of a larger file only the start and the end are looked at.
+_MAX_WINDOWS = 16
+_SMALL_FILE_BYTES = 1 << 20
+_READ_AROUND_BYTES = 64 << 10
+_PROBES_PER_FILE = 64
+
+
+def cached_ranges(fd: int, size: int) -> Ranges | None:
+    """None where the kernel hides it: mincore then calls every page resident, even past the end."""
+    if _mincore(fd, (size // PAGE + (1 << 17)) * PAGE, PAGE) != b"\0":
+        return None
+    starts = range(0, size, _WINDOW_BYTES)
+    found: list[tuple[int, int]] = []
+    for start in {*starts[: _MAX_WINDOWS - 1], *starts[-1:]}:
+        found += from_flags(_mincore(fd, start, min(_WINDOW_BYTES, size - start)), start, PAGE)
+    return within(found, size)
+
+
+def _mincore(fd: int, offset: int, length: int) -> bytes:
+    address = _mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
+    mapping = ctypes.c_void_p(address), ctypes.c_size_t(length)
+    flags = ctypes.create_string_buffer(-(-length // PAGE))
+    libc.call("mincore", *mapping, flags)  # fails too if mmap did
+    libc.call("munmap", *mapping)
+    return flags.raw
+
+
+# Python's own mmap refuses to map past the end of a file.
+_mmap = ctypes.CFUNCTYPE(
+    ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64
+)(("mmap64", ctypes.CDLL(None)))
+
+
+class Guesser:
+    """Stands in for ``cached_ranges`` on other people's files, with a bounded number of probes."""
+
+    def __init__(self) -> None:
+        self._probes_left = 4 * _PROBES_PER_FILE
+
+    def guess(self, fd: int, size: int, touched: Ranges) -> Ranges:
+        if touched:
+            return widen(touched, _READ_AROUND_BYTES, size)
+        if size <= _SMALL_FILE_BYTES or self._probes_left <= 0:
+            return within([(0, _SMALL_FILE_BYTES)], size)
+        # Anyone may ask whether a read would block. One that would starts to load its page, and
+        # so the next launch's probes must fall elsewhere.
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
+        cell = max(size // _PROBES_PER_FILE // PAGE * PAGE + PAGE, 2 * _READ_AROUND_BYTES)
+        found = [(0, _READ_AROUND_BYTES), (size - _READ_AROUND_BYTES, _READ_AROUND_BYTES)]
+        for start in range(0, size, cell):
+            self._probes_left -= 1
+            with suppress(OSError):
+                offset = random.randrange(start, min(start + cell, size))
+                os.preadv(fd, [bytearray(1)], offset, os.RWF_NOWAIT)
+                found.append((start, cell))
+        return within(merge(found), size)

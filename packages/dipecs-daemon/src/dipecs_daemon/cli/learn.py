@@ -1,0 +1,62 @@
+"""``dipecs learn``: run a command and record its launch profile."""
+
+import functools
+
+import click
+import trio
+
+from dipecs_collector.recording.command import MAX_SECS, record_command
+from dipecs_daemon.cli.connection import Connection
+from dipecs_daemon.cli.options import with_daemon
+from dipecs_daemon.cli.output import printable, show
+from dipecs_daemon.errors import BadInput, Failure
+from dipecs_spec.fields import MAX_APP_ID_CHARS, app_id
+
+
+@click.command()
+@click.argument("app")
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@with_daemon
+def learn(daemon: Connection, as_json: bool, app: str, command: tuple[str, ...]) -> None:
+    """Run COMMAND, and remember what it reads as APP's launch.
+
+    Recording ends when the command does, at Ctrl-C, or after a minute, which leaves it running.
+    """
+    if not app_id(app).strip() or len(app) > MAX_APP_ID_CHARS:
+        raise BadInput(f"APP must be a name of 1 to {MAX_APP_ID_CHARS} characters")
+    app = app_id(app)
+    click.echo(f"Recording {app} until it exits, Ctrl-C or {MAX_SECS:.0f} s.", err=True)
+    record = functools.partial(
+        record_command,
+        app,
+        command,
+        exclude=daemon.config.sources.excluded,
+        stdout_to_stderr=as_json,
+    )
+    try:
+        recorded = trio.run(record)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or "it has no name"
+        raise BadInput(f"cannot run {printable(command[0])}: {reason}") from None
+    seen = recorded.observation
+    if not seen.files:
+        raise Failure("the command used no file on a local disk, so there is nothing to learn")
+    learned = daemon.learn(seen)
+    lines = [
+        f"{app}: {learned.files} files, {learned.bytes / 2**20:.1f} MiB"
+        f" (launches seen: {learned.launches}). Load them with `dipecs warm {app}`."
+    ]
+    if recorded.status is None and not recorded.was_interrupted:
+        lines.append("The command is still running.")
+    elif recorded.status and not recorded.was_interrupted:
+        lines.append(f"The command ended with status {recorded.status}, so this may be partial.")
+    answer = {
+        "app": app,
+        "files": learned.files,
+        "bytes": learned.bytes,
+        "launches": learned.launches,
+        "read_bytes": seen.read_bytes,
+        "saw_every_open": seen.saw_every_open,
+        "exit_status": recorded.status,
+    }
+    show(as_json, answer, lines)

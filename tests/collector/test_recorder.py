@@ -1,0 +1,257 @@
+import functools
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import attrs
+import pytest
+import trio
+
+from dipecs_collector import recorder as recorder_module
+from dipecs_collector.files.monitor import FanotifyMonitor
+from dipecs_collector.files.places import Places
+from dipecs_collector.proc_source import ProcSource
+from dipecs_collector.recorder import LaunchRecorder
+from dipecs_collector.recording import command, process_files
+from dipecs_collector.recording.command import record_command
+from dipecs_collector.recording.footprint import Footprint
+from dipecs_collector.recording.opens import Opens
+from dipecs_collector.tracker import AppTracker
+from dipecs_spec.processes import AppProcess
+from dipecs_spec.profiles import LaunchObservation
+from dipecs_spec.ranges import subtract, total
+from tests.support.feeds import RecordingFeed, until
+from tests.support.needs import need, need_programs, need_root
+from tests.support.pagecache import cold_file, resident_fraction
+from tests.support.plain_user import as_nobody, public_folder
+
+MIB = 1 << 20
+THIRD_MIB = ((2 * MIB, MIB),)
+
+# Does what its arguments say, in turn: map FILE, read FILE, hold FILE, fork -, detach -, sleep MS.
+READER = r"""
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+static char buffer[1 << 20];
+int main(int count, char **words) {
+    for (int i = 1; i + 1 < count; i += 2) {
+        char step = *words[i];
+        if (step == 's') { usleep(1000 * atoi(words[i + 1])); continue; }
+        if (step == 'f') { if (fork()) return wait(0) < 0; continue; }
+        if (step == 'd') { if (fork()) return 0; continue; }
+        int fd = open(words[i + 1], O_RDONLY);
+        posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+        if (step == 'm') {
+            volatile char *map = mmap(0, 16 << 20, PROT_READ, MAP_PRIVATE, fd, 0);
+            madvise((void *)map, 16 << 20, MADV_RANDOM);
+            posix_fadvise(fd, 2 << 20, 1 << 20, POSIX_FADV_WILLNEED);
+            for (int at = 2 << 20; at < 3 << 20; at += 4096) map[at];
+        } else if (pread(fd, buffer, 1 << 20, 2 << 20) < 0) return 1;
+        if (step != 'h') close(fd);
+    }
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    need_programs("cc")
+    program = tmp_path_factory.mktemp("bin") / "reader"
+    subprocess.run(["cc", "-xc", "-", "-o", program], input=READER, text=True, check=True)
+    return program
+
+
+def need_fanotify():
+    with Opens(Places(())) as opens:
+        need(opens.is_complete, "fanotify")
+
+
+def record(*words, **options):
+    return trio.run(functools.partial(record_command, "app", list(map(str, words)), **options))
+
+
+def of(files, path):
+    return next((file.ranges for file in files if file.path == str(path)), None)
+
+
+def is_about(ranges, expected, slack=MIB // 4):
+    return not subtract(expected, ranges) and total(ranges) <= total(expected) + slack
+
+
+def test_only_touched_pages_are_proof_even_if_the_whole_file_is_cached(reader, tmp_path):
+    file = cold_file(tmp_path / "mapped", 16 * MIB)
+    with file.open("rb", buffering=0) as stream:
+        os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_RANDOM)  # so, no large folios
+        stream.read()
+    recorded = record(reader, "fork", "-", "map", file, "sleep", 500)
+    seen = recorded.observation
+    assert is_about(of(seen.files, file), THIRD_MIB)
+    assert of(seen.cached, file) == ((0, 16 * MIB),)
+    assert (recorded.status, seen.executable) == (0, str(reader))
+
+
+def test_a_helper_that_leaves_its_parent_is_followed(reader, tmp_path):
+    file = cold_file(tmp_path / "mapped", 16 * MIB)
+    seen = record(reader, "detach", "-", "map", file, "sleep", 500).observation
+    assert is_about(of(seen.files, file), THIRD_MIB)
+
+
+def test_the_reads_of_an_instant_child_are_seen_and_a_strangers_are_not(reader, tmp_path):
+    need_fanotify()
+    file, other = cold_file(tmp_path / "read", 8 * MIB), cold_file(tmp_path / "other", 4096)
+    loop = f"while :; do cat {other}; sleep 0.01; done"
+    with subprocess.Popen(["sh", "-c", loop], stdout=subprocess.DEVNULL) as stranger:
+        seen = record("sh", "-c", f"{reader} fork - read {file}; sleep 0.2").observation
+        stranger.kill()
+    assert (of(seen.files, file), of(seen.cached, file)) == ((), THIRD_MIB)
+    assert of(seen.files, other) is None
+    assert seen.read_bytes >= MIB and seen.saw_every_open
+
+
+def test_output_pseudo_files_and_excluded_folders_are_left_out(reader, tmp_path):
+    (tmp_path / "private").mkdir()
+    diary, output = cold_file(tmp_path / "private/diary", 4 * MIB), tmp_path / "output"
+    script = f"head -c 3M /dev/zero > {output}; {reader} map {diary} hold /proc/stat sleep 300"
+    seen = record("sh", "-c", script, exclude=[diary.parent]).observation
+    paths = {file.path for file in seen.files}
+    assert str(reader) in paths
+    assert paths.isdisjoint({str(diary), str(output), "/proc/stat", "/dev/zero"})
+
+
+def test_a_plain_user_learns_the_ranges_of_roots_files(reader):
+    with public_folder() as folder:
+        program = shutil.copy(reader, folder)
+        mapped, held = cold_file(folder / "mapped", 16 * MIB), cold_file(folder / "held", 8 * MIB)
+        for file in (mapped, held):
+            file.chmod(0o644)
+        record("true")  # for its imports
+        seen = as_nobody(lambda: record(program, "map", mapped, "hold", held, "sleep", 500))
+        seen = seen.observation
+        assert resident_fraction(held) < 0.2
+    assert is_about(of(seen.files, mapped), THIRD_MIB)
+    assert is_about(of(seen.cached, mapped), THIRD_MIB)
+    assert MIB * 0.7 < total(of(seen.cached, held)) < MIB * 1.5
+    assert seen.read_bytes >= 2 * MIB and not seen.saw_every_open
+
+
+def test_a_sandboxed_apps_files_get_the_hosts_paths(reader, tmp_path):
+    need_root()
+    need_programs("unshare")
+    for name in ("host", "app"):
+        (tmp_path / name).mkdir()
+    file = cold_file(tmp_path / "host/library", 16 * MIB)
+    script = (
+        f"mount --bind {tmp_path}/host {tmp_path}/app && "
+        f"exec {reader} map {tmp_path}/app/library sleep 500"
+    )
+    seen = record("unshare", "--mount", "sh", "-c", script).observation
+    assert is_about(of(seen.files, file), THIRD_MIB)
+
+
+def test_ctrl_c_keeps_what_was_seen(reader, tmp_path):
+    file = cold_file(tmp_path / "mapped", 16 * MIB)
+    script = f"{reader} map {file} sleep 500; kill -INT {os.getpid()}; exec sleep 50"
+    recorded = record("sh", "-c", script)
+    assert recorded.was_interrupted
+    assert is_about(of(recorded.observation.files, file), THIRD_MIB)
+
+
+def test_an_app_that_stays_open_is_left_running(tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "MAX_SECS", 1)
+    recorded = record("sh", "-c", f"echo $$ > {tmp_path}/pid; exec sleep 50")
+    os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+    assert recorded.status is None and recorded.observation.files
+
+
+def test_a_reused_pid_is_not_sampled():
+    own = process_files.status(os.getpid()).id
+    footprint = Footprint(Places(()))
+    assert footprint.sample([attrs.evolve(own, start_ticks=1)]) == (set(), set())
+    assert footprint.progress == 0
+
+
+@pytest.fixture
+async def watched(nursery):
+    """A recorder on this process's descendants, and what it has reported."""
+    seen: list[LaunchObservation] = []
+    with AppTracker(scope=os.getpid()) as tracker:
+        recorder, feed = LaunchRecorder(tracker, seen.append), RecordingFeed()
+        nursery.start_soon(recorder.run)
+        nursery.start_soon(ProcSource(tracker).run, feed)
+        await until(lambda: feed.active and tracker.launch_listeners)
+
+        async def start(*words):
+            process = await trio.lowlevel.open_process(list(map(str, words)))
+            tracker.executed(process.pid)
+            return process
+
+        yield tracker, recorder, seen, start
+        nursery.cancel_scope.cancel()
+
+
+async def test_an_ordinary_launch_is_reported_early_and_counted_once(
+    watched, nursery, reader, tmp_path
+):
+    tracker, recorder, seen, start = watched
+    mapped, read = cold_file(tmp_path / "mapped", 16 * MIB), cold_file(tmp_path / "read", 8 * MIB)
+    files = RecordingFeed()
+    if os.geteuid() == 0:
+        nursery.start_soon(FanotifyMonitor(tracker, recorder=recorder).run, files)
+        await until(lambda: files.active)
+    began_ms = time.time() * 1000
+    process = await start(reader, "fork", "-", "read", read, "map", mapped, "sleep", 50_000)
+    await until(lambda: seen)
+    assert seen[0].provisional and is_about(of(seen[0].files, mapped), THIRD_MIB)
+    assert recorder.wants(process.pid) and not recorder.wants(os.getpid())
+    os.kill(*process_files.children(process.pid), signal.SIGKILL)
+    await process.wait()
+    await until(lambda: not recorder.recording)
+    [final] = [each for each in seen if not each.provisional]
+    assert (final.app, final.executable) == ("reader", str(reader))
+    assert final.started_ms == pytest.approx(began_ms, abs=2000)
+    assert final.read_bytes >= 2 * MIB
+    if files.active and not files.note:
+        assert of(final.cached, read) == THIRD_MIB
+
+
+async def test_a_launch_that_settles_is_over_while_the_app_runs_on(watched, reader, monkeypatch):
+    monkeypatch.setattr(recorder_module, "MIN_SECS", 0.5)
+    monkeypatch.setattr(recorder_module, "QUIET_SECS", 0.3)
+    _, recorder, seen, start = watched
+    process = await start(reader, "sleep", 50_000)
+    await until(lambda: seen and not recorder.recording)
+    assert process.poll() is None and not seen[-1].provisional
+    process.kill()
+    await process.wait()
+
+
+@pytest.mark.parametrize("has_entry", [False, True])
+async def test_a_short_launch_is_learned_only_with_a_desktop_entry(
+    watched, reader, monkeypatch, has_entry
+):
+    monkeypatch.setattr(recorder_module, "SHORT_LIVED_SECS", 40)
+    tracker, recorder, seen, start = watched
+    monkeypatch.setattr(tracker, "has_entry", lambda _: has_entry)
+    process = await start(reader, "sleep", 50_000)
+    await until(lambda: recorder.recording)
+    process.kill()
+    await process.wait()
+    await until(lambda: not recorder.recording)
+    assert bool(seen) == has_entry
+
+
+async def test_a_crowd_of_commands_leaves_room_for_an_app(watched, monkeypatch):
+    tracker, recorder, _, _ = watched
+    monkeypatch.setattr(tracker, "has_entry", lambda pid: pid == 2**30)
+    own = process_files.status(os.getpid()).id
+    pids = range(2**30 + 50, 2**30 - 1, -1)
+    for pid in pids:
+        root = AppProcess(id=attrs.evolve(own, pid=pid), app=f"cc{pid}", uid=0, executable=None)
+        tracker.launch_listeners[0](root)
+    wanted = [pid for pid in pids if recorder.wants(pid)]
+    assert wanted == [*pids[: recorder_module.MAX_COMMAND_RECORDINGS], 2**30]
