@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 from dipecs_collector import launches, proc_connector, proc_source
 from dipecs_collector.proc_events import ProcEventsSource
+from dipecs_collector.tracker import AppTracker
 from dipecs_spec.sources import Unavailable
 from tests.support.app_processes import Machine, sizes, watching
 from tests.support.feeds import until
@@ -128,6 +130,27 @@ async def test_a_process_that_dies_at_once_is_counted_and_never_identified(machi
             machine.stop(child)
             await until(lambda: watch.feed.counted == 1)
     assert watch.roots == []
+
+
+def test_a_storm_defers_identification_and_calm_restores_it(machine, monkeypatch):
+    clock = SimpleNamespace(now=time.monotonic())
+    monkeypatch.setattr(
+        "dipecs_collector.tracker.time", SimpleNamespace(monotonic=lambda: clock.now)
+    )
+    with AppTracker(scope=os.getpid()) as tracker:
+
+        def is_known_after_a_tenth_of_a_second():
+            pid = machine.start("sleep", "60").pid
+            tracker.executed(pid)
+            clock.now += 0.1
+            tracker.settle()
+            return pid in tracker._tree.nodes
+
+        for pid in range(2**30, 2**30 + 100):
+            tracker.executed(pid)
+        assert not is_known_after_a_tenth_of_a_second()
+        clock.now += 60
+        assert is_known_after_a_tenth_of_a_second()
 
 
 async def test_an_app_that_forks_into_the_background_is_one_launch(machine, connector):

@@ -19,7 +19,6 @@ from dipecs_collector.tracker import AppTracker
 from dipecs_spec.sources import Feed
 
 MIN_PAUSE_SECS, MAX_PAUSE_SECS = 0.02, 0.16
-_subscription, _receive = subscription, receive
 
 
 class ProcEventsSource:

@@ -2,7 +2,6 @@
 
 import os
 import time
-from pathlib import Path
 
 import attrs
 
@@ -19,6 +18,7 @@ from dipecs_collector.units import Unit, parse_unit
 from dipecs_spec.processes import ProcessId
 from dipecs_spec.vocabulary import ProcState
 
+_MAX_CGROUP_BYTES = 8192
 _NO_APPS = AppIndex(())
 
 
@@ -155,11 +155,12 @@ class ProcessTree:
         ):
             return None
         try:
-            unit = parse_unit(os.fsdecode(Path(directory, "cgroup").read_bytes()))
+            with open(f"{directory}/cgroup", "rb", buffering=0) as file:  # noqa: PTH123
+                unit = parse_unit(os.fsdecode(file.read(_MAX_CGROUP_BYTES)))
         except OSError:
             unit = Unit()
         if self._scope:
-            return attrs.evolve(unit, is_session_service=False)
+            return attrs.evolve(unit, is_session_service=False) if unit.is_session_service else unit
         return None if unit.is_system else unit
 
     def _program(self, node: Node, directory: str) -> Program:

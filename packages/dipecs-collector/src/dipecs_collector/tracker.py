@@ -22,8 +22,10 @@ from dipecs_spec.processes import AppProcess, ProcessId
 FEEDERS = ("ebpf", "proc_events")
 #: Most processes of a build are gone by then, and so cost nothing to identify.
 GRACE_SECS = 0.06
-STORM_GRACE_SECS = 0.25
-STORM_EXECS_PER_SEC = 40
+STORM_GRACE_SECS = 0.3
+STORM_SWEEP_SECS = 5.0
+STORM_EXECS_PER_SEC = 12
+STORM_MEMORY_SECS = 2.0
 BATCH_SECS = 0.04
 RESCAN_SECS = 0.5
 SWEEP_SECS = 1.0
@@ -56,9 +58,8 @@ class AppTracker:
         self._scanned = -math.inf
         self._scan_due = math.inf
         self._sweep_due = math.inf
-        self._settled = time.monotonic()
-        self._execs = 0
-        self._grace = GRACE_SECS
+        self._executed = -math.inf
+        self._exec_rate = 0.0
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -131,10 +132,12 @@ class AppTracker:
         return None if "/" in app else self._tree.apps.command(app, uid)
 
     def executed(self, pid: int) -> None:
-        self._execs += 1
+        now = time.monotonic()
+        decay = math.exp((self._executed - now) / STORM_MEMORY_SECS)
+        self._exec_rate, self._executed = self._exec_rate * decay + 1 / STORM_MEMORY_SECS, now
         stale = self._tree.stale
         if len(stale) < MAX_STALE:
-            stale[pid] = time.monotonic()
+            stale[pid] = now
             self._wake_in(self._grace + BATCH_SECS)
         else:
             self.rescan()
@@ -215,9 +218,7 @@ class AppTracker:
         now = time.monotonic()
         if self._scan_due <= now:
             self._scan(after_loss=True)
-        is_storm = self._execs > STORM_EXECS_PER_SEC * max(now - self._settled, BATCH_SECS * 5)
-        self._grace = grace = STORM_GRACE_SECS if is_storm else GRACE_SECS
-        self._execs, self._settled = 0, now
+        grace = self._grace
         ripe = [pid for pid, at in tree.stale.items() if at is None or at + grace <= now]
         for launch, due in launches.on_trial.items():
             if due <= now and not launch.has_entry:
@@ -249,6 +250,14 @@ class AppTracker:
         finally:
             self._alarm = None
 
+    @property
+    def _is_storm(self) -> bool:
+        return self._exec_rate > STORM_EXECS_PER_SEC
+
+    @property
+    def _grace(self) -> float:
+        return STORM_GRACE_SECS if self._is_storm else GRACE_SECS
+
     def _wake_in(self, seconds: float) -> None:
         due = time.monotonic() + seconds
         if due < self._due:
@@ -258,8 +267,9 @@ class AppTracker:
 
     def _sweep_soon(self) -> None:
         if self._sweep_due == math.inf:
-            self._sweep_due = time.monotonic() + SWEEP_SECS
-            self._wake_in(SWEEP_SECS)
+            wait = STORM_SWEEP_SECS if self._is_storm else SWEEP_SECS
+            self._sweep_due = time.monotonic() + wait
+            self._wake_in(wait)
 
     def _scan(self, *, after_loss: bool = False) -> None:
         self._scanned = time.monotonic()

@@ -1,5 +1,6 @@
 """What a process's cgroup says about it, by systemd's naming conventions."""
 
+import functools
 import re
 
 import attrs
@@ -23,6 +24,7 @@ class Unit:
     app: str | None = None
 
 
+@functools.lru_cache(maxsize=64)
 def parse_unit(cgroups: str) -> Unit:
     """Read the text of ``/proc/PID/cgroup``."""
     rows = (line.split(":", 2) for line in cgroups.split("\n"))
