@@ -163,11 +163,17 @@ CAPABILITIES = {
 
 @attrs.frozen
 class Routing:
-    """That a backend was asked or passed over, and why. ``error`` is set if it failed."""
+    """That a backend was asked or passed over, and why. ``error`` is set if it failed.
+
+    ``sent`` is all the text that a language model was given. ``placeholders`` stayed here: each
+    says what a name in that text stood for, as in "app1 is kate".
+    """
 
     route: DecisionRoute
     reason: str
     error: str | None = attrs.field(default=None, metadata=OPTIONAL)
+    sent: str | None = attrs.field(default=None, metadata=OPTIONAL)
+    placeholders: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)

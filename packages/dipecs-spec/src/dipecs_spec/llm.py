@@ -1,11 +1,15 @@
 """The ``[llm]`` table of the config."""
 
+import ipaddress
+import re
 from enum import StrEnum
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import attrs
 
-from dipecs_spec.fields import Range
+from dipecs_spec.codec import FormatError
+from dipecs_spec.fields import Probability, Range
 
 
 class Provider(StrEnum):
@@ -17,8 +21,55 @@ class Provider(StrEnum):
 
 @attrs.frozen(kw_only=True)
 class LlmSettings:
+    """The model is asked where no app's chance of being the next reaches ``ask_below``.
+
+    ``send_app_ids`` left unset means: only to a model on loopback.
+    """
+
     provider: Provider
     model: str
     base_url: str | None = None
     api_key_env: str | None = None
     timeout_secs: Annotated[float, Range(0.01, 600)] = 15
+    daily_requests: Annotated[int, Range(0, 1_000_000)] = 200
+    ask_below: Probability = 0.5
+    send_app_ids: bool | None = None
+    allow_http: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        # No message quotes a value: people paste keys into the wrong place.
+        if not (0 < len(self.model) <= 256 and self.model.isprintable()):
+            raise FormatError("expected a model's name as model")
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
+            raise FormatError("expected a variable's name in capitals, not a key, as api_key_env")
+        if self.base_url is None:
+            if self.provider is Provider.OPENAI_COMPATIBLE:
+                raise FormatError("expected a base_url for openai_compatible")
+        elif not _is_plain_url(self.base_url):
+            raise FormatError("expected https://HOST[:PORT][/PATH] and no more as base_url")
+        elif urlsplit(self.base_url).scheme == "http" and not (self.is_local or self.allow_http):
+            raise FormatError("expected https or loopback as base_url, or else allow_http = true")
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the model is on loopback. No name but ``localhost`` is taken to be."""
+        host = urlsplit(self.base_url or "").hostname or ""
+        try:
+            return host == "localhost" or ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return False
+
+    @property
+    def shows_app_ids(self) -> bool:
+        return self.is_local if self.send_app_ids is None else self.send_app_ids
+
+
+def _is_plain_url(text: str) -> bool:
+    """No password, query or fragment, and nothing that two URL parsers could read differently."""
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%:@/-]*)?", text, re.ASCII | re.IGNORECASE):
+        return False
+    try:
+        url = urlsplit(text)
+        return bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False

@@ -1,0 +1,1 @@
+"""Language models as a backend. Only making an ``LlmClient`` needs the ``llm`` extra."""

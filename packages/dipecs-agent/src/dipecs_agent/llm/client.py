@@ -1,0 +1,130 @@
+"""Asks a provider's model for JSON that fits a schema, and lists its models."""
+
+import contextlib
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dipecs_agent.llm.errors import LlmError, LlmSetupError
+from dipecs_agent.llm.keys import read_key
+from dipecs_agent.llm.providers import DIALECTS, JSON_MODE, Json, Message, Prompt, Query, Schema
+from dipecs_spec.codec import to_json
+from dipecs_spec.llm import LlmSettings, Provider
+
+MAX_REPLY_BYTES = 256 << 10
+MAX_PAGE_BYTES = 4 << 20
+MAX_PAGES = 50
+
+
+class LlmClient:
+    """Making one imports httpx and reads the root certificates, and can raise ``LlmSetupError``.
+
+    A call runs under trio, ends within ``timeout_secs``, and raises only ``LlmError``.
+    """
+
+    def __init__(self, settings: LlmSettings) -> None:
+        try:
+            import jsonschema
+            import trio
+
+            from dipecs_agent.llm.transport import Transport
+        except ImportError:
+            raise LlmSetupError(
+                "[llm] needs the llm extra: install DiPECS again as 'dipecs[llm]'"
+                " (in a checkout: pip install '.[llm]')"
+            ) from None
+        self.settings = settings
+        self._validator = jsonschema.Draft202012Validator
+        self._move_on_after = trio.move_on_after
+        self._dialect = dialect = DIALECTS[settings.provider]
+        key_name = settings.api_key_env or dialect.key_name
+        key = read_key(key_name) if key_name else ""
+        self._transport = Transport(
+            dialect.root(settings.base_url), dialect.headers(key), key, is_local=settings.is_local
+        )
+
+    async def complete(
+        self, instructions: str, conversation: Sequence[Message], schema: Schema
+    ) -> Any:
+        """The model's answer, which fits ``schema``.
+
+        Every provider takes a schema whose root is an object, and whose objects require all their
+        properties and allow no others. It may use ``type``, ``enum``, ``anyOf``, ``items``,
+        ``description`` and bounds.
+        """
+        prompt = Prompt(instructions, conversation, schema)
+        with self._bounded():
+            try:
+                text = await self._ask(prompt)
+            except LlmError as error:
+                if not self._refuses_schemas(error):
+                    raise
+                self._dialect = JSON_MODE
+                text = await self._ask(prompt)
+        with contextlib.suppress(ValueError, RecursionError):
+            answer = json.loads(text, parse_constant=_finite, parse_float=_finite)
+            if self._validator(dict(schema)).is_valid(answer):
+                return answer
+        raise LlmError("the answer does not fit the schema")
+
+    async def list_models(self) -> list[str]:
+        names: set[str] = set()
+        query: Query | None = None
+        with self._bounded():
+            for _ in range(MAX_PAGES):
+                page = await self._transport.exchange("/models", MAX_PAGE_BYTES, query=query)
+                with _in_format():
+                    more, query = self._dialect.models(page)
+                names.update(more)
+                if query is None:
+                    return sorted(names)
+        raise LlmError(f"the list of models does not end after {MAX_PAGES} pages")
+
+    def transcript(self, prompt: Prompt) -> str:
+        """All the text that ``complete`` sends for this prompt."""
+        turns = (turn.text for turn in prompt.conversation)
+        return "\n\n".join((_with_schema(prompt), *turns))
+
+    async def _ask(self, prompt: Prompt) -> str:
+        dialect = self._dialect
+        # A server that enforces a schema by a grammar does not show it to the model.
+        prompt = Prompt(_with_schema(prompt), prompt.conversation, prompt.schema)
+        path, body = dialect.request(self.settings.model, prompt)
+        reply: Json = await self._transport.exchange(path, MAX_REPLY_BYTES, body=body)
+        with _in_format():
+            return dialect.text(reply)
+
+    def _refuses_schemas(self, error: LlmError) -> bool:
+        return (
+            self.settings.provider is Provider.OPENAI_COMPATIBLE
+            and self._dialect is not JSON_MODE
+            and error.status in (400, 422)
+            and any(word in error.detail for word in ("response_format", "json_schema"))
+        )
+
+    @contextlib.contextmanager
+    def _bounded(self) -> Iterator[None]:
+        with self._move_on_after(self.settings.timeout_secs) as scope:
+            yield
+        if scope.cancelled_caught:
+            raise LlmError(f"no answer within {self.settings.timeout_secs:g} s (llm.timeout_secs)")
+
+
+def _with_schema(prompt: Prompt) -> str:
+    return f"{prompt.instructions}\nAnswer in JSON of this schema: {to_json(prompt.schema)}"
+
+
+@contextlib.contextmanager
+def _in_format() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError):
+        raise LlmError("the reply is not in the provider's format; check llm.provider") from None
+
+
+def _finite(text: str) -> float:
+    """NaN would pass every bound of a schema."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError
+    return number
