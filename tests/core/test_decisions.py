@@ -1,0 +1,137 @@
+import logging
+
+import attrs
+import pytest
+import trio
+
+from dipecs_core.decisions import deciding
+from dipecs_core.stores.records import MemoryRecords, Query
+from dipecs_spec.actions import ActionResult, Outcome
+from dipecs_spec.evidence import Kept
+from dipecs_spec.intents import (
+    ActionType,
+    DecisionRoute,
+    HeldBack,
+    Restraint,
+    Routing,
+    SuggestedAction,
+)
+from dipecs_spec.records import Signal, Trigger
+from dipecs_spec.situation import Prediction, Situation
+from dipecs_spec.verdicts import Gate, Mode, PolicySettings
+from tests.support import events
+from tests.support.events import batch, intent
+
+KEEP = SuggestedAction(ActionType.KEEP_ALIVE, "app")
+KEPT = Kept(processes=1, old_score=0, new_score=-100, lease_secs=600)
+OPEN = Gate(settings=PolicySettings(), known=frozenset({"app"}))
+PROPOSED = batch(intent(KEEP))
+
+
+@pytest.fixture
+def store():
+    return MemoryRecords()
+
+
+def begin(store):
+    return deciding(store, 1000, Trigger.WINDOW, events.window(events.posted("app", "a file")))
+
+
+def the_record(store):
+    [record] = store.find(Query())
+    return record
+
+
+def result(outcome):
+    evidence = KEPT if outcome is Outcome.DONE else None
+    return ActionResult(
+        action_type=KEEP.action_type, target="app", latency_us=1, outcome=outcome, evidence=evidence
+    )
+
+
+@pytest.mark.parametrize(
+    ("expected", "proposed", "gate", "outcome"),
+    [
+        ("acted", PROPOSED, OPEN, Outcome.DONE),
+        ("failed", PROPOSED, OPEN, Outcome.FAILED),
+        ("unsupported", PROPOSED, OPEN, Outcome.UNSUPPORTED),
+        ("simulated", PROPOSED, OPEN, Outcome.SIMULATED),
+        ("nothing_to_do", PROPOSED, OPEN, Outcome.NOTHING_TO_DO),
+        ("denied", PROPOSED, attrs.evolve(OPEN, known=frozenset()), None),
+        ("paused", PROPOSED, attrs.evolve(OPEN, paused=True), None),
+        ("waiting", PROPOSED, attrs.evolve(OPEN, settings=PolicySettings(mode=Mode.ASK)), None),
+        (
+            "over_budget",
+            batch(held_back=(HeldBack(ActionType.PRE_WARM_PROCESS, "app", Restraint.OVER_BUDGET),)),
+            OPEN,
+            None,
+        ),
+        (
+            "backend_failed",
+            batch(routes=(Routing(DecisionRoute.CLOUD_LLM, "asked", "Timeout"),)),
+            OPEN,
+            None,
+        ),
+    ],
+)
+def test_each_ordinary_way_out_writes_one_record(store, expected, proposed, gate, outcome):
+    with begin(store) as decision:
+        for _ in decision.judge(proposed, gate):
+            decision.did(result(outcome))
+    assert the_record(store).outcome == expected
+
+
+def test_an_exception_is_recorded_by_its_class_alone(store):
+    with begin(store):
+        raise KeyError("/home/someone/diary.txt")
+    record = the_record(store)
+    assert (record.outcome, record.error) == ("exception", "KeyError")
+    assert "diary" not in repr(record)
+
+
+async def test_a_cancelled_decision_keeps_what_it_had_done(store):
+    with trio.CancelScope() as scope, begin(store) as decision:
+        decision.judge(PROPOSED, OPEN)
+        decision.did(result(Outcome.DONE))
+        scope.cancel()
+        await trio.sleep_forever()
+    record = the_record(store)
+    assert (record.outcome, len(record.results)) == ("cancelled", 1)
+
+
+def test_a_record_holds_the_very_state_that_the_gate_saw(store):
+    situation = Situation(forecast=(Prediction("app", 0.6),))
+    with begin(store) as decision:
+        decision.saw(situation)
+        decision.judge(PROPOSED, OPEN)
+    record = the_record(store)
+    assert record.situation is situation
+    assert record.gate is OPEN
+    assert record.decision is PROPOSED
+    assert [(verdict.action, verdict.approved) for verdict in record.verdicts] == [(KEEP, True)]
+    assert record.signals == (Signal("Notification", "app", ("FileMention",)),)
+
+
+def test_a_path_with_no_gate_records_none(store):
+    with begin(store) as decision:
+        decision.judge(batch(), OPEN)
+    record = the_record(store)
+    assert (record.gate, record.verdicts) == (None, ())
+
+
+def test_evidence_is_stored_with_its_digest(store):
+    with begin(store) as decision:
+        decision.did(result(Outcome.DONE))
+    [stored] = the_record(store).results
+    assert stored.is_intact
+    assert not attrs.evolve(stored, evidence=attrs.evolve(KEPT, new_score=0)).is_intact
+
+
+def test_a_full_disk_loses_the_record_but_not_the_daemon(caplog):
+    class Full(MemoryRecords):
+        def add(self, record):
+            raise OSError("database or disk is full")
+
+    with caplog.at_level(logging.WARNING), begin(Full()):
+        pass
+    assert "could not be recorded" in caplog.text
