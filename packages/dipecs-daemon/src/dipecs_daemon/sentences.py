@@ -84,14 +84,14 @@ ROUTES = {
 
 #: By the name of the sanitized event. APP stands for the app that it came from.
 SIGNALS = {
-    "AppTransition": "APP gain or lose the focus",
-    "AppLaunched": "APP start",
-    "AppExited": "APP exit",
-    "InterAppInteraction": "APP call a service",
+    "AppTransition": "a change of focus for APP",
+    "AppLaunched": "the start of APP",
+    "AppExited": "the end of APP",
+    "InterAppInteraction": "a call to a service by APP",
     "ProcessResource": "a change in the processes of APP",
-    "FileActivity": "APP use a file",
+    "FileActivity": "file use by APP",
     "Notification": "a notification from APP",
-    "Screen": "the screen change state",
+    "Screen": "a change in the screen's state",
     "SystemStatus": "the state of battery and network",
     "ResourceStatus": "a change in memory or disk pressure",
 }

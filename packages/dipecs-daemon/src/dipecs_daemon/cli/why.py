@@ -15,13 +15,11 @@ from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import GetStatus, Predict, Verify, Why
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.sentences import OUTCOMES
-from dipecs_daemon.views.explanation import explain, gist, held_back, when
+from dipecs_daemon.views.explanation import explain, held_back, touches, when
+from dipecs_daemon.views.overview import EVENTFUL, QUIET
 from dipecs_daemon.views.standing import known_apps, meant_by, obstacles, standing
 from dipecs_spec.fields import app_id
 from dipecs_spec.records import DecisionOutcome, DecisionRecord
-
-_QUIET = frozenset({DecisionOutcome.NOTHING_TO_DO})
-_EVENTFUL = frozenset(DecisionOutcome) - _QUIET
 
 
 def _span(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
@@ -103,7 +101,7 @@ def _answer(daemon: Connection, query: Why) -> Iterator[str]:
         filtered = query.outcomes or (query.since_ms, query.until_ms) != (None, None)
         on = "" if query.app is None else f" on {query.app}"
         yield f"No decision{on} {'matches those filters' if filtered else 'is on record'}."
-    for number, paragraph in enumerate(_paragraphs(records, query)):
+    for number, paragraph in enumerate(itertools.islice(_paragraphs(records, query), query.limit)):
         yield from [""] * bool(number or preface)
         yield from paragraph
 
@@ -114,7 +112,7 @@ def _find(daemon: Connection, query: Why) -> Sequence[DecisionRecord]:
         return daemon.call(query).decisions
     found = [
         record
-        for outcomes in (_EVENTFUL, _QUIET)
+        for outcomes in (EVENTFUL, QUIET)
         for record in daemon.call(attrs.evolve(query, outcomes=outcomes)).decisions
     ]
     return sorted(found, key=lambda record: -record.time_ms)
@@ -124,18 +122,18 @@ def _paragraphs(records: Sequence[DecisionRecord], query: Why) -> Iterator[list[
     """A run of quiet decisions is one paragraph; on an app, one for each reason."""
 
     def run(record: DecisionRecord) -> object:
-        if query.outcomes or record.outcome not in _QUIET:
+        eventful = record.outcome in EVENTFUL if query.app is None else touches(record, query.app)
+        if eventful or query.outcomes:
             return record.record_id
         held = record.decision.held_back if record.decision else ()
         return record.owner, {each for each in held if each.target == query.app}
 
     for key, group in itertools.groupby(records, run):
         newest, *older = group
-        whose = "" if newest.owner == os.geteuid() else f", for {newest.owner}"
-        heading = f"{when(newest.time_ms)}  {OUTCOMES[newest.outcome]}{whose}"
-        if isinstance(key, str):
-            lines = list(explain(newest, query.app))
-        else:
-            heading += f" (and {len(older)} more since {when(older[-1].time_ms)})" if older else ""
-            lines = list(held_back(newest, query.app)) or [gist(newest, query.app)]
-        yield [heading, *(f"  {line}" for line in lines)]
+        title, lines = OUTCOMES[newest.outcome], list(explain(newest, query.app))
+        if not isinstance(key, str):
+            title = title if query.app is None else f"Left {query.app} alone"
+            title += f", {len(older) + 1} times since {when(older[-1].time_ms)}" if older else ""
+            lines = list(held_back(newest, query.app)) or lines[:1]
+        whose = "" if newest.owner == os.geteuid() else f" (for {newest.owner})"
+        yield [f"{when(newest.time_ms)}  {title}{whose}", *(f"  {line}" for line in lines)]

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import uuid
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from dipecs_daemon.control.address import short_address
 from dipecs_daemon.control.messages import Request
@@ -30,19 +30,17 @@ class Client:
     def call(self, request: Request[R]) -> R:
         identifier = str(uuid.uuid4())
         # A daemon that turns a connection away says why before it closes.
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             self._socket.sendall(request_line(identifier, request))
         line = self._replies.readline()
         if not line.endswith(b"\n"):
             raise ConnectionError("the daemon closed the connection")
-        reply = parse_json(line)
-        if not reply["ok"]:
-            error = reply["error"]
-            record = structure(error.get("record"), DecisionRecord | None)
-            raise ControlError(ErrorCode(error["code"]), error["message"], record)
-        if reply["id"] != identifier:
-            raise ConnectionError("the daemon answered another request")
-        answer: R = structure(reply["data"], request.reply)
+        try:
+            answer: R = _read_reply(parse_json(line), identifier, request.reply)
+        except (ValueError, LookupError, TypeError):
+            raise ConnectionError(
+                "its reply cannot be read; restart dipecsd if DiPECS was upgraded"
+            ) from None
         return answer
 
     def close(self) -> None:
@@ -53,6 +51,16 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _read_reply(reply: Any, identifier: str, kind: type) -> Any:
+    if not reply["ok"]:
+        error = reply["error"]
+        record = structure(error.get("record"), DecisionRecord | None)
+        raise ControlError(ErrorCode(error["code"]), error["message"], record)
+    if reply["id"] != identifier:
+        raise ConnectionError("the daemon answered another request")
+    return structure(reply["data"], kind)
 
 
 def daemon_answers(socket_path: Path) -> bool:

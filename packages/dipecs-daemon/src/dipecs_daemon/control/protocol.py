@@ -14,7 +14,7 @@ VERSION = 1
 MAX_REQUEST_BYTES = 64 * 1024
 MAX_DEPTH = 16
 
-_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 
 
@@ -65,7 +65,7 @@ def parse_envelope(line: bytes) -> dict[str, Any]:
 
 def request_id(envelope: dict[str, Any]) -> str | None:
     given = envelope.get("id")
-    return given if isinstance(given, str) and _UUID.fullmatch(given) else None
+    return given if isinstance(given, str) and UUID.fullmatch(given) else None
 
 
 def parse_request(envelope: dict[str, Any]) -> Request[object]:
@@ -77,7 +77,9 @@ def parse_request(envelope: dict[str, Any]) -> Request[object]:
     if not isinstance(op, str) or op not in Request.by_op:
         raise ControlError(ErrorCode.UNKNOWN_OP, f"op must be one of {', '.join(Request.by_op)}")
     kind: Any = Request.by_op[op]
-    # A misspelt ``app`` must not turn "forget this" into "forget everything".
+    # A misspelt ``args`` or ``app`` must not turn "forget this" into "forget everything".
+    if "args" not in envelope and len(envelope) > len(("version", "id", "op")):
+        raise ControlError(ErrorCode.INVALID_ARGS, "arguments go in an object named args")
     if isinstance(args, dict) and not args.keys() <= attrs.fields_dict(kind).keys():
         known = ", ".join(attrs.fields_dict(kind)) or "no arguments"
         raise ControlError(ErrorCode.INVALID_ARGS, f"{op} takes {known}")

@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 import struct
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
@@ -46,6 +46,7 @@ class ControlServer:
         self._connections: Counter[int] = Counter()
         #: For each user, the time until which their past requests have used up the rate.
         self._spent_until: dict[int, float] = {}
+        self._turnstiles: defaultdict[int, trio.Lock] = defaultdict(trio.Lock)
 
     async def run(
         self, path: Path, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
@@ -90,6 +91,10 @@ class ControlServer:
     async def _converse(self, stream: trio.SocketStream, uid: int) -> None:
         received = bytearray()
         while (line := await _next_line(stream, received)) is not None:
+            # trio runs all ready tasks before it looks at a socket again. This lets one of a user's
+            # requests into each round, however many connections they have.
+            async with self._turnstiles[uid]:
+                pass
             if line.strip():
                 await _send(stream, await self._answer(line, uid))
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dipecs_daemon.sentences import (
     DENIALS,
     HINTS,
-    OUTCOMES,
     RESTRAINTS,
     ROUTES,
     SIGNALS,
@@ -20,12 +19,14 @@ from dipecs_daemon.sentences import (
     size,
     verb_phrase,
 )
+from dipecs_spec.actions import Outcome
 from dipecs_spec.intents import ActionType, HeldBack, Intent, IntentBatch, Restraint
-from dipecs_spec.records import DecisionRecord, Signal, Trigger
+from dipecs_spec.records import DecisionRecord, Trigger
 from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.verdicts import Verdict
+from dipecs_spec.vocabulary import SemanticHint
 
-_MAX_SIGNALS = 4
+_MAX_APPS = 3
 _MAX_CANDIDATES = 4
 
 
@@ -50,8 +51,10 @@ def explain(record: DecisionRecord, app: str | None = None) -> Iterator[str]:
 
 def gist(record: DecisionRecord, app: str | None = None) -> str:
     """The most telling sentences of a decision, for one line."""
+    results = [each for each in record.results if _is_about(each.target, app)]
+    telling = [each for each in results if each.outcome is not Outcome.NOTHING_TO_DO]
     told = (
-        [result_sentence(each) for each in record.results if _is_about(each.target, app)]
+        [result_sentence(each) for each in sorted(telling, key=lambda each: not each.success)]
         + [
             f"Did not {action_phrase(each.action)}: {DENIALS[each.reason]}."
             for each in record.verdicts
@@ -59,6 +62,11 @@ def gist(record: DecisionRecord, app: str | None = None) -> str:
         ]
     ) or list(held_back(record, app))
     return " ".join(told) or _trigger(record)
+
+
+def touches(record: DecisionRecord, app: str) -> bool:
+    """Whether an action on the app was proposed, or the decision broke off before that was known."""
+    return record.decision is None or any(each.action.target == app for each in record.verdicts)
 
 
 def held_back(record: DecisionRecord, app: str | None) -> Iterator[str]:
@@ -86,15 +94,16 @@ def _is_about(target: str | None, app: str | None) -> bool:
 def _trigger(record: DecisionRecord) -> str:
     if record.trigger is not Trigger.WINDOW:
         return f"{TRIGGERS[record.trigger]}."
-    phrases = [_signal(signal) for signal in record.signals[-_MAX_SIGNALS:]]
-    if earlier := len(record.signals) - len(phrases):
-        phrases.append(f"{earlier} more events")
-    return f"{TRIGGERS[record.trigger]} {listed(phrases) or 'events'}."
-
-
-def _signal(signal: Signal) -> str:
-    phrase = SIGNALS.get(signal.kind, signal.kind).replace("APP", signal.app or "an app", 1)
-    return f"{phrase} about {listed([HINTS[h] for h in signal.hints])}" if signal.hints else phrase
+    apps: dict[tuple[str, tuple[SemanticHint, ...]], list[str]] = {}
+    for signal in record.signals:
+        apps.setdefault((signal.kind, signal.hints), []).extend(filter(None, [signal.app]))
+    phrases = []
+    for (kind, hints), names in apps.items():
+        if len(names) > _MAX_APPS + 1:
+            names = [*names[-_MAX_APPS:], f"{len(names) - _MAX_APPS} more"]
+        phrase = SIGNALS.get(kind, kind).replace("APP", listed(names) or "an app", 1)
+        phrases.append(f"{phrase} about {listed([HINTS[h] for h in hints])}" if hints else phrase)
+    return f"{TRIGGERS[record.trigger]} {'; '.join(phrases) or 'events'}."
 
 
 def _routes(batch: IntentBatch) -> Iterator[str]:
@@ -102,7 +111,8 @@ def _routes(batch: IntentBatch) -> Iterator[str]:
     for routing in batch.routes:
         reasons.setdefault(ROUTES[routing.route], []).append(routing.reason)
     if reasons:
-        yield f"Routed to {listed([f'{who} ({listed(why)})' for who, why in reasons.items()])}."
+        asked = [f"{who} ({'; '.join(why)})" for who, why in reasons.items()]
+        yield f"Routing: {listed(asked)}."
     for routing in batch.routes:
         if routing.error:
             yield f"No answer from {ROUTES[routing.route]}: {routing.error}."
@@ -155,6 +165,8 @@ def _verdicts(record: DecisionRecord, app: str | None) -> Iterator[str]:
 def _verdict(verdict: Verdict, intent: Intent) -> str:
     who = ROUTES[intent.route]
     grounds = [tag.replace("_", " ") for tag in intent.rationale_tags[:1]]
+    if verdict.action.rank:
+        grounds.append(f"place {verdict.action.rank}")
     grounds += [f"confidence {percent(intent.confidence)}", f"{verdict.risk.lower()} risk"]
     ruling = f"refused: {DENIALS[verdict.reason]}" if verdict.reason else "allowed it"
     return (
