@@ -41,7 +41,7 @@ def explain(
         ),
         (
             f"often follows {', then '.join(habits.recent[-2:])}",
-            two > 1.5 and value("after_two") > 0,
+            two > 1.5 and one - two > 0.5 and value("after_two") > 0,
             "after_two after_two_share after_two_last after_three skip",
         ),
         (

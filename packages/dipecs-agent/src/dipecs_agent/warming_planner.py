@@ -83,10 +83,10 @@ class WarmingPlanner:
             if reason:
                 yield HeldBack(ActionType.PRE_WARM_PROCESS, app, reason)
             else:
-                # What is missing is a moment's estimate, and the rest may go cold meanwhile.
-                limit = min(cost.profile_bytes, bytes_left) if cost else None
+                # What is missing is estimated from a sample, so the limit leaves room.
+                limit = min(2 * cost.missing_bytes, bytes_left) if cost else None
                 actions.append(SuggestedAction(ActionType.PRE_WARM_PROCESS, app, max_bytes=limit))
-                bytes_left -= cost.missing_bytes if cost else 0
+                bytes_left -= limit or 0
                 chosen.append(option)
             likeliest = option is options[0] and option.confidence >= MIN_CONFIDENCE
             if cost and switched and not obstacle and (actions or likeliest):

@@ -1,0 +1,194 @@
+import errno
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dipecs_core.payoff import MAX_DAYS, MAX_OPEN, PATIENCE_MS, TRIAL_WARM_UPS, Ledger, Payoff
+from dipecs_spec.codec import from_json, to_json
+from dipecs_spec.evidence import Loaded
+from dipecs_spec.warming import PayoffTotals, Settlement, WarmingSettings
+
+MB = 1 << 20
+HOUR = 3_600_000
+NOW = 1_700_000_000_000
+
+
+class Rows(dict):
+    """A table that goes through JSON, counts its writes, and can be full."""
+
+    writes = 0
+    is_full = False
+
+    def __setitem__(self, key, value):
+        if self.is_full:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        self.writes += 1
+        super().__setitem__(key, from_json(to_json(value), Ledger))
+
+
+@pytest.fixture
+def table():
+    return Rows()
+
+
+@pytest.fixture
+def payoff(table):
+    return Payoff(table, WarmingSettings(hourly_budget_mb=1000))
+
+
+def warm(payoff, app="gimp", mb=100, *, at=NOW, predicted=True, record="r"):
+    loaded = Loaded(files=1, skipped_files=0, requested_bytes=100 * MB, read_bytes=mb * MB)
+    payoff.warmed(app, record, predicted, loaded, 4000, at)
+
+
+def fail_a_trial(payoff, at, predicted=True):
+    for _ in range(TRIAL_WARM_UPS):
+        warm(payoff, at=at, predicted=predicted)
+        payoff.launched("gimp", 100 * MB, at)
+
+
+def test_a_launch_is_credited_with_what_it_did_not_have_to_read(payoff):
+    warm(payoff)
+    assert payoff.launched("kate", 0, NOW + 1) == []
+    assert payoff.launched("gimp", 25 * MB, NOW + 1) == [
+        Settlement(
+            record_id="r",
+            app="gimp",
+            hit=True,
+            used_bytes=75 * MB,
+            wasted_bytes=25 * MB,
+            saved_ms=3000,
+        )
+    ]
+    assert payoff.launched("gimp", 0, NOW + 2) == []
+    assert payoff.totals().hit_rate == 1
+
+
+def test_an_app_that_was_warm_anyway_is_no_saving(payoff):
+    warm(payoff, mb=0)
+    assert payoff.launched("gimp", 0, NOW + 1) == []
+    assert payoff.totals() == PayoffTotals()
+    assert payoff.totals().hit_rate is None
+
+
+def test_an_app_that_had_gone_cold_again_is_a_miss(payoff):
+    warm(payoff)
+    payoff.launched("gimp", 110 * MB, NOW + 1)
+    assert payoff.totals() == PayoffTotals(misses=1, wasted_bytes=100 * MB)
+
+
+def test_bytes_that_were_loaded_twice_are_used_once(payoff):
+    warm(payoff, record="first")
+    warm(payoff, record="again", at=NOW + 60_000)
+    hits = {each.record_id: each.hit for each in payoff.launched("gimp", 0, NOW + 70_000)}
+    assert hits == {"first": False, "again": True}
+    assert (payoff.totals().used_bytes, payoff.totals().saved_ms) == (100 * MB, 4000)
+
+
+def test_only_the_head_start_of_a_warm_up_is_time_saved(payoff):
+    warm(payoff)
+    assert payoff.launched("gimp", 0, NOW - 5000) == []
+    assert payoff.launched("gimp", 0, NOW - 3000)[0].saved_ms == 1000
+
+
+def test_no_time_is_claimed_for_a_launch_that_was_not_measured(payoff):
+    warm(payoff)
+    [settlement] = payoff.launched("gimp", None, NOW)
+    assert (settlement.hit, settlement.saved_ms) == (True, 0)
+
+
+@pytest.mark.parametrize("step", [PATIENCE_MS, -PATIENCE_MS])
+def test_a_warm_up_that_nobody_uses_is_wasted_whichever_way_the_clock_goes(payoff, step):
+    warm(payoff)
+    assert payoff.expire(NOW + step // 2) == []
+    assert [each.wasted_bytes for each in payoff.expire(NOW + step)] == [100 * MB]
+
+
+def test_only_predicted_warming_of_the_last_hour_counts_against_the_budget(payoff):
+    warm(payoff, mb=300)
+    warm(payoff, mb=300, predicted=False)
+    payoff.spent(100 * MB, NOW + HOUR // 2)
+    assert payoff.allowance(NOW + HOUR // 2).bytes_left == 600 * MB
+    assert payoff.allowance(NOW + HOUR).bytes_left == 900 * MB
+    payoff.settings = WarmingSettings(hourly_budget_mb=50)
+    assert payoff.allowance(NOW + HOUR).bytes_left == 0
+
+
+def test_warming_that_does_not_pay_backs_off_for_longer_each_time_until_it_does(payoff):
+    def backed_off(hours):
+        return payoff.allowance(NOW + int(hours * HOUR)).backed_off
+
+    fail_a_trial(payoff, NOW)
+    assert (backed_off(0.9), backed_off(1)) == (True, False)
+    fail_a_trial(payoff, NOW + HOUR)
+    assert (backed_off(2.9), backed_off(3)) == (True, False)
+    for _ in range(TRIAL_WARM_UPS):
+        warm(payoff, at=NOW + 3 * HOUR)
+        payoff.launched("gimp", 0, NOW + 3 * HOUR)
+    assert not backed_off(3)
+    fail_a_trial(payoff, NOW + 4 * HOUR)
+    assert (backed_off(4.9), backed_off(5)) == (True, False)
+
+
+def test_wasted_commands_do_not_stop_predicted_warming(payoff):
+    fail_a_trial(payoff, NOW, predicted=False)
+    assert not payoff.allowance(NOW).backed_off
+
+
+def test_a_restart_loses_nothing(payoff, table):
+    fail_a_trial(payoff, NOW)
+    warm(payoff, "kate")
+    restarted = Payoff(table, payoff.settings)
+    assert restarted.allowance(NOW) == payoff.allowance(NOW)
+    assert restarted.launched("kate", 0, NOW) == payoff.launched("kate", 0, NOW) != []
+    assert (restarted.totals(), restarted.history()) == (payoff.totals(), payoff.history())
+
+
+def test_nothing_is_written_while_nothing_happens(payoff, table):
+    warm(payoff)
+    warm(payoff, mb=0)
+    payoff.expire(NOW + 1)
+    payoff.launched("kate", 0, NOW + 1)
+    payoff.allowance(NOW + 1)
+    assert table.writes == 1
+
+
+def test_the_budget_holds_on_a_full_disk(payoff, table):
+    table.is_full = True
+    warm(payoff)
+    assert payoff.allowance(NOW).bytes_left == 900 * MB
+
+
+def test_days_and_open_warm_ups_are_bounded(payoff, table):
+    for day in range(MAX_DAYS + 5):
+        warm(payoff, at=NOW + day * 24 * HOUR)
+        payoff.launched("gimp", 0, NOW + day * 24 * HOUR)
+    assert [each.totals.hits for each in payoff.history()] == [1] * MAX_DAYS
+    assert payoff.totals().hits == MAX_DAYS + 5
+    for number in range(MAX_OPEN + 3):
+        warm(payoff, f"app{number}")
+    assert [each.app for each in payoff.expire(NOW)] == ["app0", "app1", "app2"]
+
+
+def test_forgetting_removes_one_name_or_everything(payoff, table):
+    warm(payoff, "secret")
+    warm(payoff)
+    payoff.forget("secret")
+    assert "secret" not in repr(table)
+    assert payoff.launched("gimp", 0, NOW)
+    payoff.forget(None)
+    assert list(table.values()) == [Ledger()]
+
+
+@given(st.lists(st.tuples(st.booleans(), st.sampled_from("ab"), st.integers(0, 200)), max_size=20))
+def test_every_byte_read_ends_up_used_or_wasted(steps):
+    payoff = Payoff({}, WarmingSettings())
+    for is_warm_up, app, mb in steps:
+        if is_warm_up:
+            warm(payoff, app, mb)
+        else:
+            payoff.launched(app, mb * MB, NOW)
+    payoff.expire(NOW + PATIENCE_MS)
+    read = sum(mb * MB for is_warm_up, _, mb in steps if is_warm_up)
+    assert payoff.totals().used_bytes + payoff.totals().wasted_bytes == read
