@@ -30,7 +30,7 @@ from tests.support.plain_user import as_nobody, public_folder
 MIB = 1 << 20
 THIRD_MIB = ((2 * MIB, MIB),)
 
-# Does what its arguments say, in turn: map FILE, read FILE, hold FILE, fork -, detach -, sleep MS.
+# Does what its arguments say, in turn: map, read, hold or evict FILE; fork or detach -; sleep MS.
 READER = r"""
 #include <fcntl.h>
 #include <stdlib.h>
@@ -46,7 +46,8 @@ int main(int count, char **words) {
         if (step == 'd') { if (fork()) return 0; continue; }
         int fd = open(words[i + 1], O_RDONLY);
         posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
-        if (step == 'm') {
+        if (step == 'e') posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+        else if (step == 'm') {
             volatile char *map = mmap(0, 16 << 20, PROT_READ, MAP_PRIVATE, fd, 0);
             madvise((void *)map, 16 << 20, MADV_RANDOM);
             posix_fadvise(fd, 2 << 20, 1 << 20, POSIX_FADV_WILLNEED);
@@ -166,6 +167,23 @@ def test_an_app_that_stays_open_is_left_running(tmp_path, monkeypatch):
     recorded = record("sh", "-c", f"echo $$ > {tmp_path}/pid; exec sleep 50")
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
     assert recorded.status is None and recorded.observation.files
+
+
+def test_a_file_that_is_open_only_while_it_is_read_is_caught(reader, tmp_path):
+    file = cold_file(tmp_path / "brief", 4 * MIB)
+    footprint = Footprint(Places(()))
+    launch = LaunchObservation(
+        app="app", uid=0, started_ms=2**62, executable=None, files=(), read_bytes=None
+    )
+    steps = ["evict", file, "read", file, "sleep", "20"] * 2000
+    with subprocess.Popen([reader, *steps]) as process:
+        try:
+            alive = [process_files.status(process.pid).id]
+            while of(footprint.observe(launch, []).files, file) is None:
+                assert process.poll() is None
+                footprint.catch_reads(alive, 0.5, rest=1)
+        finally:
+            process.kill()
 
 
 def test_a_reused_pid_is_not_sampled():

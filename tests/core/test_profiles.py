@@ -74,6 +74,13 @@ def test_a_warm_launch_that_saw_less_does_not_wreck_a_cold_profile():
     assert ranges(learn(COLD, glimpse)) == LEARNED
 
 
+def test_a_file_that_shows_only_while_the_disk_is_slow_outlasts_many_warm_launches():
+    cold = attrs.evolve(COLD, files=(APP, attrs.evolve(DATA, elusive=True)))
+    assert "/data" in ranges(learn(cold, *[launch(APP)] * 12))
+    assert "/data" not in ranges(learn(cold, *[launch(APP)] * 16))
+    assert "/data" not in ranges(learn(cold, launch(APP, saw_every_open=True)))
+
+
 def test_a_launch_that_only_printed_its_version_costs_little():
     version = launch(APP, saw_every_open=True)
     assert ranges(learn(COLD, version, version)) == LEARNED

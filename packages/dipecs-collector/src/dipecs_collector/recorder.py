@@ -35,6 +35,7 @@ CPU_SHARE = 0.005
 CPU_BURST_SECS = 1.5
 
 _QUIET_PAGES = 64
+_CATCH_REST = 15
 _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
 
@@ -183,7 +184,7 @@ class LaunchRecorder:
             self._on_observation(await self._in_thread(footprint.observe, launch, opened))
 
         while True:
-            asked = set(recording.alive)
+            asked, read_bytes = set(recording.alive), footprint.read_bytes
             alive, children = await self._in_thread(footprint.sample, asked)
             recording.alive -= asked - alive
             self._consider(recording, children)
@@ -200,8 +201,15 @@ class LaunchRecorder:
             if age >= SHORT_LIVED_SECS and not is_reported:
                 is_reported = True
                 await report(provisional=True)
-            if recording.alive <= asked or self._cpu_left() <= 0:
-                await self._pause(recording)
+            secs = min(max(age / 6, 0.05), 1)
+            if self._cpu_left() <= 0:
+                await self._pause(recording, 2)
+            elif not recording.alive <= asked:
+                continue  # a new helper may not last
+            elif not recording.opened and (footprint.read_bytes or 0) > (read_bytes or 0):
+                await self._in_thread(footprint.catch_reads, alive, secs, _CATCH_REST)
+            else:
+                await self._pause(recording, secs)
 
         if not recording.alive:
             # A short launch beside a running instance has only handed over, as `firefox URL` does.
@@ -220,9 +228,8 @@ class LaunchRecorder:
             recording.admit(process)
         return any(process.id.start_ticks < root.id.start_ticks for process in processes)
 
-    async def _pause(self, recording: _Recording) -> None:
+    async def _pause(self, recording: _Recording, secs: float) -> None:
         """Until the next sample is due, or the root process exits."""
-        secs = min(max(recording.age / 6, 0.05), 1) if self._cpu_left() > 0 else 2
         with trio.move_on_after(secs):
             if recording.root.id in recording.alive:
                 with suppress(OSError):

@@ -51,18 +51,22 @@ def refine(old: LaunchProfile | None, seen: LaunchObservation) -> LaunchProfile:
         )
         files.append(file if seen.provisional else _credited(file, launches))
 
+    unused = [file for path, file in known.items() if path not in used]
     if _is_upgrade(old, seen, known, used):
-        penalty = _MAX_CREDIT
-    elif seen.provisional:
-        penalty = None
-    elif 2 * len(used) < len(known):
-        penalty = _USE_CREDIT // 4  # hardly a launch, as with --version
-    else:
-        # A warm launch is over so soon that sampling misses some of its files.
-        penalty = _USE_CREDIT if was_cold or seen.saw_every_open else _USE_CREDIT // 2
-    for path, file in known.items():
-        if path not in used and (penalty is None or file.credit > penalty):
-            files.append(attrs.evolve(file, credit=file.credit - (penalty or 0)))
+        unused = []
+    # A warm launch is over so soon that sampling misses some of its files.
+    is_thorough = was_cold or seen.saw_every_open
+    is_stub = sum(not file.elusive for file in unused) > len(used)  # as with --version
+    for file in unused:
+        if seen.provisional:
+            files.append(file)
+            continue
+        if file.elusive and not is_thorough:
+            penalty = int(launches % ROUND_LAUNCHES == 0)
+        else:
+            penalty = 1 if is_stub else _USE_CREDIT if is_thorough else _USE_CREDIT // 2
+        if file.credit > penalty:
+            files.append(attrs.evolve(file, credit=file.credit - penalty))
     return LaunchProfile(
         executable=seen.executable or old.executable, files=_bounded(files), launches=launches
     )
@@ -79,7 +83,7 @@ def _is_unchanged(old: FileRanges, new: FileRanges) -> bool:
 def _carried_over(old: FileRanges | None, new: FileRanges) -> FileRanges:
     """The file as it is now, with what still holds of the old entry."""
     if old and _is_unchanged(old, new):
-        return attrs.evolve(old, inode=new.inode)
+        return attrs.evolve(old, inode=new.inode, elusive=old.elusive and new.elusive)
     return attrs.evolve(new, ranges=(), credit=old.credit if old else 0)
 
 

@@ -16,6 +16,8 @@ class FileRanges:
 
     In a profile, ``credit`` grows with each launch that uses the file and shrinks with each that
     does not, and ``unconfirmed`` is the part of ``ranges`` that no recent launch has vouched for.
+    An ``elusive`` file is a program's, not a document, and is read without being mapped: sampling
+    sees it only while the launch waits for the disk.
     """
 
     path: str = attrs.field(repr=False)
@@ -23,6 +25,7 @@ class FileRanges:
     mtime_ns: int
     ranges: Ranges
     inode: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+    elusive: bool = attrs.field(default=False, metadata=OPTIONAL)
     credit: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
     unconfirmed: Ranges = attrs.field(default=(), metadata=OPTIONAL)
 

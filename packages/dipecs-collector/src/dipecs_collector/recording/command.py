@@ -67,7 +67,7 @@ async def record_command(
         _adopting_orphans(),
         Opens(places) as opens,
     ):
-        tree = _Tree(footprint, opens.pids)
+        tree = _Tree(footprint, opens)
         root = os.posix_spawnp(  # noqa: ASYNC221 (a Popen could not be left running)
             command[0],
             list(command),
@@ -114,11 +114,11 @@ async def record_command(
 class _Tree:
     """All that descends from this process from now on."""
 
-    def __init__(self, footprint: Footprint, pids: set[int]) -> None:
+    def __init__(self, footprint: Footprint, opens: Opens) -> None:
         self.root = 0
         self.executable: str | None = None
         self._footprint = footprint
-        self._pids = pids
+        self._opens = opens
         self._strangers = set(process_files.children(os.getpid()))
 
     def reap(self) -> int | None:
@@ -139,7 +139,7 @@ class _Tree:
             for pid in (children | orphans) - {process.pid for process in alive}:
                 with suppress(OSError):
                     status = process_files.status(pid)
-                    self._pids.add(pid)
+                    self._opens.pids.add(pid)
                     if not status.has_ended and len(alive) < MAX_PROCESSES:
                         alive.add(status.id)
             if not alive:
@@ -152,5 +152,8 @@ class _Tree:
                 busy_at = now
             elif now > busy_at + QUIET_SECS:
                 return
-            if alive:
-                time.sleep(max(min((now - began) / 50, 0.1), 0.001, time.thread_time() - cpu))
+            secs = max(min((now - began) / 50, 0.1), 0.001, time.thread_time() - cpu)
+            if not self._opens.is_complete:
+                self._footprint.catch_reads(alive, secs, rest=2)
+            elif alive:
+                time.sleep(secs)

@@ -2,13 +2,14 @@
 
 import os
 import stat
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import attrs
 
-from dipecs_collector.files.places import Places
+from dipecs_collector.files.places import Places, is_personal
 from dipecs_collector.recording import process_files
 from dipecs_collector.recording.process_files import PAGE, Mapping
 from dipecs_collector.recording.residency import Guesser, cached_ranges
@@ -58,12 +59,8 @@ class Footprint:
 
     def _look_at(self, process: ProcessId, faults: int) -> None:
         pid = process.pid
-        theirs = None
-        if process_files.mount_namespace(pid) != self._own_namespace:
-            theirs = MountTable(process_files.mountinfo(pid))
-        for name in process_files.open_files(pid):
-            if (path := self._here(name, theirs)) and len(self._opened) < MAX_FILES:
-                self._opened.add(path)
+        theirs = self._mounts_of(pid)
+        self._note_open_files(pid, theirs)
         if self._faults.get(process) == faults:
             return
         self._faults[process] = faults
@@ -80,6 +77,40 @@ class Footprint:
             new = self._touched[mapping] = old | int.from_bytes(flags, "little")
             if new != old:
                 self.progress += new.bit_count() - old.bit_count()
+
+    def catch_reads(self, processes: Iterable[ProcessId], secs: float, rest: float) -> None:
+        """For some seconds, note the open files of each process that has just read from storage.
+
+        Most files are open too briefly for ``sample``. But a process that waits for the disk holds
+        the file open meanwhile, so this finds those that cost the launch most, without privilege.
+        It sleeps ``rest`` times as long as it works.
+        """
+        end = time.monotonic() + secs
+        watched: dict[int, MountTable | None] = {}
+        for process in processes:
+            with suppress(OSError):
+                watched[process.pid] = self._mounts_of(process.pid)
+        read: dict[int, int] = {}
+        while watched and time.monotonic() < end:
+            began = time.thread_time()
+            for pid, theirs in list(watched.items()):
+                try:
+                    if read.get(pid) != (now := process_files.read_bytes(pid)):
+                        read[pid] = now
+                        self._note_open_files(pid, theirs)
+                except OSError:
+                    del watched[pid]
+            time.sleep(rest * (time.thread_time() - began))
+
+    def _mounts_of(self, pid: int) -> MountTable | None:
+        if process_files.mount_namespace(pid) == self._own_namespace:
+            return None
+        return MountTable(process_files.mountinfo(pid))
+
+    def _note_open_files(self, pid: int, theirs: MountTable | None) -> None:
+        for name in process_files.open_files(pid):
+            if (path := self._here(name, theirs)) and len(self._opened) < MAX_FILES:
+                self._opened.add(path)
 
     def _here(self, path: str, theirs: MountTable | None) -> str | None:
         """Our name for what a process in another mount namespace, such as a Flatpak's, opened."""
@@ -113,6 +144,7 @@ class Footprint:
                     size=size,
                     mtime_ns=status.st_mtime_ns,
                     inode=status.st_ino,
+                    elusive=not (touched or is_personal(path.rpartition("/")[0])),
                     ranges=touched,
                 )
                 files.append(file)
