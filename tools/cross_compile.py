@@ -16,8 +16,8 @@ PORTABLE = """
     malloc memchr memcmp memcpy memmove memset mmap munmap openat pread qsort read readdir realloc
     rewinddir snprintf strcmp strcspn strlen strtoull syscall sysconf vsnprintf
 """
-#: The source calls this only under ``__GLIBC__``.
-GUARDED = "malloc_trim"
+#: The source calls these only under ``__GLIBC__``.
+GUARDED = ("malloc_trim", "mallopt")
 
 
 def main() -> int:
@@ -27,7 +27,7 @@ def main() -> int:
         subprocess.run(["aarch64-linux-gnu-gcc", *flags, *NATIVE.glob("*.c")], check=True)
         symbols = subprocess.check_output(["aarch64-linux-gnu-nm", "-Duj", library], text=True)
     calls = {symbol.partition("@")[0] for symbol in symbols.split() if symbol[0] != "_"}
-    if unknown := calls - {*PORTABLE.split(), GUARDED}:
+    if unknown := calls - {*PORTABLE.split(), *GUARDED}:
         print(f"Not known to exist on Android: {', '.join(sorted(unknown))}", file=sys.stderr)
         return 1
     print(f"Built for aarch64; it makes {len(calls)} kinds of libc call.")

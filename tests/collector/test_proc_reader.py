@@ -185,8 +185,10 @@ def test_the_iterator_leaves_no_copy_of_the_kernels_types_in_memory():
     need_bpf()
     code = """
 def rss_kb(): return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() >> 10
+from concurrent.futures import ThreadPoolExecutor
+bytes(20_000_000)  # once it has freed a large block, malloc likes to keep the next
 before = rss_kb()
-reader = ProcReader()
+reader = ThreadPoolExecutor().submit(ProcReader).result()
 print(reader.method.name, rss_kb() - before)
 """
     method, growth_kb = run_python(code)

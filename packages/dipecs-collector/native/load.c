@@ -96,6 +96,13 @@ int dp_bpf_attach(const char *bytes, size_t size, uint32_t pid_namespace,
     void *library = dlopen("libbpf.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return -ELIBACC;
+#ifdef __GLIBC__
+    /* libbpf copies the kernel's BTF, some 12 MB. glibc raises these two thresholds whenever a
+     * large block is freed, and would then keep that much at the top of a thread's heap, where
+     * malloc_trim does not reach. This holds them at their starting values. */
+    mallopt(M_MMAP_THRESHOLD, 128 * 1024);
+    mallopt(M_TRIM_THRESHOLD, 128 * 1024);
+#endif
     struct libbpf lib;
     int result = 0;
 #define RESOLVE(type, name, parameters)                                                            \
@@ -114,7 +121,7 @@ int dp_bpf_attach(const char *bytes, size_t size, uint32_t pid_namespace,
     }
     dlclose(library);
 #ifdef __GLIBC__
-    malloc_trim(0); /* libbpf has read the kernel's BTF, some 6 MB, into the heap */
+    malloc_trim(0);
 #endif
     return result;
 }

@@ -19,6 +19,8 @@ SEC("tp_btf/binder_transaction_alloc_buf")
 int dipecs_binder(uint64_t *arguments)
 {
     struct binder_buffer *buffer = (struct binder_buffer *)arguments[0];
+    if (!buffer) /* never so, but the verifier cannot know that of a module's tracepoint */
+        return 0;
     struct binder_transaction *transaction = buffer->transaction;
     struct binder_proc *target = transaction->to_proc;
     struct task_struct *caller = get_current_task_btf();
