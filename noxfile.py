@@ -1,0 +1,101 @@
+"""Checks, tests and benchmarks. ``nox`` alone runs those that need nothing but a C compiler."""
+
+import os
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "types", "layers", "tests", "build"]
+
+_PROJECT = nox.project.load_toml("pyproject.toml")
+_BENCHMARKS = sorted(
+    path.stem for path in Path("tools/benchmarks").glob("*.py") if "__main__" in path.read_text()
+)
+
+
+def _install(session: nox.Session, *groups: str, project: bool = True) -> None:
+    tools = nox.project.dependency_groups(_PROJECT, *groups)
+    session.install(*([".[llm]"] if project else []), *tools)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The test suite, on an installed copy. Arguments go to pytest."""
+    _install(session, "tests")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def guest(session: nox.Session) -> None:
+    """The tests that need Binder, swap or cgroup v2, on a Debian kernel in QEMU."""
+    _install(session, "tests")
+    session.run("python", "-m", "tools.guest", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff, on all code."""
+    _install(session, "lint", project=False)
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Strict mypy, on the source and the tools."""
+    _install(session, "types")
+    session.run("mypy")
+
+
+@nox.session
+def layers(session: nox.Session) -> None:
+    """Who may import whom."""
+    _install(session, "layers", project=False)
+    sources = os.pathsep.join(map(str, Path("packages").glob("*/src")))
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": sources})
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Each layer's sdist and, from that, its wheel, into dist/."""
+    session.install("build")
+    for package in sorted(Path("packages").iterdir()):
+        session.run("python", "-m", "build", "--outdir", "dist", package, silent=True)
+
+
+@nox.session
+def aarch64(session: nox.Session) -> None:
+    """Compile the C code for 64-bit Arm. Needs gcc-aarch64-linux-gnu."""
+    session.install("cffi", "setuptools")
+    session.run("python", "-m", "tools.cross_compile")
+
+
+@nox.session
+def mutation(session: nox.Session) -> None:
+    """Remove each write of a decision record in turn, and see a test fail."""
+    _install(session, "tests")
+    session.run("python", "-m", "tools.mutate")
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Fuzz the C parsers under AddressSanitizer. Needs clang."""
+    _install(session)
+    session.run("python", "-m", "tools.fuzz", *session.posargs)
+
+
+@nox.session
+def llama(session: nox.Session) -> None:
+    """The LLM backend against a real llama-server on loopback."""
+    _install(session, "tests")
+    session.run("python", "-m", "tools.llama", *session.posargs)
+
+
+@nox.session
+def benchmarks(session: nox.Session) -> None:
+    """One benchmark, as in ``nox -s benchmarks -- scan``."""
+    name, *arguments = session.posargs or [""]
+    if name not in _BENCHMARKS:
+        session.error(f"name one after --: {', '.join(_BENCHMARKS)}")
+    _install(session, "tests")
+    session.run("python", "-m", f"tools.benchmarks.{name}", *arguments)
