@@ -145,7 +145,7 @@ def test_the_kernels_victim_is_not_the_kept_app_though_it_is_the_largest(cgroup,
     world.start("b", (program, 12288), **inside(cgroup))
     world.keep("a")
     newcomer = world.start(None, (program, 64), **inside(cgroup))
-    newcomer.popen.stdin.write(b"g")
+    newcomer.popen.stdin.write(b"g" * 48)
     assert newcomer.popen.wait(60) == -9
     assert kept.ask("t") >= 0
 

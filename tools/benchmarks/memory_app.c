@@ -4,7 +4,8 @@
  *
  * It answers each letter on standard input with one number:
  *     t  use the whole working set; the major faults that this took
- *     g  grow until the kernel has to kill something; no answer
+ *     g  grow by 1 MiB
+ *     r  return what it has grown by
  *     b  burn CPU in a thread from now on
  *     s  wake a thread named like libpulse's from now on, as playback does
  */
@@ -17,7 +18,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, RUN = 16 * PAGE };
+enum { PAGE = 4096, RUN = 16 * PAGE, MIB = 1 << 20, MAX_GROWTH = 256 * MIB };
 
 static volatile char *heap, *file;
 static size_t heap_runs, runs, *order;
@@ -82,14 +83,17 @@ int main(int count, char **arguments) {
     order = calloc(runs, sizeof *order);
     for (size_t i = 0; i < runs; i++) order[i] = i;
 
+    char *growth = map(MAX_GROWTH, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    size_t grown = 0;
     pthread_t thread;
     for (char letter; read(0, &letter, 1) == 1;) {
         long answer = 0;
         if (letter == 't') answer = use();
         if (letter == 'b' || letter == 's')
             answer = pthread_create(&thread, NULL, letter == 'b' ? burn : play, NULL);
-        while (letter == 'g')
-            map(RUN, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1);
+        for (size_t end = grown + MIB; letter == 'g' && grown < end; grown += PAGE)
+            growth[grown] = 1;
+        if (letter == 'r') answer = madvise(growth, MAX_GROWTH, MADV_DONTNEED), grown = 0;
         dprintf(1, "%ld\n", answer);
     }
 }

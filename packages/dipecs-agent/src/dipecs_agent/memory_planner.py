@@ -22,6 +22,7 @@ from dipecs_spec.situation import Situation
 
 STEP_BYTES = 256 << 20
 MAX_RELEASES = 3
+MAX_FETCHES = 3
 #: An app this likely to be next is never shrunk.
 LIKELY = 0.15
 #: An app less likely than this is not brought back.
@@ -79,38 +80,40 @@ class MemoryPlanner:
             for app in reversed(apps)
             if app.probability < LIKELY and app.memory.releasable_bytes > least
         ]
-        absent = (a for a in apps if a.memory.absent_bytes > least and a.probability >= UNLIKELY)
-        wanted = None
-        for app in absent:
+        room, why = max(0, spare), "memory_pressure"
+        fetches = 0
+        for app in apps:
+            size = min(app.memory.absent_bytes, step)
+            if size <= least or app.probability < UNLIKELY or fetches == MAX_FETCHES:
+                continue
             if reason := _fetch_obstacle(app, situation, resources):
                 yield HeldBack(ActionType.PRE_WARM_PROCESS, app.memory.app, reason)
                 continue
-            size = min(app.memory.absent_bytes, step)
-            able = [each for each in givers if each.probability * ADVANTAGE < app.probability]
-            room = max(0, spare) + sum(
-                each.memory.releasable_bytes
-                for each in [each for each in able if not each.memory.spared][:MAX_RELEASES]
-            )
             if room > least:
-                wanted = app, min(size, room)
-                if size - max(0, spare) > max(shortfall, least):
-                    givers, shortfall = able, size - max(0, spare)
-            break
+                yield _fetch(app, min(size, room))
+                fetches += 1
+            room -= size
+            if room < -least:
+                # Room is made now and filled at the next look, when it has been measured.
+                able = [each for each in givers if each.probability * ADVANTAGE < app.probability]
+                if -room > shortfall and any(not each.memory.spared for each in able):
+                    givers, shortfall, why = able, -room, "room_for_likelier_app"
+                break
 
         if shortfall > least:
-            yield from _release(givers, min(shortfall, step), wanted[0] if wanted else None)
+            yield from _release(givers, min(shortfall, step), why)
         elif memory_is_short(resources):
             yield from _cool(givers, total // 4)
-        if wanted:
-            app, size = wanted
-            yield Proposal(
-                intent_type=SwitchToApp(app.memory.app),
-                confidence=0.5 + app.probability / 2,
-                suggested_actions=(
-                    SuggestedAction(ActionType.PRE_WARM_PROCESS, app.memory.app, max_bytes=size),
-                ),
-                rationale_tags=("likely_app_in_swap",),
-            )
+
+
+def _fetch(app: _App, size: int) -> Proposal:
+    action = SuggestedAction(ActionType.PRE_WARM_PROCESS, app.memory.app, max_bytes=size)
+    return Proposal(
+        intent_type=SwitchToApp(app.memory.app),
+        confidence=0.5 + app.probability / 2,
+        suggested_actions=(action,),
+        rationale_tags=("likely_app_in_swap",),
+    )
 
 
 def _rank(apps: Sequence[_App], situation: Situation) -> Iterator[Proposal]:
@@ -150,9 +153,7 @@ def _fetch_obstacle(app: _App, situation: Situation, resources: Resources) -> Re
     return Restraint.COOLING_DOWN if app.memory.just_released else None
 
 
-def _release(
-    givers: Sequence[_App], size: int, beneficiary: _App | None
-) -> Iterator[Proposal | HeldBack]:
+def _release(givers: Sequence[_App], size: int, why: str) -> Iterator[Proposal | HeldBack]:
     taken = 0
     for app in givers:
         if size <= 0 or taken == MAX_RELEASES:
@@ -165,7 +166,7 @@ def _release(
         yield _shrink(
             app,
             SuggestedAction(ActionType.RELEASE_MEMORY, app.memory.app, max_bytes=share),
-            "room_for_likelier_app" if beneficiary else "memory_pressure",
+            why,
         )
 
 
@@ -177,7 +178,7 @@ def _cool(givers: Sequence[_App], size: int) -> Iterator[Proposal]:
         size -= app.memory.releasable_bytes
         if not app.memory.cooled:
             action = SuggestedAction(
-                ActionType.RELEASE_MEMORY, app.memory.app, ActionUrgency.IDLE_TIME
+                ActionType.RELEASE_MEMORY, app.memory.app, ActionUrgency.IDLE_TIME, STEP_BYTES
             )
             yield _shrink(app, action, "memory_running_short")
 
