@@ -1,5 +1,6 @@
 """What a live daemon, with every source on, costs a parallel C build and a flood of opens."""
 
+import argparse
 import contextlib
 import json
 import os
@@ -16,8 +17,6 @@ from typing import Any
 import attrs
 import psutil
 
-UNITS = 40
-ROUNDS = 7
 FLOOD_FILES = 100_000
 TARGET_PCT = 2
 DIPECSD = [sys.executable, "-m", "dipecs_daemon.dipecsd"]
@@ -44,13 +43,13 @@ class Run:
     daemon_cpu_secs: float
 
 
-def write_project(folder: Path) -> None:
+def write_project(folder: Path, units: int) -> None:
     """Small units with many headers: more opens for each second of compiling than is usual."""
     includes = "".join(f"#include <{name}.h>\n" for name in HEADERS.split())
-    for unit in range(UNITS):
+    for unit in range(units):
         body = "".join(FUNCTION.format(n=n) for n in range(5))
         (folder / f"unit{unit}.c").write_text(includes + body)
-    objects = " ".join(f"unit{unit}.o" for unit in range(UNITS))
+    objects = " ".join(f"unit{unit}.o" for unit in range(units))
     (folder / "Makefile").write_text(f"CFLAGS = -O2\nall: {objects}\n")
 
 
@@ -104,32 +103,26 @@ def build(folder: Path, watcher: psutil.Process | None) -> Run:
 
 
 def row(name: str, percents: list[float], *, has_target: bool = True) -> None:
-    low, median, high = statistics.quantiles(percents, n=4)
+    low, median, high = statistics.quantiles(percents, n=4, method="inclusive")
     verdict = f"under {TARGET_PCT}%: {'met' if median < TARGET_PCT else 'missed'}"
     print(f"| {name} | {median:.1f}% | {low:.1f} to {high:.1f}% | {verdict * has_target} |")
 
 
-def main() -> None:
+def measure_build(units: int, rounds: int) -> None:
     pairs = []
     with tempfile.TemporaryDirectory() as name:
-        write_project(folder := Path(name))
+        write_project(folder := Path(name), units)
         build(folder, None)
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             # A build on either side of the watched one cancels a drift in the machine's speed.
             before = build(folder, None)
             with daemon() as (process, state):
                 watched = build(folder, process)
                 active = [name for name, source in sources(state).items() if source["active"]]
             pairs.append((before, watched, build(folder, None)))
-        write_flood(folder)
-        with daemon() as (process, state):
-            start = cpu_secs(process)
-            subprocess.run([sys.executable, "-c", FLOOD], cwd=folder, check=True)
-            flood_secs, counts = cpu_secs(process) - start, sources(state)["fanotify"]
-            rss_mib = process.memory_info().rss / 2**20
 
     alone = statistics.median(before.wall_secs for before, _, _ in pairs)
-    print(f"{UNITS} units in {alone:.1f} s, {ROUNDS} rounds; sources on: {', '.join(active)}\n")
+    print(f"{units} units in {alone:.1f} s, {rounds} rounds; sources on: {', '.join(active)}\n")
     print("| Figure | Median | Quartiles | Target |\n|---|---|---|---|")
     row(
         "Wall time added",
@@ -144,11 +137,31 @@ def main() -> None:
         "The daemon's CPU time, as a share of the build's",
         [100 * on.daemon_cpu_secs / on.build_cpu_secs for _, on, _ in pairs],
     )
+
+
+def measure_flood() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        write_flood(folder := Path(name))
+        with daemon() as (process, state):
+            start = cpu_secs(process)
+            subprocess.run([sys.executable, "-c", FLOOD], cwd=folder, check=True)
+            flood_secs, counts = cpu_secs(process) - start, sources(state)["fanotify"]
+            rss_mib = process.memory_info().rss / 2**20
     print(
         f"\n{FLOOD_FILES:,} opens of different documents: {counts['events']:,} events, "
         f"{counts['dropped']} overflows, {flood_secs:.2f} s of the daemon's CPU, "
         f"{rss_mib:.0f} MiB RSS after."
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--units", type=int, default=100, help="C files in the build")
+    parser.add_argument("--rounds", type=int, default=7, help="at least 2")
+    options = parser.parse_args()
+    measure_build(options.units, options.rounds)
+    measure_flood()
+    print(f"Load average: {os.getloadavg()[1]:.1f}.")
 
 
 if __name__ == "__main__":
