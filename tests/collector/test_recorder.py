@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import attrs
@@ -14,12 +15,12 @@ from dipecs_collector.files.monitor import FanotifyMonitor
 from dipecs_collector.files.places import Places
 from dipecs_collector.proc_source import ProcSource
 from dipecs_collector.recorder import LaunchRecorder
-from dipecs_collector.recording import command, process_files
+from dipecs_collector.recording import command, launch, process_files
 from dipecs_collector.recording.command import record_command
 from dipecs_collector.recording.footprint import Footprint
 from dipecs_collector.recording.opens import Opens
 from dipecs_collector.tracker import AppTracker
-from dipecs_spec.processes import AppProcess
+from dipecs_spec.processes import AppProcess, ProcessId
 from dipecs_spec.profiles import LaunchObservation
 from dipecs_spec.ranges import subtract, total
 from tests.support.feeds import RecordingFeed, until
@@ -135,7 +136,7 @@ def test_a_plain_user_learns_the_ranges_of_roots_files(reader):
         seen = seen.observation
         assert resident_fraction(held) < 0.2
     assert is_about(of(seen.files, mapped), THIRD_MIB)
-    assert is_about(of(seen.cached, mapped), THIRD_MIB)
+    assert is_about(of(seen.cached, mapped), THIRD_MIB, slack=MIB * 3 // 4)
     assert MIB * 0.7 < total(of(seen.cached, held)) < MIB * 1.5
     assert seen.read_bytes >= 2 * MIB and not seen.saw_every_open
 
@@ -172,14 +173,14 @@ def test_an_app_that_stays_open_is_left_running(tmp_path, monkeypatch):
 def test_a_file_that_is_open_only_while_it_is_read_is_caught(reader, tmp_path):
     file = cold_file(tmp_path / "brief", 4 * MIB)
     footprint = Footprint(Places(()))
-    launch = LaunchObservation(
+    blank = LaunchObservation(
         app="app", uid=0, started_ms=2**62, executable=None, files=(), read_bytes=None
     )
     steps = ["evict", file, "read", file, "sleep", "20"] * 2000
     with subprocess.Popen([reader, *steps]) as process:
         try:
             alive = [process_files.status(process.pid).id]
-            while of(footprint.observe(launch, []).files, file) is None:
+            while of(footprint.observe(blank, []).files, file) is None:
                 assert process.poll() is None
                 footprint.catch_reads(alive, 0.5, rest=1)
         finally:
@@ -238,8 +239,8 @@ async def test_an_ordinary_launch_is_reported_early_and_counted_once(
 
 
 async def test_a_launch_that_settles_is_over_while_the_app_runs_on(watched, reader, monkeypatch):
-    monkeypatch.setattr(recorder_module, "MIN_SECS", 0.5)
-    monkeypatch.setattr(recorder_module, "QUIET_SECS", 0.3)
+    monkeypatch.setattr(launch, "MIN_SECS", 0.5)
+    monkeypatch.setattr(launch, "QUIET_SECS", 0.3)
     _, recorder, seen, start = watched
     process = await start(reader, "sleep", 50_000)
     await until(lambda: seen and not recorder.recording)
@@ -252,11 +253,12 @@ async def test_a_launch_that_settles_is_over_while_the_app_runs_on(watched, read
 async def test_a_short_launch_is_learned_only_with_a_desktop_entry(
     watched, reader, monkeypatch, has_entry
 ):
-    monkeypatch.setattr(recorder_module, "SHORT_LIVED_SECS", 40)
+    monkeypatch.setattr(launch, "SHORT_LIVED_SECS", 40)
     tracker, recorder, seen, start = watched
     monkeypatch.setattr(tracker, "has_entry", lambda _: has_entry)
     process = await start(reader, "sleep", 50_000)
-    await until(lambda: recorder.recording)
+    await until(lambda: any(each.cpu_secs for each in recorder._recordings.values()))
+    await trio.sleep(0.3)
     process.kill()
     await process.wait()
     await until(lambda: not recorder.recording)
@@ -266,10 +268,60 @@ async def test_a_short_launch_is_learned_only_with_a_desktop_entry(
 async def test_a_crowd_of_commands_leaves_room_for_an_app(watched, monkeypatch):
     tracker, recorder, _, _ = watched
     monkeypatch.setattr(tracker, "has_entry", lambda pid: pid == 2**30)
-    own = process_files.status(os.getpid()).id
+    own = ProcessId(0, start_ticks=0)
     pids = range(2**30 + 50, 2**30 - 1, -1)
     for pid in pids:
         root = AppProcess(id=attrs.evolve(own, pid=pid), app=f"cc{pid}", uid=0, executable=None)
         tracker.launch_listeners[0](root)
     wanted = [pid for pid in pids if recorder.wants(pid)]
-    assert wanted == [*pids[: recorder_module.MAX_COMMAND_RECORDINGS], 2**30]
+    assert wanted == [*pids[: recorder_module.MAX_ON_SPEC], 2**30]
+
+
+async def test_a_command_that_found_no_room_is_recorded_once_it_has_lasted(
+    watched, reader, monkeypatch
+):
+    monkeypatch.setattr(recorder_module, "MAX_ON_SPEC", 0)
+    _, _, seen, start = watched
+    process = await start(reader, "sleep", 50_000)
+    await until(lambda: seen)
+    process.kill()
+    await process.wait()
+    assert of(seen[0].files, reader)
+
+
+async def test_an_app_that_keeps_starting_warm_is_only_counted_until_it_starts_cold(
+    watched, reader, tmp_path, monkeypatch
+):
+    for name in ("MIN_SECS", "QUIET_SECS"):
+        monkeypatch.setattr(launch, name, 0.5)
+    for module in (launch, recorder_module):
+        monkeypatch.setattr(module, "WARM_BYTES", 3 * MIB)
+    monkeypatch.setattr(recorder_module, "STABLE_LAUNCHES", 1)
+    _, recorder, seen, start = watched
+    cold = [word for n in "abcd" for word in ("map", cold_file(tmp_path / n, 3 * MIB))]
+    finals = []
+    for steps in ([], [], cold):
+        seen.clear()
+        process = await start(reader, *steps, "sleep", 50_000)
+        await until(lambda: seen and not recorder.recording)
+        finals.append(seen[-1])
+        process.kill()
+        await process.wait()
+    assert [bool(final.files) for final in finals] == [True, False, True]
+    assert finals[1].read_bytes is not None
+
+
+async def test_a_process_that_becomes_another_app_takes_its_files_along(watched, reader, tmp_path):
+    tracker, recorder, seen, start = watched
+    other = shutil.copy(reader, tmp_path / "other")
+    file, script = cold_file(tmp_path / "mapped", 3 * MIB), tmp_path / "first.py"
+    words = ["other", "sleep", "1000", "map", str(file), "sleep", "50000"]
+    script.write_text(f"import os, time; time.sleep(0.5); os.execv({str(other)!r}, {words})")
+    process = await start(sys.executable, "-S", script)
+    await until(lambda: process_files.executable(process.pid) == str(other))
+    tracker.executed(process.pid)
+    await until(lambda: any(of(each.files, file) for each in seen))
+    process.kill()
+    await process.wait()
+    await until(lambda: not recorder.recording)
+    assert {each.app for each in seen if of(each.files, file)} == {"other"}

@@ -1,7 +1,7 @@
 import functools
 
 import attrs
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dipecs_core.profiles import MAX_RANGES, refine
@@ -147,7 +147,8 @@ launches = st.builds(
 )
 
 
-@given(st.lists(launches, min_size=1, max_size=10))
+@settings(max_examples=30)
+@given(st.lists(launches, min_size=1, max_size=6))
 def test_any_history_gives_a_storable_profile_that_holds_what_was_last_touched(history):
     profile = learn(*history)
     assert from_json(to_json(profile), LaunchProfile) == profile

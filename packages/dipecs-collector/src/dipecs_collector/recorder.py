@@ -1,80 +1,35 @@
 """Learns what each launch reads, from ordinary use: no ptrace, and nothing is evicted."""
 
 import logging
-import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeAlias
 
-import attrs
 import trio
 
-from dipecs_collector.files.places import Places
 from dipecs_collector.launches import SHORT_LIVED_SECS
 from dipecs_collector.recording import process_files
-from dipecs_collector.recording.footprint import MAX_FILES, MAX_PROCESSES, Footprint
-from dipecs_spec.processes import AppProcess, ProcessId
+from dipecs_collector.recording.launch import MAX_SECS, WARM_BYTES, Recording, Tracker
+from dipecs_spec.processes import AppProcess
 from dipecs_spec.profiles import LaunchObservation
 
-T = TypeVar("T")
 _log = logging.getLogger(__name__)
+_Key: TypeAlias = tuple[int, str]
 
-#: A launch is over when, past its first seconds, it has stopped reading for a while.
-MIN_SECS = 6.0
-QUIET_SECS = 3.0
-MAX_SECS = 45.0
-#: Opens are reported a little after they happen.
-LINGER_SECS = 0.5
-MAX_RECORDINGS = 5
-#: So that a build's compilers leave room for an app.
-MAX_COMMAND_RECORDINGS = 2
-#: All recordings together may use this share of a core, and save it up for a burst.
-CPU_SHARE = 0.005
-CPU_BURST_SECS = 1.5
+MAX_RECORDINGS = 6
+#: Unknown commands that may be recorded before they have lasted. Most never do, as in a build.
+MAX_ON_SPEC = 2
+#: The share of a core that may go to such commands in vain, and how much of it can be saved up.
+WASTE_SHARE = 0.002
+WASTE_BURST_SECS = 0.3
+#: After this many warm launches in a row, only one in ``REFRESH_LAUNCHES`` is looked at closely.
+STABLE_LAUNCHES = 3
+REFRESH_LAUNCHES = 8
 
-_QUIET_PAGES = 64
-_CATCH_REST = 15
-_TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
-
-
-class Tracker(Protocol):
-    launch_listeners: list[Callable[[AppProcess], None]]
-
-    def find(self, pid: int) -> AppProcess | None: ...
-
-    def has_entry(self, pid: int) -> bool: ...
-
-    def running(self, uid: int) -> Mapping[str, Sequence[AppProcess]]: ...
-
-
-@attrs.define(eq=False)
-class _Recording:
-    root: AppProcess
-    has_entry: bool
-    alive: set[ProcessId]
-    #: Every pid that was ever asked about, and whether it is part of the launch.
-    pids: dict[int, bool]
-    opened: set[str] = attrs.field(factory=set, repr=False)
-    members: int = 1
-
-    @property
-    def age(self) -> float:
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.root.id.start_ticks / _TICKS_PER_SEC
-
-    def admit(self, process: AppProcess | None) -> None:
-        root = self.root
-        if (
-            process
-            and (process.app, process.uid) == (root.app, root.uid)
-            and process.id.start_ticks >= root.id.start_ticks
-            and not self.pids.get(process.id.pid)
-            and self.members < MAX_PROCESSES
-        ):
-            self.members += 1
-            self.pids[process.id.pid] = True
-            self.alive.add(process.id)
+_MAX_WAITING = 64
+_REMEMBERED_APPS = 256
 
 
 class LaunchRecorder:
@@ -93,10 +48,13 @@ class LaunchRecorder:
         self._tracker = tracker
         self._on_observation = on_observation
         self._exclude = exclude
-        self._recordings: dict[tuple[int, str], _Recording] = {}
+        self._recordings: dict[_Key, Recording] = {}
+        self._waiting: set[Recording] = set()
+        #: For each app that has been recorded, its warm launches since the last cold one.
+        self._warm_streaks: dict[_Key, int] = {}
         # A stuck process blocks whoever reads its maps. That costs a recording, not a new thread.
         self._threads = trio.CapacityLimiter(MAX_RECORDINGS)
-        self._cpu_secs, self._cpu_at = CPU_BURST_SECS, time.monotonic()
+        self._waste_repaid_at = 0.0
 
     @property
     def recording(self) -> bool:
@@ -110,20 +68,24 @@ class LaunchRecorder:
                 parent = process_files.status(pid).parent
                 for recording in undecided:
                     if recording.pids.get(parent):
-                        self._consider(recording, [pid])
+                        recording.consider([pid])
         return any(each.pids.get(pid) for each in recordings)
 
     def opened(self, pid: int, path: str) -> None:
         for recording in self._recordings.values():
-            if recording.pids.get(pid) and len(recording.opened) < MAX_FILES:
-                recording.opened.add(path)
+            if recording.pids.get(pid):
+                recording.opened(path)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
 
             def launched(root: AppProcess) -> None:
-                if recording := self._begin(root):
+                recording = Recording(root, self._tracker, self._threads)
+                if self._is_worth_starting(recording) and self._begin(recording):
                     nursery.start_soon(self._record, recording)
+                elif len(self._waiting) < _MAX_WAITING:
+                    self._waiting.add(recording)
+                    nursery.start_soon(self._record_if_it_lasts, recording)
 
             self._tracker.launch_listeners.append(launched)
             try:
@@ -131,129 +93,58 @@ class LaunchRecorder:
             finally:
                 self._tracker.launch_listeners.remove(launched)
 
-    def _begin(self, root: AppProcess) -> _Recording | None:
-        key = root.uid, root.app
-        if (earlier := self._recordings.get(key)) and earlier.alive:
-            return None
-        has_entry = self._tracker.has_entry(root.id.pid)
-        others = [each for each in self._recordings.values() if each is not earlier]
-        commands = sum(not each.has_entry for each in others)
-        if len(others) >= MAX_RECORDINGS or not (
-            has_entry or (commands < MAX_COMMAND_RECORDINGS and self._cpu_left() > 0)
-        ):
-            return None
-        self._recordings[key] = _Recording(root, has_entry, {root.id}, {root.id.pid: True})
-        return self._recordings[key]
+    def _is_on_spec(self, recording: Recording) -> bool:
+        is_known = recording.has_entry or _key(recording) in self._warm_streaks
+        return not is_known and recording.age < SHORT_LIVED_SECS
 
-    def _consider(self, recording: _Recording, pids: Iterable[int]) -> None:
-        """A terminal's or a launcher's children are not its own: the tracker knows which are."""
-        for pid in pids:
-            if pid not in recording.pids and len(recording.pids) < 2 * MAX_PROCESSES:
-                recording.pids[pid] = False
-                recording.admit(self._tracker.find(pid))
+    def _is_worth_starting(self, recording: Recording) -> bool:
+        wasted_secs = (self._waste_repaid_at - time.monotonic()) * WASTE_SHARE
+        return not self._is_on_spec(recording) or (
+            wasted_secs < WASTE_BURST_SECS
+            and sum(map(self._is_on_spec, self._recordings.values())) < MAX_ON_SPEC
+        )
 
-    async def _record(self, recording: _Recording) -> None:
-        key = recording.root.uid, recording.root.app
+    def _begin(self, recording: Recording) -> bool:
+        key = _key(recording)
+        earlier = self._recordings.get(key)
+        if earlier.alive if earlier else len(self._recordings) >= MAX_RECORDINGS:
+            return False
+        streak = self._warm_streaks.get(key, 0)
+        recording.light = streak >= STABLE_LAUNCHES and streak % REFRESH_LAUNCHES > 0
+        self._recordings[key] = recording
+        return True
+
+    async def _record_if_it_lasts(self, recording: Recording) -> None:
+        await trio.sleep(max(0, SHORT_LIVED_SECS - recording.age))
+        self._waiting.remove(recording)
+        now = self._tracker.find(recording.root.id.pid)
+        if now and now.id == recording.root.id and self._begin(recording):
+            await self._record(recording)
+
+    async def _record(self, recording: Recording) -> None:
+        key, seen = _key(recording), None
         try:
             with trio.move_on_after(2 * MAX_SECS):
-                await self._follow(recording)
+                seen = await recording.run(self._exclude, self._report)
         except OSError as error:
             _log.warning("could not record a launch of %s: %s", key[1], error.strerror)
         finally:
             if self._recordings.get(key) is recording:
                 del self._recordings[key]
+        streak = self._warm_streaks.pop(key, 0)
+        if seen is None:
+            since = max(self._waste_repaid_at, time.monotonic())
+            self._waste_repaid_at = since + min(recording.cpu_secs, 0.05) / WASTE_SHARE
+            return
+        self._warm_streaks[key] = streak + 1 if (seen.read_bytes or 0) < WARM_BYTES else 0
+        if len(self._warm_streaks) > _REMEMBERED_APPS:
+            del self._warm_streaks[next(iter(self._warm_streaks))]
+        self._report(seen)
 
-    async def _follow(self, recording: _Recording) -> None:
-        root = recording.root
-        started_ms = round((time.time() - recording.age) * 1000)
-        footprint = await self._in_thread(lambda: Footprint(Places(self._exclude)))
-        executable, is_reported, was_running = root.executable, False, False
-        progress, busy_at, adopted_at = 0, 0.0, 0.0
+    def _report(self, seen: LaunchObservation) -> None:
+        if seen.files or not (seen.provisional or seen.read_bytes is None):
+            self._on_observation(seen)
 
-        async def report(*, provisional: bool) -> None:
-            launch = LaunchObservation(
-                app=root.app,
-                uid=root.uid,
-                started_ms=started_ms,
-                executable=executable,
-                files=(),
-                read_bytes=None,
-                provisional=provisional,
-            )
-            opened = list(recording.opened)
-            self._on_observation(await self._in_thread(footprint.observe, launch, opened))
 
-        while True:
-            asked, read_bytes = set(recording.alive), footprint.read_bytes
-            alive, children = await self._in_thread(footprint.sample, asked)
-            recording.alive -= asked - alive
-            self._consider(recording, children)
-            age = recording.age
-            if root.id in alive and (now := self._tracker.find(root.id.pid)):
-                executable = now.executable or executable  # a wrapper has become the program
-            if not recording.alive or age > max(1, 2 * adopted_at):
-                adopted_at = age
-                was_running |= self._adopt_orphans(recording)
-            if footprint.progress >= progress + _QUIET_PAGES:
-                progress, busy_at = footprint.progress, age
-            if not recording.alive or age >= min(MAX_SECS, max(MIN_SECS, busy_at + QUIET_SECS)):
-                break
-            if age >= SHORT_LIVED_SECS and not is_reported:
-                is_reported = True
-                await report(provisional=True)
-            secs = min(max(age / 6, 0.05), 1)
-            if self._cpu_left() <= 0:
-                await self._pause(recording, 2)
-            elif not recording.alive <= asked:
-                continue  # a new helper may not last
-            elif not recording.opened and (footprint.read_bytes or 0) > (read_bytes or 0):
-                await self._in_thread(footprint.catch_reads, alive, secs, _CATCH_REST)
-            else:
-                await self._pause(recording, secs)
-
-        if not recording.alive:
-            # A short launch beside a running instance has only handed over, as `firefox URL` does.
-            if age < SHORT_LIVED_SECS and (was_running or not recording.has_entry):
-                return
-            await report(provisional=True)
-            await trio.sleep(LINGER_SECS)
-        await report(provisional=False)
-
-    def _adopt_orphans(self, recording: _Recording) -> bool:
-        """Add helpers that left their parent. Returns whether an older instance is running."""
-        root, began = recording.root, time.thread_time()
-        processes = self._tracker.running(root.uid).get(root.app, ())
-        self._cpu_secs -= time.thread_time() - began
-        for process in processes:
-            recording.admit(process)
-        return any(process.id.start_ticks < root.id.start_ticks for process in processes)
-
-    async def _pause(self, recording: _Recording, secs: float) -> None:
-        """Until the next sample is due, or the root process exits."""
-        with trio.move_on_after(secs):
-            if recording.root.id in recording.alive:
-                with suppress(OSError):
-                    pidfd = os.pidfd_open(recording.root.id.pid)
-                    try:
-                        await trio.lowlevel.wait_readable(pidfd)
-                        return
-                    finally:
-                        os.close(pidfd)
-            await trio.sleep_forever()
-
-    def _cpu_left(self) -> float:
-        now = time.monotonic()
-        self._cpu_secs = min(CPU_BURST_SECS, self._cpu_secs + (now - self._cpu_at) * CPU_SHARE)
-        self._cpu_at = now
-        return self._cpu_secs
-
-    async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:
-        def timed() -> tuple[T, float]:
-            began = time.thread_time()
-            return work(*arguments), time.thread_time() - began
-
-        result, secs = await trio.to_thread.run_sync(
-            timed, abandon_on_cancel=True, limiter=self._threads
-        )
-        self._cpu_secs = max(self._cpu_left() - secs, -CPU_BURST_SECS)
-        return result
+def _key(recording: Recording) -> _Key:
+    return recording.root.uid, recording.root.app

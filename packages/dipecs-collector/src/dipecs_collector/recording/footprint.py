@@ -1,11 +1,13 @@
 """The files and pages that one launch has been seen to use. Its methods block."""
 
+import functools
 import os
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeAlias
 
 import attrs
 
@@ -24,6 +26,20 @@ MAX_FILES = 2 * MAX_PROFILE_FILES
 _MAX_MAPPED_PAGES = 2 << 20
 _SETTINGS_FILE_BYTES = 1 << 20
 
+_Names: TypeAlias = Callable[[str], str | None]
+
+
+def _translation(ours: MountTable, mountinfo: bytes) -> _Names:
+    theirs = MountTable(mountinfo)
+
+    @functools.lru_cache(MAX_FILES)
+    def here(path: str) -> str | None:
+        if ours.holder(path) == theirs.holder(path):
+            return path
+        return next(ours.aliases(path, theirs), None)
+
+    return here
+
 
 class Footprint:
     """Page tables go with their process, so they are sampled while it runs, and added up."""
@@ -34,13 +50,16 @@ class Footprint:
         self.read_bytes: int | None = None
         self._places = places
         self._own_namespace = process_files.mount_namespace("self")
+        self._translation = functools.lru_cache(4)(functools.partial(_translation, places.mounts))
         self._faults: dict[ProcessId, int] = {}
         self._opened: set[str] = set()
         # One byte for each page, in one number, so that adding a sample is a single OR.
         self._touched: dict[Mapping, int] = {}
         self._mapped_pages = 0
 
-    def sample(self, processes: Iterable[ProcessId]) -> tuple[set[ProcessId], set[int]]:
+    def sample(
+        self, processes: Iterable[ProcessId], closely: bool = True
+    ) -> tuple[set[ProcessId], set[int]]:
         """Look at these processes. Returns those still running, and their children's pids."""
         alive, children, read = set(), set(), None
         for process in processes:
@@ -50,7 +69,8 @@ class Footprint:
                     continue
                 alive.add(process)
                 children.update(process_files.children(process.pid))
-                self._look_at(process, status.faults)
+                if closely:
+                    self._look_at(process, status.faults)
                 read = process_files.read_bytes(process.pid) + (read or 0)
         if read is not None and (self.read_bytes is None or read > self.read_bytes):
             self.progress += (read - (self.read_bytes or 0)) // PAGE
@@ -59,15 +79,15 @@ class Footprint:
 
     def _look_at(self, process: ProcessId, faults: int) -> None:
         pid = process.pid
-        theirs = self._mounts_of(pid)
-        self._note_open_files(pid, theirs)
+        here = self._names_of(pid)
+        self._note_open_files(pid, here)
         if self._faults.get(process) == faults:
             return
         self._faults[process] = faults
         for mapping, flags in process_files.touched_pages(pid):
-            if theirs is not None:
-                if not (path := self._here(mapping.path, theirs)):
-                    continue
+            if not (path := here(mapping.path)):
+                continue
+            if path != mapping.path:
                 mapping = attrs.evolve(mapping, path=path)
             if mapping not in self._touched:
                 if self._mapped_pages > _MAX_MAPPED_PAGES:
@@ -86,40 +106,32 @@ class Footprint:
         It sleeps ``rest`` times as long as it works.
         """
         end = time.monotonic() + secs
-        watched: dict[int, MountTable | None] = {}
+        watched: dict[int, _Names] = {}
         for process in processes:
             with suppress(OSError):
-                watched[process.pid] = self._mounts_of(process.pid)
+                watched[process.pid] = self._names_of(process.pid)
         read: dict[int, int] = {}
         while watched and time.monotonic() < end:
             began = time.thread_time()
-            for pid, theirs in list(watched.items()):
+            for pid, here in list(watched.items()):
                 try:
                     if read.get(pid) != (now := process_files.read_bytes(pid)):
                         read[pid] = now
-                        self._note_open_files(pid, theirs)
+                        self._note_open_files(pid, here)
                 except OSError:
                     del watched[pid]
             time.sleep(rest * (time.thread_time() - began))
 
-    def _mounts_of(self, pid: int) -> MountTable | None:
+    def _names_of(self, pid: int) -> _Names:
+        """Turns the paths of a process in another mount namespace, as in a Flatpak, into ours."""
         if process_files.mount_namespace(pid) == self._own_namespace:
-            return None
-        return MountTable(process_files.mountinfo(pid))
+            return str
+        return self._translation(process_files.mountinfo(pid))
 
-    def _note_open_files(self, pid: int, theirs: MountTable | None) -> None:
+    def _note_open_files(self, pid: int, here: _Names) -> None:
         for name in process_files.open_files(pid):
-            if (path := self._here(name, theirs)) and len(self._opened) < MAX_FILES:
+            if (path := here(name)) and len(self._opened) < MAX_FILES:
                 self._opened.add(path)
-
-    def _here(self, path: str, theirs: MountTable | None) -> str | None:
-        """Our name for what a process in another mount namespace, such as a Flatpak's, opened."""
-        if theirs is None:
-            return path
-        mounts = self._places.mounts
-        if mounts.holder(path) == theirs.holder(path):
-            return path
-        return next(mounts.aliases(path, theirs), None)
 
     def observe(self, launch: LaunchObservation, opened: Iterable[str]) -> LaunchObservation:
         """Fill in the files. ``opened`` are further paths that the launch is known to have used."""

@@ -15,7 +15,8 @@ _WINDOW_BYTES = 256 << 20
 # Of a larger file only the start and the end are looked at.
 _MAX_WINDOWS = 16
 _SMALL_FILE_BYTES = 1 << 20
-_READ_AROUND_BYTES = 64 << 10
+_READ_AROUND_BYTES = 192 << 10
+_END_BYTES = 64 << 10
 _PROBES_PER_FILE = 64
 
 
@@ -59,8 +60,8 @@ class Guesser:
         # Anyone may ask whether a read would block. One that would starts to load its page, and
         # so the next launch's probes must fall elsewhere.
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
-        cell = max(size // _PROBES_PER_FILE // PAGE * PAGE + PAGE, 2 * _READ_AROUND_BYTES)
-        found = [(0, _READ_AROUND_BYTES), (size - _READ_AROUND_BYTES, _READ_AROUND_BYTES)]
+        cell = max(size // _PROBES_PER_FILE // PAGE * PAGE + PAGE, 2 * _END_BYTES)
+        found = [(0, _END_BYTES), (size - _END_BYTES, _END_BYTES)]
         for start in range(0, size, cell):
             self._probes_left -= 1
             with suppress(OSError):
