@@ -4,6 +4,7 @@ import pytest
 from dipecs_agent.warming_planner import WarmingPlanner
 from dipecs_spec.context import ContextSummary, StructuredContext
 from dipecs_spec.intents import ActionType, HeldBack, Proposal, Restraint
+from dipecs_spec.memory import AppMemory
 from dipecs_spec.resources import Resources
 from dipecs_spec.sanitized import AppLaunched, SanitizedEvent, SystemStatus
 from dipecs_spec.situation import Prediction, Situation
@@ -107,6 +108,14 @@ def test_an_app_is_not_loaded_at_the_cost_of_a_likelier_one_that_is_warm():
         "gimp": Restraint.OVER_BUDGET,
     }
     assert "gimp" in plan({"gimp": 0.6, "warm": 0.3}, *launches, resources=small)[0]
+
+
+def test_the_files_of_the_app_in_use_are_not_room():
+    browser = AppMemory(app="browser", file_bytes=400 * MB, anon_bytes=0, swap_bytes=0)
+    _, held = plan(
+        {"gimp": 0.6}, cold("gimp", 400), resources=memory(900, 1000), running=(browser,)
+    )
+    assert held == {"gimp": Restraint.OVER_BUDGET}
 
 
 def test_each_app_that_is_passed_over_gets_its_reason():

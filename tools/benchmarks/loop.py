@@ -31,8 +31,8 @@ from tools.benchmarks.small_machine import OPEN_APPS, SmallMachine, pids, small_
 
 NONE, PRELOAD, DIPECS = "no prefetcher", "preload", "dipecsd"
 TRAINING_USE_SECS = 2.5
-USE_SECS = 10
-GAP_SECS = 1
+USE_SECS = 6
+GAP_SECS = 5
 #: Its stock cycle of 20 s would miss most of these short runs, and its stock budget counts only
 #: free memory, of which a full page cache leaves none. This budget is about that of dipecsd.
 _PRELOAD_CONF = """
@@ -143,14 +143,14 @@ def play(arm: str, script: Script, options: argparse.Namespace) -> Result:
             prefetcher = dipecsd(machine, script.hours)
         with prefetcher:
             for app in script.training:
-                _use(machine, app, TRAINING_USE_SECS)
+                _use(machine, app, TRAINING_USE_SECS, 0.5)
                 if arm != NONE and not pids(machine.prefetcher):
                     raise RuntimeError(f"{arm} has stopped; its log is in {copies.folder}")
             machine.whole.throttle(BYTES_PER_SEC, READS_PER_SEC)
             read, prefetched = machine.whole.read_bytes(), machine.prefetched_bytes()
             waits = []
             for app in script.measured:
-                waits.append(_use(machine, app, USE_SECS))
+                waits.append(_use(machine, app, USE_SECS, GAP_SECS))
                 print(f"{arm}: {len(waits)}. {app} waited {waits[-1]:.1f} s", file=sys.stderr)
             if arm != NONE and not pids(machine.prefetcher):
                 raise RuntimeError(f"{arm} has stopped; its log is in {copies.folder}")
@@ -158,13 +158,13 @@ def play(arm: str, script: Script, options: argparse.Namespace) -> Result:
             return Result(waits, machine.whole.read_bytes() - read - prefetched, prefetched)
 
 
-def _use(machine: SmallMachine, app: str, secs: float) -> float:
+def _use(machine: SmallMachine, app: str, secs: float, gap_secs: float) -> float:
     """How long the app waited for the disk, from its start to its end."""
     before = machine.apps.wait_secs()
     machine.launch(app)
     time.sleep(secs)
-    machine.apps.empty()
-    time.sleep(GAP_SECS)
+    machine.close_app()
+    time.sleep(gap_secs)
     return machine.apps.wait_secs() - before
 
 

@@ -3,13 +3,13 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import attrs
 
@@ -18,7 +18,8 @@ from tools.benchmarks.slow_disk import Group, io_group
 
 #: Each stays open until it is ended, as an app in use does.
 OPEN_APPS = {
-    "chromium": "chromium --headless --no-sandbox about:blank",
+    "chromium": "chromium --headless --no-sandbox --disable-gpu --no-first-run "
+    "--disable-background-networking --disable-component-update about:blank",
     "libreoffice": "soffice --headless --norestore --nolockcheck --writer",
     "gimp": "gimp --no-interface",
     "java": "keytool -genkeypair -keyalg EC -keystore keys -storepass secret",
@@ -35,6 +36,7 @@ class SmallMachine:
     """``apps`` and ``prefetcher`` share the memory and the disk of ``whole``."""
 
     copies: PrivateApps
+    homes: Path
     memory: Path
     whole: Group
     apps: Group
@@ -49,7 +51,7 @@ class SmallMachine:
 
     def launch(self, app: str) -> None:
         """Start the app, and return when it neither computes nor reads any more."""
-        home = self.copies.home(app)
+        home = self.homes / app
         settings = f"HOME={home}", f"TMPDIR={home}", "PATH=/usr/bin:/bin", "LANG=C.UTF-8"
         command = shlex.join([*self.apps.join, "env", "-i", f"--chdir={home}", *settings])
         silence = shlex.quote(str(home / "silence"))
@@ -64,6 +66,10 @@ class SmallMachine:
                     raise RuntimeError(f"{app} did not stay open; is it installed?")
                 return
         raise RuntimeError(f"{app} was still starting after {_LAUNCH_LIMIT_SECS} s")
+
+    def close_app(self) -> None:
+        (self.apps.unified / "cgroup.kill").write_text("1")
+        self.apps.empty()
 
     def prefetched_bytes(self) -> int:
         """A process's count includes the children that it has waited for."""
@@ -109,16 +115,16 @@ def small_machine(
     own = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())
     if not own:
         sys.exit("this benchmark needs the memory and blkio controllers of cgroup v1")
-    for app in OPEN_APPS:
-        home = copies.home(app)
-        shutil.rmtree(home, ignore_errors=True)
-        home.mkdir(parents=True)
-        os.mkfifo(home / "silence")
-    (copies.home("scipy") / "analysis.py").write_text(_ANALYSIS)
     # A cached page counts against the group that first read it.
     files = (copies.folder / "usr").rglob("*")
     copies.evict(path for path in files if not path.is_symlink() and path.is_file())
     with ExitStack() as stack:
+        # In memory, so that no wait is for a write, which no prefetcher could spare.
+        homes = Path(stack.enter_context(TemporaryDirectory(dir="/dev/shm")))
+        for app in OPEN_APPS:
+            (homes / app).mkdir()
+            os.mkfifo(homes / app / "silence")
+        (homes / "scipy/analysis.py").write_text(_ANALYSIS)
         memory = _MEMORY / own[1] / f"dipecs-{name}-{os.getpid()}"
         memory.mkdir()
         stack.callback(memory.rmdir)
@@ -137,4 +143,4 @@ def small_machine(
         stack.enter_context(shell)
         for group in (whole, apps, prefetcher):
             stack.callback(group.empty)
-        yield SmallMachine(copies, memory, whole, apps, prefetcher, shell)
+        yield SmallMachine(copies, homes, memory, whole, apps, prefetcher, shell)

@@ -61,7 +61,7 @@ class WarmingPlanner:
         self, context: StructuredContext, situation: Situation
     ) -> Iterator[Proposal | HeldBack]:
         options = _options(situation)
-        obstacle = _obstacle(situation)
+        obstacle = warming_obstacle(situation)
         hourly = self.settings.hourly_budget_mb << 20
         bytes_left = situation.allowance.bytes_left if situation.allowance else hourly
         # Hot files have no known residency. A switch asks for them once; a recheck never does.
@@ -126,7 +126,7 @@ def _options(situation: Situation) -> list[_Option]:
     return options
 
 
-def _obstacle(situation: Situation) -> Restraint | None:
+def warming_obstacle(situation: Situation) -> Restraint | None:
     """What forbids all predicted warming now."""
     system, resources = situation.system, situation.resources
     if situation.away:
@@ -173,4 +173,6 @@ def _fits(
             needed += other.cost.profile_bytes
         elif other.confidence > option.confidence:
             needed += other.cost.profile_bytes - other.cost.missing_bytes
-    return needed <= (resources.available_bytes - resources.total_bytes // 10) * 3 // 4
+    # So do the files of running apps, but that sum counts a shared page once for each process.
+    in_use = min(sum(app.file_bytes for app in situation.running), resources.available_bytes // 2)
+    return needed <= (resources.available_bytes - in_use - resources.total_bytes // 10) * 3 // 4
