@@ -134,6 +134,8 @@ def test_a_pause_stops_everything():
     ("situation", "reason"),
     [
         (Situation(resources=events.resources(0.5)), "MemoryPressure"),
+        (Situation(resources=events.resources(2, memory_stall_pct=20)), "MemoryPressure"),
+        (Situation(resources=events.resources(7, memory_stall_pct=20)), None),
         (Situation(resources=events.resources(io_stall_pct=80)), "IoPressure"),
         (Situation(resources=events.resources(io_stall_pct=10), just_booted=True), "IoPressure"),
         (Situation(resources=events.resources(io_stall_pct=10)), None),

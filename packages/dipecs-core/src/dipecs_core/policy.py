@@ -107,7 +107,8 @@ def _bad_moment(
     if intent.route is DecisionRoute.USER or action.action_type not in _LOADS:
         return None
     if resources := situation.resources:
-        if resources.memory_is_tight:
+        # With half of memory available, a stall is that of some cgroup at its own limit.
+        if resources.memory_is_tight and resources.available_bytes * 2 < resources.total_bytes:
             return DenialReason.MEMORY_PRESSURE
         limit = BOOT_IO_STALL_LIMIT if situation.just_booted else IO_STALL_LIMIT
         if (resources.io_stall_pct or 0) >= limit:

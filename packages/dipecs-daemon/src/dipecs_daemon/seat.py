@@ -53,6 +53,8 @@ class Seat:
         self.host = host
         self.habits = habits
         self.decider = decider
+        #: Counts calls of ``forget``, so that an answer asked for before one can be dropped.
+        self.erasures = 0
         self._listeners = listeners
         self._recorded = recorded
         self._window_secs = config.window_secs
@@ -115,6 +117,7 @@ class Seat:
         """Erase the app from all but the decision records, the open window included."""
         self._pipeline.windows.close(now_ms())
         self._raw_events.clear()
+        self.erasures += 1
         self._pipeline.presence.forget(app)
         self.decider.approvals.forget(app)
         self.habits.forget(app)

@@ -1,0 +1,123 @@
+"""Modes, approvals, pause, forget and the evidence check, on a live daemon."""
+
+import contextlib
+import json
+import sqlite3
+
+import pytest
+
+from dipecs_daemon.approvals import APPROVAL_SECS, Approvals
+from dipecs_daemon.control.messages import Approve, Forget, Keep, Pause, Predict, Verify
+from dipecs_daemon.control.protocol import ControlError
+from dipecs_spec.intents import ActionType, SuggestedAction
+from tests.support.daemon import foreground, notification, oom_score, sleeper, wait_for
+from tests.support.events import intent
+
+
+@pytest.fixture
+def two_apps(daemon, tmp_path):
+    """Starts the daemon and two apps, and returns whether their scores are still the same."""
+
+    def start(config=""):
+        daemon.start(config=config)
+        pids = [daemon.launch(sleeper(tmp_path, name)) for name in ("alpha", "zq7beta")]
+        return lambda: oom_score(pids[0]) == oom_score(pids[1])
+
+    return start
+
+
+def outcomes(daemon, **filters):
+    return {record.outcome for record in daemon.records(**filters)}
+
+
+def test_observe_records_and_changes_nothing(daemon, two_apps):
+    untouched = two_apps('policy.mode = "observe"')
+    daemon.send(foreground("alpha"))
+    wait_for(lambda: "denied" in outcomes(daemon, app="alpha"))
+    refused = daemon.cli("keep", "alpha")
+    assert (refused.returncode, "observe" in refused.stderr) == (1, True)
+    assert untouched()
+    assert "observe" in daemon.cli("status").stdout
+
+
+def test_ask_waits_for_one_approval_that_works_once(daemon, two_apps):
+    untouched = two_apps('policy.mode = "ask"')
+    daemon.send(foreground("alpha"))
+    wait_for(lambda: daemon.status().focused and "waiting" in outcomes(daemon, app="alpha"))
+    assert untouched()
+    listed = json.loads(daemon.cli("approve", "--json").stdout)["waiting"]
+    [waiting] = [w for w in listed if (w["action"]["target"], w["action"]["rank"]) == ("alpha", 0)]
+    assert daemon.cli("approve", waiting["id"]).returncode == 0
+    assert not untouched()
+    with pytest.raises(ControlError) as caught:
+        daemon.call(Approve(id=waiting["id"]))
+    assert caught.value.code == "not_found"
+
+
+def test_a_typed_command_needs_no_approval(daemon, two_apps):
+    untouched = two_apps('policy.mode = "ask"')
+    assert daemon.cli("keep", "alpha").returncode == 0
+    assert not untouched()
+
+
+@pytest.mark.parametrize("later_ms", [APPROVAL_SECS * 1000, -1])
+def test_an_approval_lapses_with_time_or_a_clock_set_back(later_ms):
+    approvals, action = Approvals(), SuggestedAction(ActionType.KEEP_ALIVE, "kate")
+    approvals.add(action, intent(action), 0)
+    approvals.add(action, intent(action), 5)
+    [waiting] = approvals.waiting(5)
+    assert approvals.take(waiting.id, later_ms) is None
+
+
+def test_a_pause_undoes_changes_and_outlasts_a_restart(daemon, two_apps):
+    untouched = two_apps()
+    daemon.call(Keep(app="alpha"))
+    assert daemon.call(Pause()).undone >= 1
+    assert untouched()
+    daemon.stop()
+    daemon.start()
+    daemon.send(foreground("alpha"))
+    wait_for(lambda: "paused" in outcomes(daemon, app="alpha"))
+    assert untouched()
+    assert daemon.cli("resume").returncode == 0
+    daemon.call(Keep(app="alpha"))
+    assert not untouched()
+
+
+@pytest.mark.parametrize("is_running", [True, False], ids=["running", "stopped"])
+def test_forget_leaves_no_byte_of_the_app(daemon, two_apps, is_running):
+    two_apps()
+    for number, app in enumerate(["alpha", "zq7beta", "gamma"] * 2, 1):
+        daemon.send(foreground(app), notification(app, "a file"))
+        wait_for(lambda number=number: daemon.trace.read_text().count("Foreground") >= number)
+    wait_for(lambda: "zq7beta" in daemon.status().profiles)
+    if not is_running:
+        daemon.stop()
+    assert b"zq7" in daemon.stored_bytes()
+    assert daemon.cli("forget", "zq7beta").returncode == 0
+    assert b"zq7" not in daemon.stored_bytes()
+    assert "zq7" not in daemon.cli("predict").stdout
+    assert json.loads(daemon.cli("why", "alpha", "--json").stdout)["decisions"]
+
+
+def test_forget_with_no_app_erases_everything(daemon):
+    daemon.start()
+    daemon.send(*map(foreground, ["zq7a", "zq7b", "zq7a"]))
+    wait_for(lambda: daemon.records(app="zq7a"))
+    daemon.call(Forget())
+    assert daemon.call(Predict()).predictions == ()
+    daemon.stop()
+    assert b"zq7" not in daemon.stored_bytes()
+
+
+def test_altered_evidence_is_found(daemon, two_apps):
+    two_apps()
+    record = daemon.call(Keep(app="alpha"))
+    assert daemon.call(Verify()).damaged == ()
+    with contextlib.closing(sqlite3.connect(daemon.state / "dipecs.db")) as database, database:
+        database.execute(
+            "UPDATE decisions SET body = replace(body, '\"processes\":1', '\"processes\":9')"
+            " WHERE record_id = ?",
+            (record.record_id,),
+        )
+    assert daemon.call(Verify()).damaged == (record.record_id,)

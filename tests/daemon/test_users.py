@@ -1,0 +1,130 @@
+"""A system daemon and two real users."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from dipecs_daemon.control import messages
+from dipecs_daemon.control.client import Client
+from dipecs_daemon.control.protocol import ControlError
+from tests.support import events
+from tests.support.daemon import DIPECS, DIPECSD, oom_score, scoped_daemon, sleeper, wait_for
+from tests.support.desktop import without_desktop
+from tests.support.needs import need_programs
+from tests.support.plain_user import public_folder
+
+ONE, OTHER = 61001, 61002
+
+
+@pytest.fixture
+def folder():
+    with public_folder() as folder:
+        yield folder
+
+
+@pytest.fixture
+def daemon(folder):
+    with scoped_daemon(folder) as daemon:
+        yield daemon
+
+
+def call_as(uid, daemon, request):
+    """The kernel notes the effective uid of whoever connects."""
+    os.seteuid(uid)
+    try:
+        client = Client(daemon.socket)
+    finally:
+        os.seteuid(0)
+    with client:
+        return client.call(request)
+
+
+def refusal(uid, daemon, request):
+    with pytest.raises(ControlError) as caught:
+        call_as(uid, daemon, request)
+    return caught.value.code
+
+
+def test_each_user_sees_feeds_and_acts_on_their_own_alone(daemon, folder):
+    daemon.start()
+    mine, spare = (daemon.launch(sleeper(folder, name), user=ONE) for name in ("mine", "spare"))
+    theirs = daemon.launch(sleeper(folder, "theirs"), user=OTHER)
+    before = oom_score(theirs)
+
+    assert call_as(ONE, daemon, messages.GetStatus()).running == ("mine", "spare")
+    assert refusal(ONE, daemon, messages.Keep(app="theirs")) == "denied"
+    assert refusal(OTHER, daemon, messages.Release(app="mine")) == "denied"
+    assert refusal(ONE, daemon, messages.Reload()) == "denied"
+    assert call_as(ONE, daemon, messages.Keep(app="mine")).outcome == "acted"
+    assert oom_score(mine) < oom_score(spare)
+    assert oom_score(theirs) == before
+
+    call_as(ONE, daemon, messages.FeedEvents(events=(events.switched("diary"),)))
+    wait_for(lambda: call_as(ONE, daemon, messages.Why(app="diary")).decisions)
+    for request in (messages.GetStatus(), messages.GetSituation(), messages.Predict()):
+        assert "diary" not in repr(call_as(OTHER, daemon, request))
+    assert {r.owner for r in call_as(OTHER, daemon, messages.Why(limit=1000)).decisions} == {OTHER}
+
+    call_as(OTHER, daemon, messages.Forget())
+    call_as(OTHER, daemon, messages.Pause())
+    assert call_as(ONE, daemon, messages.Why(app="diary")).decisions
+    assert not call_as(ONE, daemon, messages.GetStatus()).paused
+    assert oom_score(mine) < oom_score(spare)
+
+
+def test_a_user_can_feed_neither_text_nor_a_path(daemon):
+    daemon.start()
+    for event in (events.posted(text="hello"), events.accessed("/etc/shadow"), events.battery(1)):
+        assert refusal(ONE, daemon, messages.FeedEvents(events=(event,))) == "invalid_args"
+
+
+# A /run and a process table of its own, so that neither daemon can meet the machine's.
+_IN_A_NAMESPACE = """
+set -e
+mount -t tmpfs -o mode=755 none /run
+mkdir -m 777 /run/home
+export HOME=/run/home XDG_RUNTIME_DIR=/run/home DBUS_SESSION_BUS_ADDRESS=unix:path=/run/home/bus
+user="setpriv --reuid $USER_ID --regid $USER_ID --clear-groups
+    --inh-caps +dac_read_search --ambient-caps +dac_read_search"
+$user dbus-daemon --session --fork --address $DBUS_SESSION_BUS_ADDRESS
+DBUS_SESSION_BUS_ADDRESS= $DIPECSD --state-dir /run/dipecs --record /run/fed --record-private-text
+$user $DIPECSD
+until grep -q chatty /run/fed; do
+    $user $NOTIFY
+    sleep 0.5
+done
+$user $DIPECS status --json
+cat /run/fed
+find /run/home -name '*.db'
+"""
+_NOTIFY = """
+from jeepney import DBusAddress, new_method_call
+from jeepney.io.blocking import open_dbus_connection
+name = "org.freedesktop.Notifications"
+server = DBusAddress("/" + name.replace(".", "/"), name, name)
+body = ("chatty", 0, "", "zq7secret", "sent you a file", [], {}, 0)
+with open_dbus_connection() as bus:
+    bus.bus_proxy.RequestName(name)
+    bus.send(new_method_call(server, "Notify", "susssasa{sv}i", body))
+    bus.bus_proxy.GetId()
+"""
+
+
+def test_beside_a_system_daemon_a_users_daemon_only_feeds_it_hints(folder):
+    need_programs("unshare", "setpriv", "dbus-daemon")
+    (folder / "notify.py").write_text(_NOTIFY)
+    env = without_desktop() | {
+        "USER_ID": "65534",
+        "DIPECS": " ".join(DIPECS),
+        "DIPECSD": " ".join(DIPECSD),
+        "NOTIFY": f"{DIPECS[0]} {folder}/notify.py",
+    }
+    command = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", _IN_A_NAMESPACE]
+    run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
+    assert run.returncode == 0, run.stderr
+    status, *fed = map(json.loads, run.stdout.splitlines())
+    assert status["sources"]["notifications"]["active"]
+    assert "FileMention" in json.dumps(fed)
+    assert "zq7" not in run.stdout
