@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 
 from dipecs_spec.actions import ActionResult, Outcome
-from dipecs_spec.evidence import Evidence, Kept, Loaded, PagedIn, Released
+from dipecs_spec.evidence import (
+    BucketSet,
+    Evidence,
+    Forwarded,
+    Kept,
+    Loaded,
+    PagedIn,
+    ReadThrough,
+    Released,
+)
 from dipecs_spec.intents import ActionType, DecisionRoute, Restraint, SuggestedAction
 from dipecs_spec.records import DecisionOutcome, Trigger
 from dipecs_spec.trace import WindowLine
@@ -124,9 +133,9 @@ def size(count: int) -> str:
 
 
 def duration(ms: int) -> str:
-    for unit, scale in (("days", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)):
+    for unit, scale in (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)):
         if ms >= scale:
-            return f"{ms / scale:.1f} {unit}"
+            return f"{ms / scale:.1f}".removesuffix(".0") + f" {unit}"
     return f"{ms} ms"
 
 
@@ -162,7 +171,8 @@ def result_sentence(result: ActionResult) -> str:
     }[result.outcome]
     facts = [result.detail, result.evidence and _evidence_phrase(result.evidence)]
     told = "; ".join(fact.rstrip(".") for fact in facts if fact)
-    took = f" in {duration(result.latency_us // 1000)}" if result.outcome is Outcome.DONE else ""
+    took_ms = result.latency_us // 1000
+    took = f" in {duration(took_ms)}" if took_ms and result.outcome is Outcome.DONE else ""
     return f"{opening}{took}: {told}." if told else f"{opening}."
 
 
@@ -187,6 +197,13 @@ def _evidence_phrase(evidence: Evidence) -> str:
             phrase = f"freed {size(evidence.freed_bytes)} of {size(evidence.resident_before_bytes)}"
             cooled = f", marked {size(evidence.cooled_bytes)} as cold"
             return phrase + (cooled if evidence.cooled_bytes else "")
+        case ReadThrough():
+            return f"read {size(evidence.requested_bytes)} in {evidence.files} files"
+        case BucketSet():
+            phrase = f"standby bucket {evidence.old_bucket} to {evidence.new_bucket}"
+            return f"{phrase}, for {duration(evidence.lease_secs * 1000)}"
+        case Forwarded():
+            return "sent to the collector app, which acts only on itself"
         case PagedIn():
             return f"paged in {size(evidence.read_bytes)} of {size(evidence.swapped_bytes)} in swap"
 

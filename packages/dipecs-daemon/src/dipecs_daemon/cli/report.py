@@ -46,7 +46,7 @@ def report(daemon: Connection, as_json: bool, output: Path) -> None:
 
 def _write_private(path: Path, content: bytes) -> None:
     """The page names apps and times, so a file that was there before is made private too."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             os.fchmod(file.fileno(), 0o600)
             file.truncate()

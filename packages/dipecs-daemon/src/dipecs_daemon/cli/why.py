@@ -15,7 +15,7 @@ from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import GetStatus, Predict, Verify, Why
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.sentences import OUTCOMES
-from dipecs_daemon.views.explanation import explain, held_back, touches, when
+from dipecs_daemon.views.explanation import explain, held_back, is_eventful, when
 from dipecs_daemon.views.overview import EVENTFUL, QUIET
 from dipecs_daemon.views.standing import known_apps, meant_by, obstacles, standing
 from dipecs_spec.fields import app_id
@@ -122,8 +122,7 @@ def _paragraphs(records: Sequence[DecisionRecord], query: Why) -> Iterator[list[
     """A run of quiet decisions is one paragraph; on an app, one for each reason."""
 
     def run(record: DecisionRecord) -> object:
-        eventful = record.outcome in EVENTFUL if query.app is None else touches(record, query.app)
-        if eventful or query.outcomes:
+        if query.outcomes or is_eventful(record, query.app):
             return record.record_id
         held = record.decision.held_back if record.decision else ()
         return record.owner, {each for each in held if each.target == query.app}
@@ -134,6 +133,6 @@ def _paragraphs(records: Sequence[DecisionRecord], query: Why) -> Iterator[list[
         if not isinstance(key, str):
             title = title if query.app is None else f"Left {query.app} alone"
             title += f", {len(older) + 1} times since {when(older[-1].time_ms)}" if older else ""
-            lines = list(held_back(newest, query.app)) or lines[:1]
+            lines = [lines[0], *held_back(newest, query.app)]
         whose = "" if newest.owner == os.geteuid() else f" (for {newest.owner})"
         yield [f"{when(newest.time_ms)}  {title}{whose}", *(f"  {line}" for line in lines)]

@@ -10,7 +10,7 @@ import attrs
 from dipecs_daemon.views.markup import tag
 
 _WIDTH, _HEIGHT = 480, 190
-_LEFT, _TOP, _BOTTOM = 62, 10, 24
+_LEFT, _TOP, _BOTTOM = 70, 10, 24
 _PLOT_WIDTH, _PLOT_HEIGHT = _WIDTH - _LEFT - 18, _HEIGHT - _TOP - _BOTTOM
 _MAX_DAY_LABELS = 6
 
@@ -98,4 +98,5 @@ def _bars(
 def _round_step(highest: float) -> float:
     """A round distance between grid lines, for at most four of them."""
     power = 10.0 ** math.floor(math.log10(highest / 4))
-    return next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor * 4 >= highest)
+    factors = (1, 2, 5, 10) if power == 1 else (1, 2, 2.5, 5, 10)  # counts have no halves
+    return next(power * factor for factor in factors if power * factor * 4 >= highest)

@@ -19,6 +19,7 @@ from dipecs_daemon.sentences import (
     size,
     verb_phrase,
 )
+from dipecs_daemon.views.overview import EVENTFUL
 from dipecs_spec.actions import Outcome
 from dipecs_spec.intents import ActionType, HeldBack, Intent, IntentBatch, Restraint
 from dipecs_spec.records import DecisionRecord, Trigger
@@ -43,30 +44,36 @@ def explain(record: DecisionRecord, app: str | None = None) -> Iterator[str]:
         yield _candidates(record.situation.forecast, app)
     yield from held_back(record, app)
     yield from _verdicts(record, app)
-    yield from (result_sentence(each) for each in record.results if _is_about(each.target, app))
+    yield from dict.fromkeys(result_sentence(e) for e in record.results if _is_about(e.target, app))
     yield from (settlement_sentence(e) for e in record.settlements if _is_about(e.app, app))
     if record.error:
         yield f"The decision ended with {record.error}. The daemon's log says where."
 
 
-def gist(record: DecisionRecord, app: str | None = None) -> str:
-    """The most telling sentences of a decision, for one line."""
-    results = [each for each in record.results if _is_about(each.target, app)]
-    telling = [each for each in results if each.outcome is not Outcome.NOTHING_TO_DO]
-    told = (
-        [result_sentence(each) for each in sorted(telling, key=lambda each: not each.success)]
-        + [
-            f"Did not {action_phrase(each.action)}: {DENIALS[each.reason]}."
-            for each in record.verdicts
-            if each.reason and _is_about(each.action.target, app)
-        ]
-    ) or list(held_back(record, app))
-    return " ".join(told) or _trigger(record)
+def gist(record: DecisionRecord) -> str:
+    """The most telling sentences of a decision, for one line. Routine keeping comes last."""
+    told, kept = [], {}
+    for result in record.results:
+        if result.action_type is ActionType.KEEP_ALIVE and result.outcome is Outcome.DONE:
+            kept[result.target or ""] = None
+        elif result.target and result.outcome is not Outcome.NOTHING_TO_DO:
+            told.append(result_sentence(result))
+    told += [
+        f"Did not {action_phrase(verdict.action)}: {DENIALS[verdict.reason]}."
+        for verdict in record.verdicts
+        if verdict.reason and verdict.action.target
+    ]
+    told += [f"Kept {listed(list(kept))}."] if kept else []
+    return " ".join(dict.fromkeys(told or held_back(record, None))) or _trigger(record)
 
 
-def touches(record: DecisionRecord, app: str) -> bool:
-    """Whether an action on the app was proposed, or the decision broke off before that was known."""
-    return record.decision is None or any(each.action.target == app for each in record.verdicts)
+def is_eventful(record: DecisionRecord, app: str | None) -> bool:
+    """Whether more happened, to the app if one is given, than that it was left alone."""
+    if record.decision is None or any(routing.sent for routing in record.decision.routes):
+        return True
+    if app is None:
+        return record.outcome in EVENTFUL
+    return any(verdict.action.target == app for verdict in record.verdicts)
 
 
 def held_back(record: DecisionRecord, app: str | None) -> Iterator[str]:
@@ -109,13 +116,18 @@ def _trigger(record: DecisionRecord) -> str:
 def _routes(batch: IntentBatch) -> Iterator[str]:
     reasons: dict[str, list[str]] = {}
     for routing in batch.routes:
-        reasons.setdefault(ROUTES[routing.route], []).append(routing.reason)
+        reasons.setdefault(ROUTES[routing.route], []).append(routing.reason.rstrip("."))
     if reasons:
         asked = [f"{who} ({'; '.join(why)})" for who, why in reasons.items()]
         yield f"Routing: {listed(asked)}."
     for routing in batch.routes:
         if routing.error:
-            yield f"No answer from {ROUTES[routing.route]}: {routing.error}."
+            yield f"No answer from {ROUTES[routing.route]}: {routing.error.rstrip('.')}."
+        if routing.sent:
+            yield "This is all the text that the model was given:"
+            yield from (f"  | {line}" for line in routing.sent.splitlines())
+        if routing.placeholders:
+            yield f"Known only here: {listed(routing.placeholders)}."
 
 
 def _candidates(forecast: tuple[Prediction, ...], app: str | None) -> str:
@@ -169,7 +181,7 @@ def _verdict(verdict: Verdict, intent: Intent) -> str:
         grounds.append(f"place {verdict.action.rank}")
     grounds += [f"confidence {percent(intent.confidence)}", f"{verdict.risk.lower()} risk"]
     ruling = f"refused: {DENIALS[verdict.reason]}" if verdict.reason else "allowed it"
-    return (
-        f"{who[0].upper()}{who[1:]} asked to {action_phrase(verdict.action)} "
-        f"({', '.join(grounds)}). The policy {ruling}."
-    )
+    if verdict.action.max_bytes:
+        grounds.append(f"up to {size(verdict.action.max_bytes)}")
+    wish = verb_phrase(verdict.action.action_type, verdict.action.target or "")
+    return f"{who.capitalize()} asked to {wish} ({', '.join(grounds)}). The policy {ruling}."

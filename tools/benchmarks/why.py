@@ -1,0 +1,109 @@
+"""How long ``dipecs why`` takes at the full retention, with the daemon running and stopped."""
+
+import contextlib
+import io
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from dipecs_core.stores.database import Database
+from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_daemon.cli import main as dipecs
+from dipecs_daemon.clock import now_ms
+from dipecs_daemon.control.client import daemon_answers
+from dipecs_daemon.places import Places
+from dipecs_spec.ids import random_id
+from dipecs_spec.records import Signal
+from tools.benchmarks.made_up_decisions import APPS, decisions
+
+RECORDS = 100_000
+APART_MS = 60_000
+ROUNDS = 15
+TARGET_MS = 100
+QUESTIONS = {
+    "plain": [],
+    "plain, as JSON": ["--json"],
+    "a common app": [APPS[0]],
+    "an app in the oldest record only": ["rare"],
+    "an unknown app": ["nothing"],
+    "a common outcome": ["--outcome", "acted"],
+    "an outcome that never occurs": ["--outcome", "exception"],
+    "a common app and that outcome": [APPS[0], "--outcome", "exception"],
+    "one day, two months ago": ["--since", "61d", "--until", "60d"],
+}
+
+
+def fill(places: Places) -> None:
+    """Two thousand different decisions, stored over and over under new ids and times."""
+    places.create()
+    start_ms = now_ms() - RECORDS * APART_MS
+    pool = list(itertools.islice(decisions(os.geteuid(), start_ms), 2000))
+    with contextlib.closing(Database(places.database)) as database:
+        store = SqliteRecords(database, RECORDS + 1000)
+        store.add(attrs.evolve(pool[0], signals=(Signal("AppLaunched", "rare"),)))
+        for number, record in zip(range(1, RECORDS), itertools.cycle(pool)):
+            time_ms = start_ms + number * APART_MS
+            store.add(attrs.evolve(record, record_id=random_id(), time_ms=time_ms))
+
+
+@contextlib.contextmanager
+def running_daemon(places: Places, config: Path) -> Iterator[None]:
+    """Scoped to a process with no children, so that it has nothing to act on."""
+    with contextlib.ExitStack() as stack:
+        scope = stack.enter_context(subprocess.Popen(["sleep", "3600"]))
+        stack.callback(scope.terminate)
+        command = [sys.executable, "-m", "dipecs_daemon.dipecsd", "--no-daemon"]
+        command += ["--scope", str(scope.pid), "--state-dir", str(places.state_dir)]
+        command += ["--config", str(config)]
+        daemon = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+        stack.callback(daemon.terminate)
+        while not daemon_answers(places.socket):
+            if daemon.poll() is not None:
+                raise SystemExit("dipecsd did not start")
+            time.sleep(0.1)
+        yield
+
+
+def measure(places: Places, config: Path) -> dict[str, list[float]]:
+    """The whole command, from its arguments to its text. The first round does the imports."""
+    common = ["why", "--state-dir", str(places.state_dir), "--config", str(config)]
+    times: dict[str, list[float]] = {name: [] for name in QUESTIONS}
+    for _ in range(ROUNDS + 1):
+        for name, arguments in QUESTIONS.items():
+            start = time.perf_counter()
+            with contextlib.redirect_stdout(io.StringIO()):
+                dipecs([*common, *arguments], standalone_mode=False)
+            times[name].append((time.perf_counter() - start) * 1000)
+    return {name: each[1:] for name, each in times.items()}
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        places, config = Places.of(Path(folder)), Path(folder, "config.toml")
+        config.write_text(f"keep_records = {RECORDS + 1000}\n")  # or the oldest would be trimmed
+        fill(places)
+        size = places.database.stat().st_size
+        stopped = measure(places, config)
+        with running_daemon(places, config):
+            live = measure(places, config)
+    print(f"{RECORDS:,} records take {size / 2**20:.0f} MiB, {size / RECORDS:,.0f} bytes each.")
+    print(f"Median (slowest) of {ROUNDS} runs, at a load average of {os.getloadavg()[0]:.1f}.\n")
+    print(f"| Question | Through the socket | Daemon stopped | Medians within {TARGET_MS} ms |")
+    print("|---|---|---|---|")
+    for name in QUESTIONS:
+        both = live[name], stopped[name]
+        cells = " | ".join(f"{statistics.median(ms):.0f} ms ({max(ms):.0f})" for ms in both)
+        met = max(map(statistics.median, both)) <= TARGET_MS
+        print(f"| {name} | {cells} | {'met' if met else 'missed'} |")
+
+
+if __name__ == "__main__":
+    main()
