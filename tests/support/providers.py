@@ -84,6 +84,11 @@ class Held:
 HANG = Held(Raw())
 
 
+def picks(*items):
+    """An answer to a window, from (app, action, percent) triples."""
+    return {"picks": [dict(zip(("app", "action", "percent"), i, strict=True)) for i in items]}
+
+
 def http_ok(body, *headers):
     head = ["HTTP/1.1 200 OK", f"Content-Length: {len(body)}", *headers]
     return Raw("\r\n".join(head).encode() + b"\r\n\r\n" + body)

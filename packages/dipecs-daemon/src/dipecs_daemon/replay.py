@@ -8,16 +8,20 @@ from dipecs_core.policy import PolicyEngine
 from dipecs_core.traces import TraceEngine
 from dipecs_daemon.config import Config
 from dipecs_daemon.habits import Habits
-from dipecs_spec.ids import counted_ids
+from dipecs_spec.ids import Ids, counted_ids
 from dipecs_spec.raw import RawEvent
 from dipecs_spec.sanitized import SanitizedEvent
+from dipecs_spec.situation import Router
 from dipecs_spec.trace import GoldenTrace, ReplayResult, WindowLine
 from dipecs_spec.verdicts import Gate
 from dipecs_spec.vocabulary import SourceTier
 
 
 class Replay:
-    """``emit`` is given each window as it closes. Only ``predict`` keeps a model."""
+    """``emit`` is given each window as it closes. Only ``predict`` keeps a model.
+
+    ``advised`` wraps the router, to add the answers of a language model.
+    """
 
     def __init__(
         self,
@@ -27,12 +31,13 @@ class Replay:
         *,
         early_close: bool,
         predict: bool,
+        advised: Callable[[Router, Ids], Router] = lambda router, _: router,
     ) -> None:
         self._ids = counted_ids()
         self._pipeline = Pipeline(
             self._ids, window_secs=config.window_secs, early_close=early_close
         )
-        self._router = DecisionRouter(routes, ids=self._ids)
+        self._router = advised(DecisionRouter(routes, ids=self._ids), self._ids)
         self._policy = PolicyEngine()
         self._settings = config.policy
         self._habits = Habits({}, 0) if predict else None

@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 import httpx
+import trio
 
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
 from dipecs_spec.codec import FormatError, parse_json
@@ -99,11 +100,13 @@ class Transport:
 
 async def _read(response: httpx.Response, max_bytes: int) -> bytes | None:
     content = bytearray()
-    async for chunk in response.aiter_raw():
-        content += chunk
-        if len(content) > max_bytes:
-            return None
-    return bytes(content)
+    # Cancelling unwinds httpx's nested generators, which a break would leave to the collector.
+    with trio.CancelScope() as reading:
+        async for chunk in response.aiter_raw():
+            content += chunk
+            if len(content) > max_bytes:
+                reading.cancel()
+    return None if len(content) > max_bytes else bytes(content)
 
 
 def _read_error(content: bytes) -> tuple[str, str]:

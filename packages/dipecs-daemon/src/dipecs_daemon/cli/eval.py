@@ -7,8 +7,12 @@ from pathlib import Path
 import click
 
 from dipecs_agent.evaluation import Evaluation, TooShort, evaluate
-from dipecs_daemon.cli.options import json_option
+from dipecs_agent.llm.comparison import Comparison
+from dipecs_daemon.cli.eval_llm import compare_with_llm, comparison_lines
+from dipecs_daemon.cli.models import llm_client
+from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.cli.output import columns, printable, show
+from dipecs_daemon.config import load_config
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.usage_table import read_usage
 from dipecs_daemon.usage_times import DateOrder
@@ -24,24 +28,52 @@ _PROGRESS_SECS = 2
     type=click.Choice([order.value for order in DateOrder]),
     help="Whether 01/02/2024 has the day or the month first, if the file does not show it.",
 )
+@click.option(
+    "--backend",
+    type=click.Choice(["local", "llm"]),
+    default="local",
+    help="llm compares the model in [llm] with the local one, at a request for each switch.",
+)
+@click.option(
+    "--sample",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    help="How many switches the language model is asked about.",
+)
+@config_option
 @json_option
-def evaluate_file(file: Path, date_order: str | None, as_json: bool) -> None:
+def evaluate_file(
+    file: Path,
+    date_order: str | None,
+    backend: str,
+    sample: int,
+    config_file: Path | None,
+    as_json: bool,
+) -> None:
     """Score the next-app model on FILE, a table of user, time and app (CSV or TSV, or gzip).
 
     A new model is trained for each user in it. The daemon's own is not touched.
     """
+    client = llm_client(load_config(config_file)) if backend == "llm" else None
     usage = read_usage(file, DateOrder(date_order) if date_order else None)
     for problem in usage.problems:
         click.echo(printable(f"{file}: {problem}"), err=True)
     if unreported := usage.invalid - len(usage.problems):
         click.echo(printable(f"{file}: and {unreported} more bad rows"), err=True)
     rows = sum(map(len, usage.users.values()))
+    counts = {"rows": rows, "skipped": usage.skipped, "invalid": usage.invalid}
+    result: Evaluation | Comparison
     try:
-        result = evaluate(usage.users.values(), _progress(rows))
+        if client:
+            result = compare_with_llm(client, usage.users.values(), sample)
+            lines = comparison_lines(result)
+        else:
+            result = evaluate(usage.users.values(), _progress(rows))
+            lines = _lines(counts, result)
     except TooShort as error:
         raise BadInput(printable(f"{file}: {error} (usable rows: {rows})")) from None
-    counts = {"rows": rows, "skipped": usage.skipped, "invalid": usage.invalid}
-    show(as_json, counts | unstructure(result), _lines(counts, result))
+    show(as_json, counts | unstructure(result), lines)
 
 
 def _progress(rows: int) -> Callable[[int], None]:

@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
@@ -20,6 +21,9 @@ from dipecs_daemon.routes import local_routes
 from dipecs_daemon.sentences import window_sentence
 from dipecs_spec.codec import to_json
 from dipecs_spec.context import StructuredContext
+from dipecs_spec.ids import Ids
+from dipecs_spec.intents import DecisionRoute
+from dipecs_spec.situation import Router
 from dipecs_spec.trace import GoldenTrace, WindowLine
 
 
@@ -27,8 +31,9 @@ from dipecs_spec.trace import GoldenTrace, WindowLine
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
 @click.option(
     "--backend",
-    type=click.Choice(["rules", "local", "auto"]),
-    help="Who proposes; auto is both, as in the daemon.  [default: rules; auto for a golden trace]",
+    type=click.Choice(["rules", "local", "llm", "auto"]),
+    help="Who proposes. auto is rules and local, as in the daemon; llm adds the model in [llm]."
+    "  [default: rules; auto for a golden trace]",
 )
 @click.option("--fixed-windows", is_flag=True, help="Never close a window early.")
 @click.option("--window-secs", type=click.FloatRange(0.1, 3600), help="[default: 10]")
@@ -44,7 +49,7 @@ def replay(
 ) -> None:
     """Run FILE through the pipeline with simulated actions, and check its golden traces."""
     # The machine's own config would make the result differ from one machine to the next.
-    config = load_config(config_file) if config_file else Config()
+    config = load_config(config_file) if config_file or backend == "llm" else Config()
     config = attrs.evolve(config, window_secs=window_secs or config.window_secs)
     counts: Counter[str] = Counter(events=0, skipped=0, invalid=0, windows=0)
     digest = hashlib.sha256()
@@ -54,9 +59,18 @@ def replay(
         digest.update(line.encode())
         counts["windows"] += 1
         sys.stdout.write(line if as_json else printable(window_sentence(window)) + "\n")
+        if backend == "llm":
+            _count_requests(window, counts)
 
     routes = _routes(backend or "rules", config)
-    run = Replay(routes, config, emit, early_close=not fixed_windows, predict=routes != (RULES,))
+    run = Replay(
+        routes,
+        config,
+        emit,
+        early_close=not fixed_windows,
+        predict=routes != (RULES,),
+        advised=_with_llm(config) if backend == "llm" else lambda router, _: router,
+    )
     for item in read_recording(file):
         if isinstance(item, Row):
             counts["events"] += 1
@@ -82,7 +96,25 @@ def replay(
 
 def _routes(backend: str, config: Config) -> tuple[Route, ...]:
     local = local_routes(config)
-    return {"rules": (RULES,), "local": local, "auto": (RULES, *local)}[backend]
+    return {"rules": (RULES,), "local": local}.get(backend, (RULES, *local))
+
+
+def _with_llm(config: Config) -> Callable[[Router, Ids], Router]:
+    from dipecs_agent.llm.consultant import Consultant
+    from dipecs_agent.llm.waiting_router import WaitingRouter
+    from dipecs_daemon.cli.models import llm_client
+
+    client = llm_client(config)
+    return lambda router, ids: WaitingRouter(router, Consultant(client, {}, ids))
+
+
+def _count_requests(window: WindowLine, counts: Counter[str]) -> None:
+    for routing in window.decision.routes:
+        if routing.route is DecisionRoute.CLOUD_LLM:
+            failed = routing.error is not None
+            counts.update(llm_asked=int(failed or bool(routing.sent)), llm_failed=int(failed))
+            if failed:
+                click.echo(f"window {counts['windows']}: {routing.error}", err=True)
 
 
 def _check(

@@ -1,0 +1,57 @@
+"""Turns a model's picks into proposals. The model names no size, rank or urgency."""
+
+from collections.abc import Iterable, Iterator
+
+from dipecs_agent.llm.question import Pick, Verb
+from dipecs_agent.warming_planner import warming_obstacle
+from dipecs_spec.intents import (
+    ActionType,
+    HeldBack,
+    Idle,
+    OpenApp,
+    Proposal,
+    Restraint,
+    SuggestedAction,
+    SwitchToApp,
+)
+from dipecs_spec.memory import RANKS, memory_is_short
+from dipecs_spec.situation import Situation
+
+RELEASE_BYTES = 64 << 20
+#: For an app whose launch has not been measured.
+WARM_BYTES = 256 << 20
+
+
+def propose(picks: Iterable[Pick], situation: Situation) -> Iterator[Proposal | HeldBack]:
+    """Warm-ups share the hourly budget, and the restraints, of those that are predicted locally."""
+    sizes = {cost.app: cost.profile_bytes for cost in situation.launches}
+    bytes_left = situation.allowance.bytes_left if situation.allowance else None
+    ranks = iter(range(1, RANKS))
+    for pick in picks:
+        app = pick.app
+        intent_type: OpenApp | SwitchToApp | Idle
+        if pick.verb is Verb.WARM:
+            size = sizes.get(app) or WARM_BYTES
+            if bytes_left is not None:
+                size = min(size, bytes_left)
+                bytes_left -= size
+            intent_type = OpenApp(app)
+            action = SuggestedAction(ActionType.PRE_WARM_PROCESS, app, max_bytes=size)
+            restraint = warming_obstacle(situation) or (None if size else Restraint.OVER_BUDGET)
+        elif pick.verb is Verb.KEEP:
+            intent_type = SwitchToApp(app)
+            action = SuggestedAction(ActionType.KEEP_ALIVE, app, rank=next(ranks, RANKS - 1))
+            restraint = None
+        else:
+            intent_type = Idle()
+            action = SuggestedAction(ActionType.RELEASE_MEMORY, app, max_bytes=RELEASE_BYTES)
+            restraint = None if memory_is_short(situation.resources) else Restraint.GAIN_TOO_SMALL
+        if restraint:
+            yield HeldBack(action.action_type, app, restraint)
+        else:
+            yield Proposal(
+                intent_type=intent_type,
+                confidence=pick.confidence,
+                suggested_actions=(action,),
+                rationale_tags=("picked_by_llm",),
+            )
