@@ -1,16 +1,25 @@
-"""Reads a recording: the collector's rows, golden traces or window lines."""
+"""Reads a recording: the collector's rows, golden traces, window lines, or Android's own logs."""
 
+import io
+from collections import Counter
 from collections.abc import Iterator
+from datetime import tzinfo
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 import attrs
+import click
 
+from dipecs_collector.android.recording import Recording, is_android_recording
 from dipecs_collector.event_rows import MAX_LINE_BYTES, LineSplitter, Row, parse_row
+from dipecs_daemon.cli.output import printable
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.usage_table import MAX_PROBLEMS, Usage
 from dipecs_spec.codec import FormatError, from_json, parse_json, structure
 from dipecs_spec.context import StructuredContext
+from dipecs_spec.raw import AppTransition
 from dipecs_spec.trace import GoldenTrace
+from dipecs_spec.vocabulary import Transition
 
 _CHUNK_BYTES = 2**16
 
@@ -21,14 +30,25 @@ class BadRow:
     problem: str
 
 
+@attrs.frozen
+class LogClock:
+    """What an Android log leaves out. What is None is assumed, and standard error says how."""
+
+    year: int | None = None
+    zone: tzinfo | None = None
+
+
 #: None is a row with no event.
 Item: TypeAlias = Row | GoldenTrace | StructuredContext | BadRow | None
 
 
-def read_recording(path: Path) -> Iterator[Item]:
+def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
     """In flat memory, whatever the file's size."""
     try:
-        with path.open("rb") as file:
+        with io.BufferedReader(io.FileIO(path), _CHUNK_BYTES) as file:
+            if is_android_recording(file.peek()):
+                yield from _android(path, file, clock or LogClock())
+                return
             head = file.read(MAX_LINE_BYTES + 1)
             if head.startswith((b"\xff\xfe", b"\xfe\xff")):
                 raise BadInput(f"{path} is UTF-16; save it as UTF-8")
@@ -38,6 +58,60 @@ def read_recording(path: Path) -> Iterator[Item]:
                 yield from _lines(head, file)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
+
+
+def is_recording(path: Path) -> bool:
+    """As opposed to a table. A pipe cannot be looked at twice, so it counts as a table."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            head = file.read(_CHUNK_BYTES)
+    except OSError:
+        return False
+    if head.startswith(b"PK") and b"[Content_Types].xml" in head:  # a spreadsheet
+        return False
+    return is_android_recording(head) or head.removeprefix(b"\xef\xbb\xbf").startswith(b'{"')
+
+
+def read_switches(path: Path, clock: LogClock) -> Usage:
+    """A recording's switches of app, as those of one user."""
+    uses: list[tuple[str, int]] = []
+    problems: list[str] = []
+    counts: Counter[str] = Counter()
+    for item in read_recording(path, clock):
+        event = item.event if isinstance(item, Row) else None
+        if isinstance(event, AppTransition) and event.transition is Transition.FOREGROUND:
+            uses.append((event.package_name, event.timestamp_ms))
+        elif isinstance(item, BadRow):
+            counts["invalid"] += 1
+            if len(problems) < MAX_PROBLEMS:
+                problems.append(f"line {item.line}: {item.problem}")
+        else:
+            counts["skipped"] += 1
+    return Usage(
+        users={"": sorted(uses, key=lambda use: use[1])},
+        skipped=counts["skipped"],
+        invalid=counts["invalid"],
+        problems=tuple(problems),
+    )
+
+
+def _android(path: Path, file: io.BufferedReader, clock: LogClock) -> Iterator[Item]:
+    recording = Recording(file, clock.year, clock.zone)
+    try:
+        for item in recording:
+            if isinstance(item, tuple):
+                yield BadRow(*item)
+            else:
+                yield Row(item.timestamp_ms, item) if item else None
+    except FormatError as error:
+        raise BadInput(f"{path}: {error}") from None
+    notes = list(recording.assumptions())
+    if recording.reordered:
+        notes.append(f"entries out of order, and put in order: {recording.reordered}")
+    for note in notes:
+        click.echo(printable(f"{path}: {note}"), err=True)
 
 
 def _document(path: Path, text: bytes) -> GoldenTrace:

@@ -51,4 +51,29 @@ class PagedIn:
     read_bytes: Unsigned
 
 
-Evidence: TypeAlias = Loaded | Kept | Released | PagedIn
+@attrs.frozen(kw_only=True)
+class ReadThrough:
+    """Files were read on a phone whose kernel does not say how much of that came from storage."""
+
+    files: Unsigned
+    skipped_files: Unsigned
+    requested_bytes: Unsigned
+
+
+@attrs.frozen(kw_only=True)
+class BucketSet:
+    """An Android app's standby bucket: 10 is active, and 40 rare."""
+
+    old_bucket: Unsigned
+    new_bucket: Unsigned
+    lease_secs: Unsigned
+
+
+@attrs.frozen(kw_only=True)
+class Forwarded:
+    """The Android collector app answered "ok", after this long by its own clock."""
+
+    latency_us: Unsigned | None = None
+
+
+Evidence: TypeAlias = Loaded | Kept | Released | PagedIn | ReadThrough | BucketSet | Forwarded

@@ -1,0 +1,1 @@
+"""Android as a source: a phone through adb, and the recordings that it leaves."""

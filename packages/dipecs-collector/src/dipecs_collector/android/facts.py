@@ -1,0 +1,71 @@
+"""What one line of an event log or of usage statistics says, in any version of Android."""
+
+from typing import TypeAlias
+
+import attrs
+
+from dipecs_spec.vocabulary import NotificationAction, ScreenMode
+
+
+@attrs.frozen
+class Resumed:
+    """``tag`` tells a second resume from a second report of the same one."""
+
+    package: str
+    activity: str
+    tag: str
+
+
+@attrs.frozen
+class Paused:
+    package: str
+
+
+@attrs.frozen
+class Started:
+    package: str
+    pid: int
+    uid: int
+    for_activity: bool
+
+
+@attrs.frozen
+class Died:
+    package: str
+    pid: int
+
+
+@attrs.frozen
+class Posted:
+    """``key`` finds the notification's text in a dump. It can hold an address."""
+
+    package: str
+    is_ongoing: bool = False
+    is_update: bool = False
+    category: str | None = attrs.field(default=None, repr=False)
+    key: str = attrs.field(default="", repr=False)
+
+
+@attrs.frozen
+class Answered:
+    package: str
+    action: NotificationAction
+
+
+@attrs.frozen
+class Screen:
+    mode: ScreenMode
+
+
+@attrs.frozen
+class Battery:
+    """None leaves the last value as it is."""
+
+    percent: int | None = None
+    is_charging: bool | None = None
+
+
+Fact: TypeAlias = Resumed | Paused | Started | Died | Posted | Answered | Screen | Battery
+
+#: BatteryManager's BATTERY_STATUS_CHARGING, _DISCHARGING, _NOT_CHARGING and _FULL.
+IS_CHARGING = {2: True, 3: False, 4: False, 5: True}

@@ -1,0 +1,65 @@
+"""Turns a log's times, which may lack both a year and a zone, into times since 1970."""
+
+import contextlib
+import functools
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from dipecs_collector.android.event_log import Line
+from dipecs_spec.codec import FormatError
+
+_NO_SUCH_TIME = "there is no such date or time; if it is 29 February, give --year"
+#: A step of this many months, either way, is the turn of a year.
+_NEW_YEAR_MONTHS = 10
+
+
+class Years:
+    """Gives dates their year: the first gets ``first``, or else none may lie after ``latest``."""
+
+    def __init__(self, first: int | None, latest: datetime) -> None:
+        self.latest = latest
+        #: The year that the first date without one was given.
+        self.assumed: int | None = None
+        self._year = first
+        self._month: int | None = None
+
+    def read(self, line: Line) -> tuple[int, bool]:
+        """Milliseconds since 1970, and whether they are on a wall clock that lacks its zone."""
+        if line.time.isdigit():
+            return int(line.time) * 1000 + line.ms, False
+        dated = line.time if line.time[4] == "-" else f"{self._year_of(line.time)}-{line.time}"
+        try:
+            moment = datetime.fromisoformat(dated + (line.offset or "Z"))
+        except ValueError:
+            raise FormatError(_NO_SUCH_TIME) from None
+        if not 1970 <= moment.year < 3000:
+            raise FormatError(_NO_SUCH_TIME)
+        return int(moment.timestamp()) * 1000 + line.ms, line.offset is None
+
+    def _year_of(self, time: str) -> int:
+        month = int(time[:2])
+        if not 1 <= month <= 12:
+            raise FormatError(_NO_SUCH_TIME)
+        if self._year is None:
+            year = _last_year_with(time[:5], self.latest)
+        else:
+            if self._month and abs(month - self._month) >= _NEW_YEAR_MONTHS:
+                self._year += 1 if month < self._month else -1
+            year, self._month = self._year, month
+        self.assumed = self.assumed or year
+        return year
+
+
+@functools.lru_cache(maxsize=8)
+def _last_year_with(day: str, latest: datetime) -> int:
+    latest += timedelta(days=1)  # the phone may be in a zone that is ahead
+    for year in range(latest.year, latest.year - 8, -1):
+        with contextlib.suppress(ValueError):
+            if datetime.fromisoformat(f"{year}-{day}") <= latest:
+                return year
+    raise FormatError(_NO_SUCH_TIME)
+
+
+def in_zone(wall_ms: int, zone: tzinfo | None) -> int:
+    """The moment at which a clock in ``zone``, or this machine's, shows that time."""
+    wall = datetime.fromtimestamp(wall_ms // 1000, UTC).replace(tzinfo=zone)
+    return int(wall.timestamp()) * 1000 + wall_ms % 1000

@@ -1,0 +1,50 @@
+"""What the sources and the executors of a phone share."""
+
+import re
+from typing import Protocol
+
+import attrs
+
+from dipecs_spec.fields import MAX_APP_ID_CHARS
+
+_PACKAGE = re.compile(r"android|[A-Za-z]\w*(\.[A-Za-z]\w*)+", re.ASCII)
+
+
+def is_package(name: str) -> bool:
+    """Whether Android allows this name. None that it allows is an option, or special to a shell."""
+    return len(name) <= MAX_APP_ID_CHARS and _PACKAGE.fullmatch(name) is not None
+
+
+class PhoneGone(Exception):
+    """The phone cannot be reached. The text says why, and what to do."""
+
+
+@attrs.frozen
+class Output:
+    """``text`` is both streams. Before Android 7, adb reports every ``status`` as 0."""
+
+    status: int
+    text: str = attrs.field(repr=False)
+
+
+class Shell(Protocol):
+    async def __call__(self, command: str, /) -> Output:
+        """Run a command line on the phone. Raises ``PhoneGone``."""
+
+
+@attrs.frozen
+class PhoneProcess:
+    """It has no pid, so that none can be taken for one of this machine."""
+
+    name: str
+    uid: int
+    rss_bytes: int
+
+
+@attrs.frozen(kw_only=True)
+class BucketLease:
+    """An app's standby bucket before it was made active. A bucket outlasts a reboot."""
+
+    old: int
+    set_ms: int
+    expires_ms: int
