@@ -84,6 +84,8 @@ async def _reload_on_hangup(runtime: Runtime) -> None:
 
 
 def _must_hand_over(options: Options) -> bool:
+    if options.devices:  # a system daemon does not serve this user's phone
+        return False
     return os.geteuid() != 0 and options.scope is None and daemon_answers(SYSTEM_SOCKET)
 
 
@@ -143,7 +145,8 @@ async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Optio
     recorder = LaunchRecorder(runtime.tracker, learn, exclude=settings.excluded)
     nursery.start_soon(recorder.run)
     sources = all_sources(settings, runtime.tracker, recorder, options.events_file)
-    sources += [source for attach in options.devices for source in attach(runtime)]
+    devices = [source for attach in options.devices for source in attach(runtime)]
+    sources = list({source.name: source for source in [*sources, *devices]}.values())
     runtime.sources += await start_sources(nursery, sources, runtime.bus)
 
 

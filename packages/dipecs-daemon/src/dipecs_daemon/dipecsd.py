@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -15,7 +17,10 @@ from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.instance import detach, sole_instance
 from dipecs_daemon.logs import set_up_logging
 from dipecs_daemon.places import Places
+from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.trace_files import TraceFile
+from dipecs_spec.codec import FormatError
+from dipecs_spec.sources import Source
 
 log = logging.getLogger("dipecs_daemon")
 
@@ -47,6 +52,14 @@ _FILE = click.Path(dir_okay=False, readable=False, resolve_path=False, path_type
     help="Also follow this JSONL file of events.",
 )
 @click.option(
+    "--adb",
+    "serial",
+    is_flag=False,
+    flag_value="",
+    metavar="[SERIAL]",
+    help="Also serve an Android phone through adb.",
+)
+@click.option(
     "--trace-output",
     type=_FILE,
     envvar="DIPECS_RUNTIME_TRACE_OUTPUT",
@@ -65,6 +78,7 @@ def main(
     dry_run: bool,
     scope: int | None,
     events_file: Path | None,
+    serial: str | None,
     trace_output: Path | None,
     record: Path | None,
     record_private_text: bool,
@@ -86,6 +100,7 @@ def main(
         trace_output=TraceFile(trace_output.absolute()) if trace_output else None,
         recording=TraceFile(record.absolute()) if record else None,
         record_private_text=record_private_text,
+        devices=_devices(serial, events_file),
     )
     ready = (lambda: None) if no_daemon else detach()
     folder = options.places.state_dir
@@ -97,6 +112,27 @@ def main(
             trio.run(serve, options, ready)
     except Exception as error:
         raise _explained(error, folder) from None
+
+
+def _devices(
+    serial: str | None, events_file: Path | None
+) -> Sequence[Callable[[Runtime], Sequence[Source]]]:
+    """A daemon without a phone loads nothing of Android."""
+    if serial is None and not os.environ.get("DIPECS_ANDROID_ACTION_BRIDGE_ENABLED"):
+        return ()
+    from dipecs_action.android.bridge import Bridge
+    from dipecs_collector.android.adb import INSTALL_ADB
+    from dipecs_daemon.phone import Phone
+
+    try:
+        bridge = Bridge.from_environment(os.environ)
+    except FormatError as error:
+        raise BadInput(str(error)) from None
+    if serial is None and bridge is None:
+        return ()
+    if serial is not None and not shutil.which("adb"):
+        raise BadInput(f"--adb: {INSTALL_ADB}")
+    return (Phone(serial, bridge, events_file and events_file.absolute()).attach,)
 
 
 def _explained(error: Exception, folder: Path) -> click.ClickException:

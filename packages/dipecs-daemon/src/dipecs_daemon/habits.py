@@ -1,6 +1,7 @@
 """Teaches one owner's next-app model from sanitized events, and keeps it across restarts."""
 
 import logging
+from collections.abc import Iterable
 
 import attrs
 
@@ -53,6 +54,13 @@ class Habits:
         ):
             self._model.observe(kind.package_name, time_ms)
             self._until_ms = time_ms
+            self._is_saved = False
+
+    def study(self, uses: Iterable[tuple[str, int]]) -> None:
+        """Learn a recording's switches, even those from before what has been seen live."""
+        for app, time_ms in uses:
+            self._model.observe(app, time_ms)
+            self._until_ms = max(time_ms, self._until_ms or time_ms)
             self._is_saved = False
 
     def forecast(self, now_ms: int, length: int = FORECAST_LENGTH) -> tuple[Prediction, ...]:

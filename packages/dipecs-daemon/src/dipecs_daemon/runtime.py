@@ -18,10 +18,11 @@ from dipecs_core.stores.database import Database
 from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config import Config, load_config
-from dipecs_daemon.control.messages import Cost
+from dipecs_daemon.control.messages import Cost, Forecast
 from dipecs_daemon.control.observing import Glance
 from dipecs_daemon.cost import CostMeter
 from dipecs_daemon.decider import Adviser, Decider
+from dipecs_daemon.device_models import phone_habits
 from dipecs_daemon.habits import Habits, StoredModel
 from dipecs_daemon.host import Host
 from dipecs_daemon.local_host import LocalHost
@@ -136,6 +137,10 @@ class Runtime:
 
     def forecast(self, uid: int, length: int) -> tuple[Prediction, ...]:
         return self.seat(uid).habits.forecast(now_ms(), length)
+
+    def phone_forecast(self, length: int) -> Forecast:
+        phone, habits = phone_habits(self.database, self.seats)
+        return Forecast(habits.forecast(now_ms(), length), phone)
 
     async def situation(self, uid: int) -> Situation:
         seat = self.seat(uid)

@@ -48,7 +48,8 @@ def all_sources(
         if events_file
         else SwitchedOff("events", "no file was given", "start dipecsd with --events FILE")
     )
-    return [*_enabled(settings, machine), *desktop_sources(settings, tracker), events]
+    adb = SwitchedOff("adb", "no phone was given", "start dipecsd with --adb")
+    return [*_enabled(settings, machine), *desktop_sources(settings, tracker), events, adb]
 
 
 def _enabled(settings: SourceSettings, sources: list[Source]) -> list[Source]:

@@ -21,15 +21,39 @@ from dipecs_spec.sources import SourceStatus
 
 
 @click.command()
+@click.option(
+    "--adb",
+    "serial",
+    is_flag=False,
+    flag_value="",
+    metavar="[SERIAL]",
+    help="Check an Android phone instead.",
+)
 @with_daemon
-def doctor(daemon: Connection, as_json: bool) -> None:
+def doctor(daemon: Connection, as_json: bool, serial: str | None) -> None:
     """Show which sources and actions work here, why the others are off, and what to do."""
+    if serial is not None:
+        _check_phone(serial, as_json)
+        return
     status = daemon.call(GetStatus()) if daemon.socket() else None
     sources = status.sources if status else trio.run(_probe, daemon.config.sources)
     actions = abilities(status.pid if status else None)
     pid = status.pid if status else None
     report = {"pid": pid, "sources": sources, "actions": actions}
     show(as_json, report, _lines(pid, sources, actions))
+
+
+def _check_phone(serial: str, as_json: bool) -> None:
+    from dipecs_daemon.cli.phone_checks import check_phone
+
+    checks = trio.run(check_phone, serial)
+    rows = [
+        (name, "on" if each.works else "off", "; ".join(filter(None, (each.reason, each.remedy))))
+        for name, each in checks.items()
+    ]
+    show(as_json, {"adb": checks}, columns([("Check", "State", ""), *rows]))
+    if not checks["phone"].works:
+        raise click.exceptions.Exit(1)
 
 
 async def _probe(settings: SourceSettings) -> dict[str, SourceStatus]:

@@ -1,11 +1,14 @@
 """The operations that change something. Each is confined to its caller's seats."""
 
+import sys
+
 import attrs
 import trio
 
 from dipecs_core.bus import Envelope
 from dipecs_daemon.control import messages
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
+from dipecs_daemon.device_models import absent_phones, phone_habits
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.sentences import DENIALS
@@ -59,6 +62,8 @@ class Actuator:
                 return self._reload(uid)
             case messages.FeedEvents():
                 return self._feed(request, uid)
+            case messages.Study():
+                return self._study(request, uid)
             case messages.Learn():
                 return self._learn(request, uid)
         raise TypeError(f"{request.op} is no actuating operation")
@@ -100,8 +105,13 @@ class Actuator:
         seats = self._runtime.seats_of(uid)
         for seat in seats:
             seat.forget(app)
-        for seat in seats:
-            for _ in self._runtime.records.forget(seat.owner, app):
+        owners = [seat.owner for seat in seats]
+        if uid == self._runtime.uid:
+            for phone, habits in absent_phones(self._runtime.database, self._runtime.seats):
+                habits.forget(app)
+                owners.append(phone)
+        for owner in owners:
+            for _ in self._runtime.records.forget(owner, app):
                 await trio.lowlevel.checkpoint()
         self._runtime.database.scrub()
         return messages.Forgotten(app)
@@ -131,6 +141,18 @@ class Actuator:
             source = _FED_BY[type(event)]
             self._runtime.bus.push_raw_event(Envelope(event, source, SourceTier.PUBLIC_API, uid))
         return messages.Accepted(len(request.events))
+
+    def _study(self, request: messages.Study, uid: int) -> messages.Studied:
+        phone: str | None
+        if sys.platform == "android":
+            phone, habits = None, self._runtime.seat(uid).habits
+        elif uid == self._runtime.uid:
+            phone, habits = phone_habits(self._runtime.database, self._runtime.seats)
+        else:
+            raise ControlError(ErrorCode.DENIED, "a phone's model is the daemon's own user's")
+        habits.study((app_id(app), time_ms) for app, time_ms in request.uses)
+        habits.save()
+        return messages.Studied(phone)
 
     def _learn(self, request: messages.Learn, uid: int) -> messages.Learned:
         """The paths can be taken on trust, since they are opened with the caller's rights."""

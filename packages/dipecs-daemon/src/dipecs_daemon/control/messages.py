@@ -78,7 +78,10 @@ class Verification:
 
 @attrs.frozen
 class Forecast:
+    """``phone`` is set if the guess is that phone's."""
+
     predictions: tuple[Prediction, ...]
+    phone: str | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen
@@ -116,6 +119,13 @@ class Learned:
     files: Unsigned
     bytes: Unsigned
     launches: Unsigned
+
+
+@attrs.frozen
+class Studied:
+    """``phone`` is None where the daemon runs on the phone itself."""
+
+    phone: str | None
 
 
 class Request(Generic[R]):
@@ -163,7 +173,10 @@ class Verify(Request[Verification]):
 
 @attrs.frozen(kw_only=True)
 class Predict(Request[Forecast]):
+    """The daemon's own user gets the phone's guess on request, or when there is no other."""
+
     op = "predict"
+    phone: bool = attrs.field(default=False, metadata=OPTIONAL)
     count: Annotated[int, Range(1, 100)] = 5
 
 
@@ -239,6 +252,14 @@ class FeedEvents(Actuation[Accepted]):
     op = "feed"
     events: tuple[RawEvent, ...]
     sources: dict[str, SourceStatus] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Study(Actuation[Studied]):
+    """Teach the phone's model these (app, timestamp_ms), in order of time."""
+
+    op = "study"
+    uses: tuple[tuple[str, int], ...]
 
 
 @attrs.frozen(kw_only=True)

@@ -55,6 +55,8 @@ class Observable(Protocol):
 
     def forecast(self, uid: int, length: int) -> tuple[Prediction, ...]: ...
 
+    def phone_forecast(self, length: int) -> messages.Forecast: ...
+
     async def situation(self, uid: int) -> Situation: ...
 
 
@@ -77,13 +79,21 @@ async def observe(seen: Observable, request: messages.Request[object], uid: int)
         case messages.Verify():
             return await _verify(seen.records, owner)
         case messages.Predict():
-            return messages.Forecast(seen.forecast(uid, request.count))
+            return _forecast(seen, request, uid)
         case messages.GetSituation():
             return await seen.situation(uid)
         case messages.GetHistory():
             days = _payoff(seen, uid).history()
             return messages.History(days, seen.cost.history(), seen.records.outcomes(owner))
     raise TypeError(f"{request.op} is no observing operation")
+
+
+def _forecast(seen: Observable, request: messages.Predict, uid: int) -> messages.Forecast:
+    own = messages.Forecast(() if request.phone else seen.forecast(uid, request.count))
+    if own.predictions or uid != seen.uid:
+        return own
+    phone = seen.phone_forecast(request.count)
+    return phone if phone.predictions else own
 
 
 def _payoff(seen: Observable, uid: int) -> Payoff:

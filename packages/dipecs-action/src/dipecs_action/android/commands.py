@@ -1,0 +1,61 @@
+"""Runs ``am`` on a phone, and tells a command that it lacks from one that it refused."""
+
+import functools
+import re
+import shlex
+from collections.abc import Awaitable, Callable
+
+from dipecs_spec.actions import AuthorizedAction, Effect, Executor, Outcome
+from dipecs_spec.android import Output, PhoneGone, Shell, is_package
+
+_ABSENT = re.compile(r"unknown command|inaccessible or not found|: not found$", re.I | re.M)
+_DENIED = re.compile(r"SecurityException|Permission Denial|Permission denied")
+_ERROR = re.compile(r"Exception|^Error", re.MULTILINE)
+
+
+class Unsupported(Exception):
+    """The phone lacks a command, or its shell may not use it. The text is for people."""
+
+
+class ActivityManager:
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._present: set[str] = set()
+
+    async def probe(self, command: str) -> None:
+        """Without arguments, a command that exists complains of that and does nothing."""
+        if command not in self._present:
+            await self._run(command)
+            self._present.add(command)
+
+    async def __call__(self, command: str, *arguments: str) -> Output:
+        """Raises ``Unsupported``. Any other error has a status, on every version of Android."""
+        if not command.startswith("get-"):
+            await self.probe(command)
+        return await self._run(command, *arguments)
+
+    async def _run(self, command: str, *arguments: str) -> Output:
+        output = await self._shell(shlex.join(["am", command, *arguments]))
+        if _ABSENT.search(output.text):
+            raise Unsupported(f"this version of Android has no `am {command}`")
+        if _DENIED.search(output.text):
+            raise Unsupported(f"this phone's shell may not use `am {command}`")
+        return Output(output.status or int(bool(_ERROR.search(output.text))), output.text)
+
+
+def on_package(act: Callable[[str, AuthorizedAction], Awaitable[Effect]]) -> Executor:
+    """No target reaches the phone's shell unless it is a package's name."""
+
+    @functools.wraps(act)
+    async def execute(authorized: AuthorizedAction) -> Effect:
+        package = authorized.action.target or ""
+        if not is_package(package):
+            return Effect(Outcome.FAILED, "that is not the name of an Android package")
+        try:
+            return await act(package, authorized)
+        except Unsupported as error:
+            return Effect(Outcome.UNSUPPORTED, str(error))
+        except PhoneGone as error:
+            return Effect(Outcome.FAILED, str(error))
+
+    return execute

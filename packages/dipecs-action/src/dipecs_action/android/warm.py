@@ -1,0 +1,88 @@
+"""Reads an app's compiled code and APKs into the phone's page cache. The app is not started."""
+
+import posixpath
+import re
+import shlex
+
+import trio
+
+from dipecs_action.android.commands import Unsupported
+from dipecs_spec.actions import AuthorizedAction, Effect, Outcome
+from dipecs_spec.android import Shell
+from dipecs_spec.evidence import Loaded, ReadThrough
+from dipecs_spec.intents import DecisionRoute
+from dipecs_spec.warming import WarmingSettings
+
+#: The rest of a larger app is mostly assets, which its launch does not read.
+MAX_BYTES = 256 << 20
+#: The shell cannot see what is cached, so an app counts as warm for this long.
+WARM_SECS = 600
+_MAX_APKS = 8
+#: Before Android 7, adb takes a command of 4 KiB at most.
+_MAX_COMMAND_CHARS = 3900
+
+
+async def app_files(shell: Shell, package: str) -> list[tuple[str, int]]:
+    """Paths and sizes, compiled code first. Raises ``Unsupported``."""
+    listing = await shell(shlex.join(["pm", "path", package]))
+    apks = re.findall(r"^package:(/.+\.apk)$", listing.text, re.MULTILINE)[:_MAX_APKS]
+    if not apks:
+        return []
+    folder, name = posixpath.split(apks[0].removesuffix(".apk"))
+    code = f"{shlex.quote(folder)}/oat/*/{shlex.quote(name)}"
+    patterns = [f"{code}.art", f"{code}.odex", f"{code}.vdex", *map(shlex.quote, apks)]
+    patterns.append(f"{shlex.quote(folder)}/lib/*/*.so")
+    sizes = await shell(f"stat -L -c '%s %n' {' '.join(patterns)}")
+    files = re.findall(r"^(\d{1,15}) (/.+)$", sizes.text, re.MULTILINE)
+    if not files:
+        raise Unsupported("this phone's shell may not look at the app's files")
+    return [(path, int(size)) for size, path in files]
+
+
+class PhoneWarmer:
+    def __init__(self, shell: Shell, settings: WarmingSettings) -> None:
+        self.settings = settings
+        self._shell = shell
+        self._recent: list[tuple[float, str, int]] = []
+
+    async def __call__(self, package: str, authorized: AuthorizedAction) -> Effect:
+        now = trio.current_time()
+        self._recent = [each for each in self._recent if now - each[0] < 3600]
+        limit = authorized.action.max_bytes
+        limit = MAX_BYTES if limit is None else limit
+        if authorized.route is not DecisionRoute.USER:
+            if any(app == package and now - at < WARM_SECS for at, app, _ in self._recent):
+                return Effect(Outcome.NOTHING_TO_DO, "it was read a short while ago")
+            if authorized.route is not DecisionRoute.RULE_BASED:
+                spent = sum(size for _, _, size in self._recent)
+                limit = min(limit, (self.settings.hourly_budget_mb << 20) - spent)
+        if limit <= 0:
+            return Effect(Outcome.NOTHING_TO_DO, "the hour's budget is spent")
+        files = await app_files(self._shell, package)
+        if not files:
+            return Effect(Outcome.FAILED, "the phone has no such package")
+        evidence = await self._read(files, limit)
+        cost = evidence.read_bytes if isinstance(evidence, Loaded) else evidence.requested_bytes
+        self._recent.append((now, package, cost))
+        return Effect(Outcome.DONE, None, evidence)
+
+    async def _read(self, files: list[tuple[str, int]], limit: int) -> Loaded | ReadThrough:
+        """The bytes stay on the phone. A shell's I/O counts include the children it waited for."""
+        script = ""
+        for path, size in files:
+            step = f"head -c {min(size, limit)} {shlex.quote(path)} | wc -c; "
+            if limit > 0 and len(script + step) < _MAX_COMMAND_CHARS:
+                script += step
+                limit -= size
+        output = (await self._shell(script + "cat /proc/$$/io; true")).text
+        counts = [int(count) for count in re.findall(r"^ *([1-9]\d{0,14})$", output, re.MULTILINE)]
+        if not counts:
+            raise Unsupported("this phone's shell may not read the app's files")
+        done = {
+            "files": len(counts),
+            "skipped_files": max(0, len(files) - len(counts)),
+            "requested_bytes": sum(counts),
+        }
+        if stored := re.search(r"^read_bytes: (\d{1,15})$", output, re.MULTILINE):
+            return Loaded(**done, read_bytes=int(stored[1]))
+        return ReadThrough(**done)

@@ -1,0 +1,99 @@
+"""The rows of the original's collector app, followed over adb, and their echoes in the log."""
+
+import shlex
+from collections import deque
+
+import trio
+
+from dipecs_collector.android.adb import Adb
+from dipecs_collector.event_rows import LineSplitter, parse_row
+from dipecs_spec import raw
+from dipecs_spec.codec import FormatError
+from dipecs_spec.sources import Feed
+
+_AS_THE_APP = ("run-as", "com.dipecs.collector")
+_FILE = "files/traces/actions.jsonl"
+#: ``tail -f`` does not notice that the app has cleared its file, so the size is asked for.
+CHECK_SECS = 60
+_SAME_MS = 2000
+
+
+async def collector_file_size(adb: Adb) -> int | None:
+    """None unless a debug build of the app is installed, and has written a row."""
+    size = (await adb(shlex.join([*_AS_THE_APP, "stat", "-c", "%s", _FILE]))).text.strip()
+    return int(size) if size.isdecimal() else None
+
+
+class CollectorRows:
+    """Begins at the end of the file, and after an unplugging goes on where it was."""
+
+    def __init__(self, adb: Adb) -> None:
+        self._adb = adb
+        self._offset: int | None = None
+        self._splitter = LineSplitter()
+
+    async def follow(self, feed: Feed) -> None:
+        """Returns if the phone has no such file."""
+        while (size := await collector_file_size(self._adb)) is not None:
+            if self._offset is None:
+                self._offset = size
+            elif size < self._offset:
+                self._offset, self._splitter = 0, LineSplitter()
+            words = (*_AS_THE_APP, "tail", "-c", f"+{self._offset + 1}", "-f", _FILE)
+            quiet_until = trio.current_time() + CHECK_SECS
+            async with self._adb.follow(*words) as stream:
+                while chunk := await _next_chunk(stream):
+                    self._offset += len(chunk)
+                    await self._deliver(chunk, feed)
+            await trio.sleep_until(quiet_until)
+
+    async def _deliver(self, chunk: bytes, feed: Feed) -> None:
+        for _, line in self._splitter.feed(chunk):
+            try:
+                row = parse_row(line)
+            except FormatError:
+                feed.lost(1)
+                continue
+            if row:
+                feed.emit(row.event)
+            else:
+                feed.count(1)
+            await trio.lowlevel.checkpoint()
+
+
+async def _next_chunk(stream: trio.abc.ReceiveStream) -> bytes:
+    with trio.move_on_after(CHECK_SECS):
+        return bytes(await stream.receive_some())
+    return b""
+
+
+class Echoes:
+    """The app reports a switch up to 5 s after the log, so both would teach A, B, A, B."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[object, tuple[object, ...], int]] = deque(maxlen=256)
+
+    def is_echo(self, event: raw.RawEvent, teller: object) -> bool:
+        """Whether another teller has told of this already. Each report cancels one echo."""
+        what: tuple[object, ...]
+        match event:
+            case raw.AppTransition():
+                what = (event.package_name, event.transition)
+            case raw.ScreenState():
+                what = (event.state,)
+            case raw.NotificationPosted():
+                what = (event.package_name,)
+            case _:
+                return False
+        # A notification that came without its text must not silence one that has it.
+        is_bare = isinstance(event, raw.NotificationPosted) and not (
+            event.raw_title or event.raw_text or event.text_hint
+        )
+        for report in self._recent:
+            other, same, time_ms = report
+            if other != teller and same == what and abs(event.timestamp_ms - time_ms) <= _SAME_MS:
+                self._recent.remove(report)
+                return True
+        if not is_bare:
+            self._recent.append((teller, what, event.timestamp_ms))
+        return False

@@ -1,0 +1,56 @@
+"""A phone's catalog: which apps it has, which of them run, and when each was last in use."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import trio
+
+from dipecs_collector.android import dumps
+from dipecs_spec import raw
+from dipecs_spec.android import PhoneProcess, Shell
+from dipecs_spec.resources import Resources
+from dipecs_spec.vocabulary import Transition
+
+#: A reading serves the decisions of this long, so that a burst of them costs the phone one.
+FRESH_SECS = 5
+_MAX_APPS = 4096
+
+
+class PhoneApps:
+    def __init__(self, shell: Shell) -> None:
+        self.installed: set[str] = set()
+        self.running: dict[str, Sequence[PhoneProcess]] = {}
+        self.resources: Resources | None = None
+        self.focused: str | None = None
+        self.used_ms: dict[str, int] = {}
+        self._shell = shell
+        self._read_at = -math.inf
+
+    async def load(self) -> None:
+        self.installed = set(dumps.read_packages((await self._shell(dumps.PACKAGES)).text))
+        self._read_at = -math.inf
+        await self.refresh()
+
+    async def refresh(self) -> None:
+        if trio.current_time() - self._read_at >= FRESH_SECS:
+            await self.processes()
+            self.resources = dumps.read_memory((await self._shell(dumps.MEMORY)).text)
+            self._read_at = trio.current_time()
+
+    async def processes(self) -> Mapping[str, Sequence[PhoneProcess]]:
+        """A new reading."""
+        self.running = dict(dumps.read_processes((await self._shell(dumps.PROCESSES)).text))
+        return self.running
+
+    def note(self, event: raw.RawEvent) -> None:
+        if len(self.installed) >= _MAX_APPS:
+            return
+        if isinstance(event, raw.AppTransition) and event.transition is Transition.FOREGROUND:
+            self.focused = event.package_name
+            self.used_ms[event.package_name] = event.timestamp_ms
+            self.installed.add(event.package_name)
+        if isinstance(event, raw.AppLaunched | raw.AppExited):
+            self._read_at = -math.inf
+
+    def forget(self, app: str | None) -> None:
+        self.used_ms = {name: ms for name, ms in self.used_ms.items() if app not in (None, name)}

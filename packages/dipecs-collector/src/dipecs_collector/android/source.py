@@ -1,0 +1,201 @@
+"""Follows a phone's event log through unplugging and reboots, and tells each event once."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+import attrs
+import trio
+
+from dipecs_collector.android import dumps
+from dipecs_collector.android.adb import Adb
+from dipecs_collector.android.event_log import Line, read_fact, split_line
+from dipecs_collector.android.facts import Posted
+from dipecs_collector.android.log_times import Years, in_zone
+from dipecs_collector.android.narrator import Narrator
+from dipecs_collector.event_rows import LineSplitter
+from dipecs_spec.android import PhoneGone
+from dipecs_spec.codec import FormatError
+from dipecs_spec.raw import NotificationPosted
+from dipecs_spec.sources import Feed, Unavailable
+
+#: A notification is logged when it is queued, and is in the dump about 200 ms later.
+TEXT_DELAY_SECS = 0.5
+LAST_RETRY_SECS = 60
+_MAX_WAITING = 64
+_REMEMBERED_LINES = 8192
+#: The threads that write the log take their times a little before logd orders their entries.
+_DISORDER_MS = 10_000
+_LINES_A_TURN = 16
+_FIRST_SDK_WITH_EPOCH = 24
+
+log = logging.getLogger(__name__)
+
+
+class Cursor:
+    """Which lines have been seen. logcat sends its whole buffer to each new reader.
+
+    Time alone would not do: a phone's clock can step back, above all at a reboot.
+    """
+
+    def __init__(self) -> None:
+        self._seen: dict[int, None] = {}
+        self._boot_id: str | None = None
+        self._last_ms = self._resume_ms = 0
+
+    def reconnected(self, boot_id: str) -> None:
+        self._resume_ms = self._last_ms - _DISORDER_MS if boot_id == self._boot_id else 0
+        self._boot_id = boot_id
+
+    def is_new(self, line: Line, time_ms: int) -> bool:
+        if time_ms < self._resume_ms:
+            return False
+        self._resume_ms = 0
+        if hash(line) in self._seen:
+            return False
+        self._seen[hash(line)] = None
+        if len(self._seen) > _REMEMBERED_LINES:
+            del self._seen[next(iter(self._seen))]
+        self._last_ms = time_ms
+        return True
+
+
+async def logcat_words(adb: Adb) -> list[str]:
+    """Before Android 7 a line has only the wall clock, which is taken to be this machine's."""
+    sdk = (await adb("getprop ro.build.version.sdk")).text.strip()
+    has_epoch = sdk.isdecimal() and int(sdk) >= _FIRST_SDK_WITH_EPOCH
+    return ["logcat", "-b", "events", "-v", "threadtime", *(["-v", "epoch"] if has_epoch else [])]
+
+
+class AdbSource:
+    """``connected`` is told the phone's identity before any event of a connection.
+
+    It returns what is to run for as long as that connection lasts.
+    """
+
+    name = "adb"
+
+    def __init__(
+        self, adb: Adb, connected: Callable[[str], Awaitable[Callable[[], Awaitable[None]]]]
+    ) -> None:
+        self._adb = adb
+        self._connected = connected
+        self._cursor = Cursor()
+        self._narrator = Narrator()
+        self._waiting: dict[str, NotificationPosted] = {}
+        self._posted = trio.Event()
+
+    async def run(self, feed: Feed) -> None:
+        try:
+            async with self._adb.changes() as changes:
+                await self._serve(changes, feed)
+        except PhoneGone as error:
+            raise Unavailable(str(error), lasting=False) from None
+        raise Unavailable("the adb server has stopped", "see `adb devices`", lasting=False)
+
+    async def _serve(self, changes: trio.abc.ReceiveStream, feed: Feed) -> None:
+        """Returns if the adb server stops."""
+        failures = 0
+        is_up = await changes.receive_some()
+        while is_up:
+            began = trio.current_time()
+            try:
+                await self._connection(feed)
+            except* PhoneGone as gone:
+                feed.standby(_first_reason(gone))
+            finally:
+                self._adb.disconnect()
+            failures = 0 if trio.current_time() - began > LAST_RETRY_SECS else failures + 1
+            # A phone that is starting is listed before its log can be read.
+            with trio.move_on_after(min(failures**2 + 1, LAST_RETRY_SECS)):
+                is_up = await changes.receive_some()
+                failures = 0
+
+    async def _connection(self, feed: Feed) -> None:
+        adb = self._adb
+        beside = await self._connected(await adb.connect())
+        self._cursor.reconnected((await adb("cat /proc/sys/kernel/random/boot_id")).text)
+        words = await logcat_words(adb)
+        now_ms = int(datetime.now().timestamp() * 1000)
+        battery = dumps.read_battery((await adb(dumps.BATTERY)).text)
+        for fact in (battery, dumps.read_screen((await adb(dumps.POWER)).text)):
+            if fact and (event := self._narrator.event(fact, now_ms)):
+                feed.emit(event)
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(beside)
+                nursery.start_soon(self._add_texts, feed)
+                await self._follow(words, feed)
+                raise PhoneGone("the phone's event log has ended; is it unplugged or restarting?")
+        finally:
+            self._emit_waiting(feed, {})
+
+    async def _follow(self, words: list[str], feed: Feed) -> None:
+        """A line that the end of a connection cuts off comes whole with the next one."""
+        splitter = LineSplitter()
+        async with self._adb.follow(*words) as stream:
+            feed.ready()
+            async for chunk in stream:
+                years = Years(None, datetime.now().replace(microsecond=0))
+                for number, text in splitter.feed(chunk):
+                    if number % _LINES_A_TURN == 0:  # the bus has no back-pressure
+                        await trio.lowlevel.checkpoint()
+                    try:
+                        self._take(text.decode(errors="replace"), years, feed)
+                    except FormatError as error:
+                        feed.lost(1)
+                        log.debug("the phone's event log: %s", error)
+
+    def _take(self, text: str, years: Years, feed: Feed) -> None:
+        if not (line := split_line(text)):
+            if text.startswith("---"):
+                return
+            raise FormatError("a line is in no known form")
+        time_ms, is_wall = years.read(line)
+        if is_wall:
+            time_ms = in_zone(time_ms, None)
+        if not self._cursor.is_new(line, time_ms):
+            return
+        fact = read_fact(line)
+        event = self._narrator.event(fact, time_ms) if fact else None
+        if event is None:
+            feed.count(1)
+        elif isinstance(fact, Posted) and isinstance(event, NotificationPosted):
+            self._wait_for_text(fact.key, event, feed)
+        else:
+            feed.emit(event)
+
+    def _wait_for_text(self, key: str, event: NotificationPosted, feed: Feed) -> None:
+        """A dump has only the latest text under a key, so an earlier post goes without."""
+        if key in self._waiting:
+            feed.emit(self._waiting.pop(key))
+        elif len(self._waiting) == _MAX_WAITING:
+            feed.emit(self._waiting.pop(next(iter(self._waiting))))
+        self._waiting[key] = event
+        self._posted.set()
+
+    async def _add_texts(self, feed: Feed) -> None:
+        while True:
+            await self._posted.wait()
+            self._posted = trio.Event()
+            due = dict(self._waiting)
+            await trio.sleep(TEXT_DELAY_SECS)
+            texts = dumps.read_notifications((await self._adb(dumps.NOTIFICATIONS)).text)
+            later = {key: new for key, new in self._waiting.items() if due.get(key) is not new}
+            for key in later:
+                del self._waiting[key]
+            self._emit_waiting(feed, texts)
+            self._waiting = later
+
+    def _emit_waiting(self, feed: Feed, texts: dict[str, dumps.NotificationText]) -> None:
+        for key, event in self._waiting.items():
+            if text := texts.get(key):
+                event = attrs.evolve(
+                    event, raw_title=text.title, raw_text=text.text, has_picture=text.has_picture
+                )
+            feed.emit(event)
+        self._waiting = {}
+
+
+def _first_reason(error: BaseException) -> str:
+    return _first_reason(error.exceptions[0]) if isinstance(error, ExceptionGroup) else str(error)

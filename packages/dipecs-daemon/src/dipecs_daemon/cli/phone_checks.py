@@ -1,0 +1,96 @@
+"""``dipecs doctor --adb``: what a phone lets its shell do. Nothing on it is changed."""
+
+import shlex
+from collections import Counter
+
+from dipecs_action.abilities import Ability
+from dipecs_action.android.commands import ActivityManager, Unsupported
+from dipecs_action.android.warm import app_files
+from dipecs_collector.android import dumps
+from dipecs_collector.android.adb import Adb
+from dipecs_collector.android.collector_app import collector_file_size
+from dipecs_collector.android.event_log import read_fact, split_line
+from dipecs_collector.android.facts import Resumed
+from dipecs_collector.android.source import logcat_words
+from dipecs_spec.android import PhoneGone
+from dipecs_spec.codec import FormatError
+
+
+async def check_phone(serial: str) -> dict[str, Ability]:
+    """The first check is "phone". The others are there only if that one works."""
+    adb = Adb(serial)
+    try:
+        identity = await adb.connect()
+        release = (await adb("getprop ro.build.version.release")).text.strip()[:20]
+        switches, last_app = await _event_log(adb)
+        return {
+            "phone": Ability(True, f"{identity}, Android {release}"),
+            "app switches": switches,
+            **await _readings(adb),
+            "warm": await _warming(adb, last_app or "com.android.shell"),
+            "keep": await _command(adb, "set-standby-bucket"),
+            "release: trim": await _command(adb, "send-trim-memory"),
+            "release: compact": await _command(adb, "compact"),
+        }
+    except PhoneGone as error:
+        return {"phone": Ability(False, str(error))}
+
+
+async def _event_log(adb: Adb) -> tuple[Ability, str | None]:
+    counts: Counter[str] = Counter()
+    last_app = None
+    for text in (await adb(shlex.join([*await logcat_words(adb), "-d"]))).text.split("\n"):
+        if line := split_line(text):
+            counts["entries"] += 1
+            try:
+                if isinstance(fact := read_fact(line), Resumed):
+                    last_app = fact.package
+            except FormatError:
+                counts["bad"] += 1
+    reason = f"{counts['entries']} entries in the event log, {counts['bad']} not understood"
+    if last_app:
+        return Ability(True, reason), last_app
+    remedy = "open an app and check again; in the developer options, logger buffers must be on"
+    return Ability(False, f"{reason}, and no switch among them", remedy), None
+
+
+async def _readings(adb: Adb) -> dict[str, Ability]:
+    readers = {
+        "battery": (dumps.BATTERY, dumps.read_battery),
+        "screen": (dumps.POWER, dumps.read_screen),
+        "installed apps": (dumps.PACKAGES, dumps.read_packages),
+        "running apps": (dumps.PROCESSES, dumps.read_processes),
+        "memory": (dumps.MEMORY, dumps.read_memory),
+    }
+    checks = {}
+    for name, (command, read) in readers.items():
+        works = bool(read((await adb(command)).text))
+        checks[name] = Ability(works, None if works else f"`{command}` prints nothing of use")
+    shown = dumps.read_notifications((await adb(dumps.NOTIFICATIONS)).text)
+    with_text = sum(bool(each.title or each.text) for each in shown.values())
+    checks["notification text"] = Ability(
+        with_text > 0,
+        f"the text of {with_text} of {len(shown)} notifications can be read",
+        None if shown else "check again while the phone shows a notification",
+    )
+    has_rows = await collector_file_size(adb) is not None
+    checks["collector app"] = Ability(has_rows, None if has_rows else "none found; none is needed")
+    return checks
+
+
+async def _warming(adb: Adb, package: str) -> Ability:
+    try:
+        files = await app_files(adb, package)
+    except Unsupported as error:
+        return Ability(False, str(error))
+    if files and (await adb(f"head -c 1 {shlex.quote(files[0][0])} | wc -c")).text.strip() == "1":
+        return Ability(True, f"{package} has {len(files)} files to read")
+    return Ability(False, f"the files of {package} cannot be read")
+
+
+async def _command(adb: Adb, command: str) -> Ability:
+    try:
+        await ActivityManager(adb).probe(command)
+    except Unsupported as error:
+        return Ability(False, str(error))
+    return Ability(True)
