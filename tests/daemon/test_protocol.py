@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import threading
 
 import pytest
 import trio
+import trio.testing
 
 from dipecs_daemon import control
 from dipecs_daemon.control import (
@@ -232,6 +234,23 @@ async def test_a_line_that_drips_in_does_not_buy_more_time(tmp_path, autojump_cl
             await trio.sleep(1)
         assert code(json.loads(await stream.receive_some())) == "timeout"
         assert trio.current_time() == server.LINE_SECS
+
+
+async def test_many_connections_give_a_user_no_more_turns_than_one(tmp_path):
+    rounds, performed_in = [0], []
+
+    async def perform(*_):
+        performed_in.append(rounds[0])
+
+    async with serving(tmp_path, perform) as connect, contextlib.AsyncExitStack() as stack:
+        streams = [await stack.enter_async_context(await connect()) for _ in range(10)]
+        await trio.testing.wait_all_tasks_blocked()
+        for stream in streams:
+            os.writev(stream.socket.fileno(), [json.dumps(envelope()).encode(), b"\n"])
+        while len(performed_in) < len(streams):
+            rounds[0] += 1
+            await trio.lowlevel.checkpoint()
+    assert max(map(performed_in.count, performed_in)) <= 2  # the order within a round is random
 
 
 async def test_a_fault_in_an_operation_is_reported_by_its_class_alone(tmp_path):

@@ -234,6 +234,12 @@ def test_an_unknown_name_gets_the_near_ones(state):
     assert "knows no app called zzz" in state.run("why", "zzz")
 
 
+def test_an_app_whose_records_are_filtered_out_is_not_called_unknown(state):
+    state.add(warmed("gimp", 5 * HOUR_MS))
+    _, answer = state.run("why", "gimp", "--since", "1h").splitlines()
+    assert answer == "No decision on gimp matches those filters."
+
+
 def test_the_newest_come_first_and_filters_combine(state):
     old, denied = warmed("gimp", 50 * HOUR_MS), warmed("gimp", 3 * HOUR_MS, DenialReason.PAUSED)
     new = warmed("vlc")

@@ -1,5 +1,6 @@
 """How long ``dipecs why`` takes at the full retention, with the daemon running and stopped."""
 
+import argparse
 import contextlib
 import io
 import itertools
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
+import psutil
 
 from dipecs_core.stores.database import Database
 from dipecs_core.stores.sqlite_records import SqliteRecords
@@ -55,7 +57,7 @@ def fill(places: Places) -> None:
 
 
 @contextlib.contextmanager
-def running_daemon(places: Places, config: Path) -> Iterator[None]:
+def running_daemon(places: Places, config: Path) -> Iterator[psutil.Process]:
     """Scoped to a process with no children, so that it has nothing to act on."""
     with contextlib.ExitStack() as stack:
         scope = stack.enter_context(subprocess.Popen(["sleep", "3600"]))
@@ -69,39 +71,60 @@ def running_daemon(places: Places, config: Path) -> Iterator[None]:
             if daemon.poll() is not None:
                 raise SystemExit("dipecsd did not start")
             time.sleep(0.1)
-        yield
+        yield psutil.Process(daemon.pid)
 
 
-def measure(places: Places, config: Path) -> dict[str, list[float]]:
+@attrs.frozen
+class Timing:
+    median_ms: float
+    mean_cpu_ms: float
+
+
+def measure(places: Places, config: Path, daemon: psutil.Process | None) -> dict[str, Timing]:
     """The whole command, from its arguments to its text. The first round does the imports."""
+
+    def clocks() -> tuple[float, float]:
+        return time.perf_counter(), time.process_time() + (
+            sum(daemon.cpu_times()[:2]) if daemon else 0
+        )
+
     common = ["why", "--state-dir", str(places.state_dir), "--config", str(config)]
-    times: dict[str, list[float]] = {name: [] for name in QUESTIONS}
+    walls: dict[str, list[float]] = {name: [] for name in QUESTIONS}
+    cpus: dict[str, list[float]] = {name: [] for name in QUESTIONS}
     for _ in range(ROUNDS + 1):
         for name, arguments in QUESTIONS.items():
-            start = time.perf_counter()
+            before = clocks()
             with contextlib.redirect_stdout(io.StringIO()):
                 dipecs([*common, *arguments], standalone_mode=False)
-            times[name].append((time.perf_counter() - start) * 1000)
-    return {name: each[1:] for name, each in times.items()}
+            for samples, start, end in zip((walls, cpus), before, clocks(), strict=True):
+                samples[name].append((end - start) * 1000)
+    return {
+        name: Timing(statistics.median(walls[name][1:]), statistics.mean(cpus[name][1:]))
+        for name in QUESTIONS
+    }
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the records")
+    kept = parser.parse_args().keep
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        places, config = Places.of(Path(folder)), Path(folder, "config.toml")
+        places, config = Places.of(kept or Path(folder)), Path(folder, "config.toml")
         config.write_text(f"keep_records = {RECORDS + 1000}\n")  # or the oldest would be trimmed
-        fill(places)
+        if not places.database.exists():
+            fill(places)
         size = places.database.stat().st_size
-        stopped = measure(places, config)
-        with running_daemon(places, config):
-            live = measure(places, config)
+        stopped = measure(places, config, None)
+        with running_daemon(places, config) as daemon:
+            live = measure(places, config, daemon)
     print(f"{RECORDS:,} records take {size / 2**20:.0f} MiB, {size / RECORDS:,.0f} bytes each.")
-    print(f"Median (slowest) of {ROUNDS} runs, at a load average of {os.getloadavg()[0]:.1f}.\n")
-    print(f"| Question | Through the socket | Daemon stopped | Medians within {TARGET_MS} ms |")
+    print(f"Median of {ROUNDS} runs, at a load average of {os.getloadavg()[0]:.0f}.\n")
+    print(f"| Question | Through the socket | Daemon stopped | Both within {TARGET_MS} ms |")
     print("|---|---|---|---|")
     for name in QUESTIONS:
         both = live[name], stopped[name]
-        cells = " | ".join(f"{statistics.median(ms):.0f} ms ({max(ms):.0f})" for ms in both)
-        met = max(map(statistics.median, both)) <= TARGET_MS
+        cells = " | ".join(f"{t.median_ms:.0f} ms (CPU {t.mean_cpu_ms:.0f})" for t in both)
+        met = max(timing.median_ms for timing in both) <= TARGET_MS
         print(f"| {name} | {cells} | {'met' if met else 'missed'} |")
 
 

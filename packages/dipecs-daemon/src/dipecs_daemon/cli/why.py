@@ -43,7 +43,7 @@ def _span(context: click.Context, option: click.Parameter, text: str | None) -> 
     multiple=True,
     help="Only decisions that ended so. Can be repeated.",
 )
-@click.option("-n", "--limit", type=click.IntRange(1, 1000), default=20, show_default=True)
+@click.option("-n", "--limit", type=click.IntRange(1, 1000), help="10 by default; 20 with --json.")
 @click.option("--verify", is_flag=True, help="Check all stored evidence. Exits with 1 on damage.")
 @with_daemon
 def why(
@@ -53,7 +53,7 @@ def why(
     since: int | None,
     until: int | None,
     outcomes: tuple[str, ...],
-    limit: int,
+    limit: int | None,
     verify: bool,
 ) -> None:
     """Explain the latest decisions, or those on APP, newest first."""
@@ -64,7 +64,7 @@ def why(
         since_ms=since,
         until_ms=until,
         outcomes=frozenset(map(DecisionOutcome, outcomes)),
-        limit=limit,
+        limit=limit or (20 if as_json else 10),
     )
     if verify:
         _verify(daemon, as_json, query)
@@ -94,8 +94,8 @@ def _answer(daemon: Connection, query: Why) -> Iterator[str]:
         if app and app != query.app and not records:
             query = attrs.evolve(query, app=app)
             records = _find(daemon, query)
-        if app == query.app or not records:
-            preface += standing(app or query.app or "", status, forecast)
+        if app == query.app or not (records or daemon.call(Why(app=query.app, limit=1)).decisions):
+            preface += standing(query.app or "", status, forecast)
     yield from preface
     if not records:
         filtered = query.outcomes or (query.since_ms, query.until_ms) != (None, None)

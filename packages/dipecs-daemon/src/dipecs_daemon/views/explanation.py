@@ -52,7 +52,8 @@ def explain(record: DecisionRecord, app: str | None = None) -> Iterator[str]:
 
 def gist(record: DecisionRecord) -> str:
     """The most telling sentences of a decision, for one line. Routine keeping comes last."""
-    told, kept = [], {}
+    told = []
+    kept: dict[str, None] = {}
     for result in record.results:
         if result.action_type is ActionType.KEEP_ALIVE and result.outcome is Outcome.DONE:
             kept[result.target or ""] = None
