@@ -11,10 +11,7 @@ from numpy.typing import NDArray
 
 
 def convert(folder: Path, target: Path) -> None:
-    """``folder`` has the files of the model's repository.
-
-    The weights stay float32: a server built for any x86-64 has no vector code for smaller types.
-    """
+    """``folder`` has the files of the model's repository. Matrices become 8-bit (Q8_0)."""
     config = json.loads((folder / "config.json").read_bytes())
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
     partial = target.with_suffix(".partial")
@@ -36,9 +33,11 @@ def convert(folder: Path, target: Path) -> None:
             count = heads if "q_proj" in name else kv_heads
             halves = weights.reshape(count, 2, -1, weights.shape[1])
             weights = halves.swapaxes(1, 2).reshape(weights.shape)
+        kinds = gguf.GGMLQuantizationType
+        kind = kinds.Q8_0 if weights.ndim == 2 else kinds.F32
         renamed = names.get_name(name, try_suffixes=(".weight",))
         assert renamed, name
-        writer.add_tensor(renamed, weights)
+        writer.add_tensor(renamed, gguf.quantize(weights, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

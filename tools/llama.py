@@ -42,7 +42,7 @@ def server_program() -> Path:
 
 
 def model_file() -> Path:
-    file = CACHE / f"{MODEL}-F32.gguf"
+    file = CACHE / f"{MODEL}-Q8_0.gguf"
     if not file.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         wanted = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]

@@ -38,7 +38,7 @@ SCHEMA = {
     "additionalProperties": False,
 }
 GOOD = {"maximum": 0.5, "words": ["één"]}
-TURNS = [Message("user", "one"), Message("assistant", "two"), Message("user", "three")]
+TURNS = [Message("user", "one"), Message("assistant", "two"), Message("user", "thr\udce9e")]
 every_provider = pytest.mark.parametrize("provider", Provider)
 
 
@@ -75,12 +75,13 @@ async def test_a_conversation_gets_its_answer_and_the_transcript_is_what_was_sen
     assert await client.complete("Be brief.", TURNS, SCHEMA) == GOOD
     [request] = server.requests
     assert "\n\n".join(request.texts) == client.transcript(Prompt("Be brief.", TURNS, SCHEMA))
-    assert request.texts[1:] == ["one", "two", "three"]
+    assert request.texts[1:] == ["one", "two", "thr\udce9e"]
     assert not request.query
 
 
-async def test_openai_is_told_not_to_store_the_request(serve):
-    server = serve("openai", GOOD)
+@pytest.mark.parametrize("provider", ["openai", "gemini"])
+async def test_a_provider_that_logs_requests_is_told_not_to(serve, provider):
+    server = serve(provider, GOOD)
     await ask(server)
     assert server.requests[0].body["store"] is False
 

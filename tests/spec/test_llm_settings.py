@@ -21,6 +21,7 @@ def settings(**keys):
         ({"base_url": "models.example/v1"}, "base_url"),
         ({"base_url": "ftp://models.example"}, "base_url"),
         ({"base_url": "https://models.example:99999"}, "base_url"),
+        ({"base_url": "https://models..example"}, "base_url"),
         ({"base_url": "https://[::1"}, "base_url"),
         ({"base_url": f"https://models.example/v1?key={SECRET}"}, "base_url"),
         ({"base_url": f"https://me:{SECRET}@models.example"}, "base_url"),

@@ -1,6 +1,6 @@
 """Stand-ins for the model providers, on loopback, that refuse what the real ones document.
 
-The formats are those of the SDKs openai 3.76, anthropic 2.25 and google-genai 3.12.
+The formats are those of the SDKs openai 3.76, anthropic 1.17 and google-genai 2.34.
 """
 
 import contextlib
@@ -218,6 +218,7 @@ def _objection(server, request):
         return Fails(400, "anthropic-version: header is required")
     try:
         if request.method == "POST":
+            assert request.headers["content-type"] == "application/json"
             _check_body(server.provider, request.body)
     except (AssertionError, KeyError) as error:
         return Fails(400, repr(error))
@@ -226,7 +227,7 @@ def _objection(server, request):
 
 def _check_body(provider, body):
     if provider is Provider.GEMINI:
-        assert set(body) <= {"systemInstruction", "contents", "generationConfig"}
+        assert set(body) <= {"systemInstruction", "contents", "generationConfig", "store"}
         assert {turn["role"] for turn in body["contents"]} <= {"user", "model"}
         assert body["generationConfig"]["responseMimeType"] == "application/json"
         _check_schema(body["generationConfig"]["responseJsonSchema"], {"maxLength"})

@@ -70,6 +70,6 @@ def _is_plain_url(text: str) -> bool:
         return False
     try:
         url = urlsplit(text)
-        return bool(url.hostname) and url.port != 0
+        return bool((url.hostname or "").encode("idna")) and url.port != 0
     except ValueError:
         return False

@@ -111,6 +111,7 @@ class _Claude:
         return (base_url or "https://api.anthropic.com").rstrip("/").removesuffix("/v1") + "/v1"
 
     def headers(self, key: str) -> dict[str, str]:
+        # Anthropic preserves each version's format, so this need not follow the newest.
         return {"x-api-key": key, "anthropic-version": "2023-06-01"}
 
     def request(self, model: str, prompt: Prompt) -> tuple[str, Json]:
@@ -155,6 +156,7 @@ class _Gemini:
                 "responseMimeType": "application/json",
                 "responseJsonSchema": _without(prompt.schema, _LENGTHS),
             },
+            "store": False,
         }
 
     def text(self, reply: Json) -> str:

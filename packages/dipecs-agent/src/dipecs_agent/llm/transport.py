@@ -12,7 +12,7 @@ import httpx
 import trio
 
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
-from dipecs_spec.codec import FormatError, parse_json
+from dipecs_spec.codec import FormatError, parse_json, to_json
 
 MAX_RETRY_AFTER_SECS = 86_400
 _MAX_DETAIL_CHARS = 300
@@ -32,7 +32,11 @@ class Transport:
     def __init__(self, root: str, headers: dict[str, str], key: str, *, is_local: bool) -> None:
         self._root = root
         # A compressed reply could grow past the limit within one chunk.
-        self._headers = headers | {"User-Agent": "dipecs", "Accept-Encoding": "identity"}
+        self._headers = headers | {
+            "User-Agent": "dipecs",
+            "Accept-Encoding": "identity",
+            "Content-Type": "application/json",
+        }
         self._key = key
         self._uses_proxy = not is_local
         self._tls = ssl.create_default_context()  # the system's roots, or SSL_CERT_FILE
@@ -56,11 +60,12 @@ class Transport:
         self, path: str, max_bytes: int, *, body: Any = None, query: dict[str, str] | None = None
     ) -> Any:
         """Post ``body``, or get if there is none, and return the reply's JSON."""
-        method = "GET" if body is None else "POST"
+        # As ASCII, because httpx cannot encode the lone surrogates of an undecodable argument.
+        method, posted = ("GET", None) if body is None else ("POST", to_json(body))
         try:
             async with (
                 self._session() as session,
-                session.stream(method, self._root + path, json=body, params=query) as response,
+                session.stream(method, self._root + path, content=posted, params=query) as response,
             ):
                 content = await _read(response, max_bytes)
         except (httpx.ConnectError, httpx.ProxyError, httpx.InvalidURL) as error:
