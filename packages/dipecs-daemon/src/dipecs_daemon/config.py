@@ -1,8 +1,10 @@
 """The TOML config. Every key has a default."""
 
 import difflib
+import os
 import tomllib
 import typing
+from collections.abc import Iterable
 from enum import Enum, StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -41,6 +43,12 @@ class SourceSettings:
     disabled: frozenset[SourceName] = frozenset()
     exclude_folders: tuple[str, ...] = ()
 
+    def __attrs_post_init__(self) -> None:
+        # A relative path would name another folder for each command, and exclude nothing.
+        for folder in self.exclude_folders:
+            if "\0" in folder or not os.path.expanduser(folder).startswith("/"):  # noqa: PTH111
+                raise FormatError("expected paths that start with / or ~/ as exclude_folders")
+
     @property
     def excluded(self) -> list[Path]:
         return [Path(folder) for folder in self.exclude_folders]
@@ -77,50 +85,76 @@ def load_config(path: Path | None) -> Config:
 
 def parse_config(text: str) -> Config:
     """Raises ``FormatError``, which names the line or the key."""
+    return structure(_spelled_right(parse_toml(text), Config, ""), Config)
+
+
+def parse_toml(text: str) -> dict[str, Any]:
     if len(text) > MAX_CONFIG_BYTES:
         raise FormatError("it is larger than 1 MiB")
     try:
-        document = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"not TOML: {error}") from None
-    return structure(_spelled_right(document, Config, ""), Config)
+        last_line = text.rstrip().count("\n") + 1
+        problem = str(error).replace("end of document", f"the end, line {last_line}")
+        raise FormatError(f"not TOML: {problem}") from None
+
+
+def key_name(spelling: str) -> str:
+    """Letter case, and a dash for an underscore, make no difference."""
+    return spelling.lower().replace("-", "_")
+
+
+def choice(spelling: str, kind: type[Enum]) -> str:
+    """The value that is meant, as ``ReleaseMemory`` by ``release_memory``; else the spelling."""
+    values = {key_name(each.value).replace("_", ""): str(each.value) for each in kind}
+    return values.get(key_name(spelling).replace("_", ""), spelling)
 
 
 def _spelled_right(value: Any, kind: Any, prefix: str) -> Any:
-    """Mend the letter case of keys and choices, and refuse keys that do not exist."""
-    if typing.get_args(kind) and type(None) in typing.get_args(kind):
-        kind = typing.get_args(kind)[0]
+    """Mend the spelling of keys and choices, and refuse keys that do not exist."""
+    kind = _required(kind)
     if isinstance(value, list) and typing.get_args(kind):
         return [_spelled_right(item, typing.get_args(kind)[0], prefix) for item in value]
     if isinstance(value, str) and isinstance(kind, type) and issubclass(kind, Enum):
-        return next((each.value for each in kind if each.value.lower() == value.lower()), value)
+        return choice(value, kind)
     if not (isinstance(value, dict) and attrs.has(kind)):
         return value
     fields = attrs.fields_dict(kind)
     mended = {}
     for key, item in value.items():
-        name = key.lower().replace("-", "_")
+        name = key_name(key)
         if name not in fields:
-            raise FormatError(f"unknown key {prefix + key!r}; {_nearest_key(prefix, name)}")
+            raise unknown_key(prefix + key, config_keys())
         if name in mended:
             raise FormatError(f"{prefix + name} is set twice")
         mended[name] = _spelled_right(item, fields[name].type, f"{prefix}{name}.")
     return mended
 
 
-def config_keys(kind: Any = Config, prefix: str = "") -> list[str]:
-    """Every table and key, dotted."""
-    keys = []
+def _required(kind: Any) -> Any:
+    return typing.get_args(kind)[0] if type(None) in typing.get_args(kind) else kind
+
+
+def config_keys(kind: Any = Config, prefix: str = "") -> dict[str, Any]:
+    """Every table and key, dotted, with its type."""
+    keys = {}
     for field in attrs.fields(kind):
-        keys.append(prefix + field.name)
-        for table in filter(attrs.has, (field.type, *typing.get_args(field.type))):
-            keys += config_keys(table, f"{prefix}{field.name}.")
+        keys[prefix + field.name] = held = _required(field.type)
+        if attrs.has(held):
+            keys |= config_keys(held, f"{prefix}{field.name}.")
     return keys
 
 
-def _nearest_key(prefix: str, name: str) -> str:
-    def likeness(key: str) -> tuple[float, bool]:
-        last = key.rpartition(".")[2]
-        return difflib.SequenceMatcher(None, name, last).ratio(), key.startswith(prefix)
+def unknown_key(key: str, known: Iterable[str]) -> FormatError:
+    """Names the nearest known key. Of two that are about as near, the one in the same table."""
+    key = key[:100]
+    table, _, name = key_name(key).rpartition(".")
 
-    return f"the nearest is {max(config_keys(), key=likeness)}"
+    def likeness(other: str) -> float:
+        other_table, _, other_name = other.rpartition(".")
+        return (
+            difflib.SequenceMatcher(None, name, other_name).ratio()
+            + difflib.SequenceMatcher(None, table, other_table).ratio() / 3
+        )
+
+    return FormatError(f"unknown key {key!r}; the nearest is {max(known, key=likeness)}")

@@ -1,0 +1,155 @@
+"""``dipecs config``: show, check and change the settings, and go back to earlier ones."""
+
+import functools
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dipecs_daemon.cli.options import config_option, json_option
+from dipecs_daemon.cli.output import columns, printable, show
+from dipecs_daemon.errors import BadInput
+from dipecs_daemon.settings.change import Change
+from dipecs_daemon.settings.document import edited
+from dipecs_daemon.settings.editor import Editor
+from dipecs_daemon.settings.snapshots import Snapshot
+from dipecs_daemon.settings.summary import aftermath
+from dipecs_daemon.settings.values import APP_KEYS, as_toml, typed_values, values_of
+from dipecs_spec.codec import FormatError
+
+
+def with_editor(command: Callable[..., None]) -> Callable[..., None]:
+    """Like ``with_daemon``, but passes ``editor``, which a broken config does not stop."""
+
+    @click.option(
+        "--state-dir",
+        type=click.Path(file_okay=False, readable=False, path_type=Path),
+        help="The daemon's folder, if it was given one. It holds the snapshots.",
+    )
+    @config_option
+    @json_option
+    @functools.wraps(command)
+    def run(state_dir: Path | None, config_file: Path | None, **arguments: Any) -> None:
+        try:
+            command(editor=Editor(state_dir, config_file), **arguments)
+        except click.ClickException as error:
+            error.message = printable(error.message)
+            raise
+
+    return run
+
+
+@click.group()
+def config() -> None:
+    """Show, check, set and roll back the settings."""
+
+
+@config.command("show")
+@with_editor
+def show_settings(editor: Editor, as_json: bool) -> None:
+    """Print every setting as TOML, with the defaults filled in."""
+    settings: dict[str, Any] = {}
+    lines = [f"# {editor.path}"]
+    for key, value in values_of(editor.load()).items():
+        table, _, name = key.rpartition(".")
+        if value is None:
+            continue
+        if table and table not in settings:
+            settings[table] = {}
+            lines += ["", f"[{table}]"]
+        (settings[table] if table else settings)[name] = value
+        lines.append(f"{name} = {as_toml(value)}")
+    show(as_json, {"file": str(editor.path), "config": settings}, lines)
+
+
+@config.command()
+@with_editor
+def check(editor: Editor, as_json: bool) -> None:
+    """Exit with status 2 if the file is bad, or its [llm] table cannot be used."""
+    answer = {"file": str(editor.path), "ok": True, "error": None}
+    try:
+        if (settings := editor.load()).llm:
+            from dipecs_daemon.cli.models import llm_client  # loads trio
+
+            llm_client(settings)
+    except BadInput as error:
+        show(as_json, answer | {"ok": False, "error": error.message}, [])
+        raise
+    verdict = "is valid" if editor.path.exists() else "does not exist, so the defaults apply"
+    show(as_json, answer, [f"{editor.path} {verdict}."])
+
+
+@config.command("set")
+@click.argument("words", metavar="KEY VALUE [KEY VALUE]...", nargs=-1, required=True)
+@with_editor
+def set_keys(editor: Editor, as_json: bool, words: tuple[str, ...]) -> None:
+    """Set keys, as in: policy.mode ask memory.protected blender,gimp"""
+    try:
+        values = typed_values(words)
+    except FormatError as error:
+        raise BadInput(str(error)) from None
+    for key in values.keys() & APP_KEYS:
+        from dipecs_daemon.settings.app_names import AppNames  # loads every layer
+
+        names = AppNames(editor)
+        values[key] = list(dict.fromkeys(names.find(name) or name for name in values[key]))
+    before = editor.read()
+    try:
+        change = Change(before, edited(before or "", values))
+    except FormatError as error:
+        advice = "; one command can set several keys" * ("key is missing" in str(error))
+        raise BadInput(f"{editor.path} would not be valid: {error}{advice}") from None
+    _apply(editor, as_json, change)
+
+
+@config.command()
+@with_editor
+def history(editor: Editor, as_json: bool) -> None:
+    """List the snapshots, newest first, with what going back to each would change."""
+    now = editor.read()
+    entries, rows = [], []
+    for snapshot in _snapshots(editor):
+        entry: dict[str, object] = {"number": snapshot.number, "saved_ms": snapshot.saved_ms}
+        try:
+            change = Change(now, snapshot.text)
+        except FormatError as error:
+            entries.append(entry | {"changes": [], "error": str(error)})
+            effect = f"not valid: {error}"
+        else:
+            entries.append(entry | {"changes": tuple(change.keys), "error": None})
+            effect = "; ".join(f"{each.key} = {as_toml(each.new)}" for each in change.keys)
+            effect = effect or ("valid" if change.mends_file else "the same settings as now")
+        saved = datetime.fromtimestamp(snapshot.saved_ms / 1000)
+        rows.append((str(snapshot.number), f"{saved:%Y-%m-%d %H:%M:%S}", effect))
+    lines = columns(rows) or [f"There is no snapshot of {editor.path}."]
+    show(as_json, {"file": str(editor.path), "snapshots": entries}, lines)
+
+
+@config.command()
+@click.argument("number", type=int, required=False)
+@with_editor
+def rollback(editor: Editor, as_json: bool, number: int | None) -> None:
+    """Go back to snapshot NUMBER, or to the newest. This too can be rolled back."""
+    snapshot = next((each for each in _snapshots(editor) if number in (None, each.number)), None)
+    if snapshot is None:
+        raise BadInput(f"there is no such snapshot of {editor.path}; see dipecs config history")
+    try:
+        change = Change(editor.read(), snapshot.text)
+    except FormatError as error:
+        raise BadInput(f"snapshot {snapshot.number} is not valid: {error}") from None
+    _apply(editor, as_json, change)
+
+
+def _snapshots(editor: Editor) -> list[Snapshot]:
+    try:
+        return editor.snapshots.newest_first()
+    except OSError as error:
+        raise BadInput(f"cannot read the snapshots in {error.filename}: {error.strerror}") from None
+
+
+def _apply(editor: Editor, as_json: bool, change: Change) -> None:
+    outcome = editor.apply(change)
+    changed = change.diff(editor.path) if change.mends_file else map(str, change.keys)
+    show(as_json, outcome, [*changed, *aftermath(editor, outcome)])

@@ -1,0 +1,49 @@
+"""A change to the config's text, known to be valid, and what it comes to."""
+
+import difflib
+from pathlib import Path
+
+import attrs
+
+from dipecs_daemon.config import parse_config
+from dipecs_daemon.settings.document import as_read
+from dipecs_daemon.settings.values import Value, as_toml, values_of
+from dipecs_spec.codec import FormatError
+
+
+def needs_restart(key: str) -> bool:
+    return key == "window_secs" or key.startswith("sources.")
+
+
+@attrs.frozen
+class KeyChange:
+    key: str
+    old: Value
+    new: Value
+
+    def __str__(self) -> str:
+        return f"{self.key} = {as_toml(self.new)} (was {as_toml(self.old)})"
+
+
+class Change:
+    """``before`` is None for a missing file. Raises ``FormatError`` if ``after`` is no config."""
+
+    def __init__(self, before: str | None, after: str) -> None:
+        self.before = before
+        self.after = after
+        self.config = parse_config(as_read(after))
+        try:
+            old = values_of(parse_config(as_read(before or "")))
+        except FormatError:
+            old = None
+        #: A broken file has no values to compare with, so ``keys`` is empty.
+        self.mends_file = old is None
+        self.keys = [
+            KeyChange(key, old[key], new)
+            for key, new in values_of(self.config).items()
+            if old and old[key] != new
+        ]
+
+    def diff(self, path: Path) -> list[str]:
+        old, new = (text.splitlines() for text in (self.before or "", self.after))
+        return list(difflib.unified_diff(old, new, str(path), str(path), lineterm=""))
