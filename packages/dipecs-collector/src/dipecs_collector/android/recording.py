@@ -76,7 +76,7 @@ class Recording:
                             yield None
                     except FormatError as error:
                         yield number, str(error)
-                if self._part is _Part.OTHER and not self._has_entries:
+                if self._part in (_Part.UNKNOWN, _Part.OTHER) and not self._has_entries:
                     raise FormatError("it holds neither an event log nor usage statistics")
                 narrator = Narrator()
                 for ms, fact in timeline.in_order(self._given_zone or self._own_zone):
@@ -152,5 +152,7 @@ class Recording:
             self._has_last_day = True
         elif text.startswith("In-memory ") and self._has_last_day:
             self._part = _Part.USAGE_TOTALS
+        elif text.startswith("--------- beginning of "):
+            self._part = _Part.EVENT_LOG
         elif self._part is _Part.EVENT_LOG and not text.startswith(("---", "[logcat:")):
             raise FormatError("it is cut off, or no line of `logcat -v threadtime`")

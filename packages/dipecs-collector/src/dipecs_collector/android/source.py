@@ -102,9 +102,9 @@ class AdbSource:
             try:
                 await self._connection(feed)
             except* PhoneGone as gone:
-                feed.standby(_first_reason(gone))
-            finally:
+                # Not on a cancellation: the undo at a stop still needs the phone.
                 self._adb.disconnect()
+                feed.standby(_first_reason(gone))
             failures = 0 if trio.current_time() - began > LAST_RETRY_SECS else failures + 1
             # A phone that is starting is listed before its log can be read.
             with trio.move_on_after(min(failures**2 + 1, LAST_RETRY_SECS)):
