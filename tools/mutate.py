@@ -11,7 +11,7 @@ from pathlib import Path
 
 _SOURCE = Path("packages/dipecs-core/src/dipecs_core")
 _FILES = ("decisions.py", "stores/sqlite_records.py")
-_WRITES = {"_note", "add", "execute", "executemany", "_index"}
+_WRITES = {"_note", "add", "execute", "executemany", "_index", "_rewrite"}
 _TESTS = ("tests/core/test_decisions.py", "tests/core/test_record_stores.py")
 
 

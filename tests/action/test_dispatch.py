@@ -9,7 +9,7 @@ from dipecs_spec.evidence import Kept
 from dipecs_spec.intents import ActionType, DecisionRoute, SuggestedAction
 from tests.support.authorize import authorized
 
-WARM, PREFETCH, KEEP, RELEASE, NO_OP = ActionType
+WARM, PREFETCH, KEEP, RELEASE, NO_OP, _ = ActionType
 EVIDENCE = Kept(processes=1, old_score=0, new_score=1, lease_secs=1)
 
 

@@ -134,3 +134,10 @@ def test_a_failing_backend_costs_the_others_nothing():
     batch = router.decide(events.window(events.posted(text="a file")), Situation())
     assert [routing.error for routing in batch.routes] == ["ZeroDivisionError", None]
     assert batch.intents[0].intent_type == OpenApp("chat")
+
+
+def test_what_a_rule_proposes_is_not_proposed_twice():
+    batch = DecisionRouter([RULES, local(rule_backend)]).decide(
+        events.window(events.switched("kate")), Situation()
+    )
+    assert [intent.route for intent in batch.intents] == ["RuleBased"]

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from dipecs_collector.ownership import read_heritage
 from dipecs_collector.tracker import AppTracker
 from tests.support.app_processes import Machine, sizes
 from tests.support.feeds import until
@@ -137,6 +138,26 @@ async def test_an_orphan_stays_in_scope_and_in_its_app(machine, tracker):
     editor.stdin.write(b"\n")
     editor.stdin.flush()
     await becomes(tracker, {"editor": 1})
+
+
+async def test_a_dying_process_is_not_launched_again(machine, tracker):
+    roots = []
+    code = "ballast = b'x' * (400 << 20); input()"
+    big = machine.start(machine.script("big", code, sys.executable))
+    await becomes(tracker, {"big": 1})
+    await until(lambda: tracker.reader.read(big.pid).rss_kb > 400 << 10)
+    tracker.launch_listeners.append(roots.append)
+    big.kill()
+    while not read_heritage(f"/proc/{big.pid}").is_exiting:
+        pass
+    tracker.exited(big.pid)
+    assert (sizes(tracker), roots) == ({}, [])
+
+
+async def test_what_the_daemon_itself_starts_is_no_app(machine, tracker):
+    tracker.spare_children()
+    plugin = machine.start(machine.program("plugin"), "60")
+    assert (tracker.find(plugin.pid), sizes(tracker)) == (None, {})
 
 
 async def test_ended_processes_leave_nothing_behind(machine, tracker):

@@ -4,7 +4,7 @@ import sqlite3
 
 import pytest
 
-from dipecs_core.stores.database import FORMAT_VERSION, Database, StateError
+from dipecs_core.stores.database import FORMAT_VERSION, CorruptState, Database, StateError
 from dipecs_core.stores.records import Query
 from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_spec.records import DecisionOutcome, DecisionRecord, Trigger
@@ -98,6 +98,19 @@ def test_a_corrupt_file_is_set_aside(path, caplog, offset):
     [aside] = path.parent.glob("*corrupt*")
     assert aside.read_bytes() == damaged
     assert aside.name in caplog.text
+
+
+def test_corruption_in_a_long_history_is_set_aside_at_the_start_after_it_is_met(path, monkeypatch):
+    monkeypatch.setattr("dipecs_core.stores.database._CHECKED_WHOLE_BYTES", 0)
+    with contextlib.closing(Database(path)) as database:
+        [(page,)] = database.read("SELECT rootpage FROM sqlite_master WHERE name = 'decisions'")
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"garbage!" * 512)
+    with contextlib.closing(Database.recovering(path)) as database, pytest.raises(CorruptState):
+        database.read("SELECT * FROM decisions")
+    with contextlib.closing(Database.recovering(path)) as database:
+        assert database.read("SELECT * FROM decisions") == []
 
 
 def test_a_scrub_leaves_no_copy_of_what_was_deleted(database, path):

@@ -2,7 +2,14 @@ import pytest
 
 from dipecs_core.pipeline import known_targets
 from dipecs_core.policy import PolicyEngine
-from dipecs_spec.intents import ActionType, ActionUrgency, DecisionRoute, RiskLevel, SuggestedAction
+from dipecs_spec.intents import (
+    BUILT_IN_ACTIONS,
+    ActionType,
+    ActionUrgency,
+    DecisionRoute,
+    RiskLevel,
+    SuggestedAction,
+)
 from dipecs_spec.situation import Situation
 from dipecs_spec.verdicts import Gate, Mode, PolicySettings
 from tests.support import events
@@ -52,7 +59,7 @@ def test_each_backend_has_its_highest_risk_and_its_actions():
 
 
 def test_the_rules_may_propose_all_five_actions():
-    actions = [SuggestedAction(kind, "app", max_bytes=MIB) for kind in ActionType]
+    actions = [SuggestedAction(kind, "app", max_bytes=MIB) for kind in BUILT_IN_ACTIONS]
     assert reasons(intent(*actions, route=DecisionRoute.RULE_BASED)) == [None] * 5
 
 

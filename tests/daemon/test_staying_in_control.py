@@ -104,6 +104,8 @@ def test_forget_with_no_app_erases_everything(daemon):
     daemon.start()
     daemon.send(*map(foreground, ["zq7a", "zq7b", "zq7a"]))
     wait_for(lambda: daemon.records(app="zq7a"))
+    assert daemon.cli("forget", "/").returncode == 2
+    assert daemon.records(app="zq7a")
     daemon.call(Forget())
     assert daemon.call(Predict()).predictions == ()
     daemon.stop()

@@ -143,7 +143,8 @@ def test_every_action_outcome_and_kind_of_evidence_has_a_sentence():
     for kind in kinds:
         hints = typing.get_type_hints(kind)
         required = [field.name for field in attrs.fields(kind) if field.default is attrs.NOTHING]
-        evidence = structure({name: hints[name](1) for name in required}, kind)
+        samples = {name: [["n", 1]] if name == "figures" else hints[name](1) for name in required}
+        evidence = structure(samples, kind)
         for action_type in ActionType:
             for outcome in Outcome:
                 result = RecordedResult(

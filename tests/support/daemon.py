@@ -3,11 +3,13 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 from dipecs_daemon.control.client import Client, daemon_answers
@@ -168,7 +170,15 @@ class Daemon:
         return pid
 
     def stored_bytes(self):
-        return b"".join(path.read_bytes() for path in self.state.iterdir() if path.is_file())
+        """The state folder's files, with all that is deflated in them inflated as well."""
+        stored = b"".join(path.read_bytes() for path in self.state.iterdir() if path.is_file())
+        inflated = []
+        for header in re.finditer(b"\x78\x9c", stored):
+            with contextlib.suppress(zlib.error):
+                inflated.append(
+                    zlib.decompressobj().decompress(stored[header.start() : header.start() + 4096])
+                )
+        return stored + b"".join(inflated)
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ class ActionExecutor:
             ActionType.PREFETCH_FILE: disk,
             ActionType.KEEP_ALIVE: processes,
             ActionType.RELEASE_MEMORY: processes,
+            ActionType.PLUGIN_ACTION: trio.StrictFIFOLock(),
         }
         self._unfinished: list[tuple[ActionType, str | None]] = []
 

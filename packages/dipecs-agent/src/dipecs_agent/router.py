@@ -61,8 +61,8 @@ class DecisionRouter:
             for answer in answers:
                 if isinstance(answer, HeldBack):
                     held_back.append(answer)
-                else:
-                    intents.append(as_intent(answer, self._ids(), route.route))
+                elif fresh := answer if route is RULES else _without_repeats(answer, intents):
+                    intents.append(as_intent(fresh, self._ids(), route.route))
         return IntentBatch(
             window_id=context.window_id,
             intents=_without_needless_no_op(intents),
@@ -71,6 +71,14 @@ class DecisionRouter:
             routes=tuple(routings),
             held_back=tuple(held_back),
         )
+
+
+def _without_repeats(proposal: Proposal, earlier: Sequence[Intent]) -> Proposal | None:
+    """Two backends often agree. An action that a rule has proposed is not proposed again."""
+    ruled = (intent for intent in earlier if intent.route is DecisionRoute.RULE_BASED)
+    proposed = {action for intent in ruled for action in intent.suggested_actions if action.target}
+    actions = tuple(action for action in proposal.suggested_actions if action not in proposed)
+    return attrs.evolve(proposal, suggested_actions=actions) if actions else None
 
 
 def as_intent(proposal: Proposal, intent_id: str, route: DecisionRoute) -> Intent:

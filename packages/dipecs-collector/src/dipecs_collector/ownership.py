@@ -13,6 +13,7 @@ from dipecs_collector.roles import Role, role_of
 from dipecs_collector.units import Unit
 from dipecs_spec.processes import AppProcess, ProcessId
 
+_PF_EXITING = 0x4
 _PF_FORKNOEXEC = 0x40
 _APP_FOLDER = re.compile(
     r"(/opt|/usr/(local/)?(lib|lib64|share))/(?!.*-linux-|bin/|homebrew/|conda/)[^/]+/"
@@ -32,6 +33,8 @@ class Node:
     launch: Launch | None = None
     #: Whether what it starts is its launch's helper.
     owns: bool = False
+    #: Whether it is DiPECS, or a plugin or tool that DiPECS started.
+    is_ours: bool = False
     #: Whether a scan has seen it, so that a scan will also report its exit.
     is_scanned: bool = False
 
@@ -47,12 +50,16 @@ class Heritage:
     group: int = 0
     session: int = 0
     has_executed: bool = True
+    is_exiting: bool = False
 
 
 def read_heritage(process_dir: str) -> Heritage:
     try:
         fields = Path(process_dir, "stat").read_bytes().rpartition(b")")[2].split()
-        return Heritage(int(fields[2]), int(fields[3]), not int(fields[6]) & _PF_FORKNOEXEC)
+        flags = int(fields[6])
+        return Heritage(
+            int(fields[2]), int(fields[3]), not flags & _PF_FORKNOEXEC, bool(flags & _PF_EXITING)
+        )
     except (OSError, IndexError):
         return Heritage()
 

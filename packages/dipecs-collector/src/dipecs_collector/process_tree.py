@@ -33,6 +33,7 @@ class ProcessTree:
     def __init__(
         self, reader: ProcReader, proc_root: str, scope: ProcessId | None, uid: int | None
     ) -> None:
+        self.spares_children = False
         self.reads = SlowReads()
         self.apps = InstalledApps(self.reads)
         self.launches = Launches()
@@ -112,6 +113,8 @@ class ProcessTree:
             parent = None
         heritage = read_heritage(directory) if parent is None or parent.adopts_orphans else None
         node.in_scope = node.in_scope or self._is_in_scope(node, parent, heritage)
+        is_our_child = self.spares_children and parent is not None and parent.is_ours
+        node.is_ours |= process.pid == os.getpid() or is_our_child
         unit = self._unit_if_eligible(node, directory)
         if unit is None:
             self._disown(node)
@@ -123,6 +126,9 @@ class ProcessTree:
         if node.program and not changed_user and _is_unchanged(node.program, program):
             return
         is_app = program.role in (Role.APP, Role.TERMINAL, Role.DESKTOP)
+        # A large process takes a while to die, and stays in /proc after its exit was reported.
+        if is_app and node.program is None and (heritage or read_heritage(directory)).is_exiting:
+            return
         apps = self.apps.fresh(node.uid) if is_app else _NO_APPS
         self._move(node, unit)
         elder = self.nodes.get(heritage.group) if heritage else parent
@@ -150,7 +156,8 @@ class ProcessTree:
     def _unit_if_eligible(self, node: Node, directory: str) -> Unit | None:
         if (
             not node.in_scope
-            or node.id.pid in (1, os.getpid())
+            or node.is_ours
+            or node.id.pid == 1
             or self._uid not in (None, node.uid)
         ):
             return None

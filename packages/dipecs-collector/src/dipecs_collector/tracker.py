@@ -98,6 +98,10 @@ class AppTracker:
             node = tree.nodes.get(pid)
         return node.launch.members[pid] if node and node.launch else None
 
+    def spare_children(self) -> None:
+        """From now on, what this process starts is part of DiPECS, and no app."""
+        self._tree.spares_children = True
+
     def has_entry(self, pid: int) -> bool:
         """Whether a known process is part of an app with a desktop entry or a package."""
         node = self._tree.nodes.get(pid)

@@ -102,6 +102,7 @@ async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) ->
             config_file=options.config_file,
             dry_run=options.dry_run,
         )
+        tracker.spare_children()
         _attach_trace_files(runtime, options)
         if not options.dry_run and (left_over := runtime.leases.undo()):
             log.info("undid %d changes that the last run left behind", left_over)

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 #: Modules with an ``async def run(runtime)``, and the settings that each is started anew for.
 _EXTENSIONS: dict[str, Callable[[Config], object]] = {
     "dipecs_daemon.advice": lambda config: config.llm,
-    "dipecs_daemon.plugins": lambda config: bool(config.plugins.enabled),
+    "dipecs_daemon.plugins.roster": lambda config: bool(config.plugins.enabled),
 }
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Mapping
 
 import attrs
 
@@ -17,7 +18,7 @@ from dipecs_core.stores.database import Database
 from dipecs_core.stores.records import RecordStore
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config import Config
-from dipecs_spec.actions import ActionResult, AuthorizedAction, Effect, Outcome
+from dipecs_spec.actions import ActionResult, AuthorizedAction, Effect, Executor, Outcome
 from dipecs_spec.evidence import Loaded
 from dipecs_spec.intents import ActionType, DecisionRoute
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
@@ -41,6 +42,7 @@ class LocalHost:
         records: RecordStore,
         tracker: AppTracker,
         leases: Leases,
+        plugin_actions: Mapping[str, Executor],
     ) -> None:
         profiles = database.table("profiles", uid, LaunchProfile)
         self._catalog = Catalog(uid, profiles, tracker, tracker.executable_of)
@@ -48,6 +50,7 @@ class LocalHost:
         self._records = records
         self._scope = tracker.scope
         self._leases = leases
+        self._plugin_actions = plugin_actions
         self._reported: Resources | None = None
         self._reported_at = 0.0
         self._warmer = Warmer(self._catalog)
@@ -59,6 +62,7 @@ class LocalHost:
                 ActionType.PREFETCH_FILE: self._warmer.prefetch,
                 ActionType.KEEP_ALIVE: self._memory.keep,
                 ActionType.RELEASE_MEMORY: self._memory.release,
+                ActionType.PLUGIN_ACTION: self._plugin_action,
             }
         )
         self.configure(config)
@@ -108,6 +112,11 @@ class LocalHost:
         loaded = await self._warmer.prewarm(authorized)
         only_paged_in = paged_in.outcome is Outcome.DONE and loaded.outcome is not Outcome.DONE
         return paged_in if only_paged_in else loaded
+
+    async def _plugin_action(self, authorized: AuthorizedAction) -> Effect:
+        if perform := self._plugin_actions.get(authorized.action.name or ""):
+            return await perform(authorized)
+        return Effect(Outcome.UNSUPPORTED, "the plugin that provides it is not running")
 
     def account(self, record_id: str, authorized: AuthorizedAction, result: ActionResult) -> None:
         if not isinstance(result.evidence, Loaded) or result.target is None:

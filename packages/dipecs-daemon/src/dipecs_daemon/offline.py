@@ -9,7 +9,7 @@ import trio
 from dipecs_collector.tracker import AppTracker
 from dipecs_core.stores.database import CorruptState, Database
 from dipecs_daemon.config import Config
-from dipecs_daemon.control.messages import Actuation, Request
+from dipecs_daemon.control.messages import Actuation, GetSituation, Request
 from dipecs_daemon.control.operations import Operations
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.places import Places
@@ -22,8 +22,11 @@ def perform_offline(places: Places, config: Config, request: Request[R]) -> R:
     uid = os.geteuid()
     with (
         contextlib.closing(_open(places, to_write=isinstance(request, Actuation))) as database,
-        AppTracker(uid=uid or None) as tracker,
+        contextlib.ExitStack() as stack,
     ):
+        tracker = AppTracker(uid=uid or None)
+        if isinstance(request, Actuation | GetSituation):  # the others need no scan
+            stack.enter_context(tracker)
 
         async def perform() -> Any:
             runtime = Runtime(config, database, tracker)

@@ -28,6 +28,7 @@ from dipecs_daemon.host import Host
 from dipecs_daemon.local_host import LocalHost
 from dipecs_daemon.seat import Listener, Recorded, Seat
 from dipecs_daemon.supervisor import Supervisor
+from dipecs_spec.actions import Executor
 from dipecs_spec.fields import Owner
 from dipecs_spec.leases import Lease
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
@@ -68,6 +69,7 @@ class Runtime:
         self.sources: list[Supervisor] = []
         self.fed_sources: dict[int, Mapping[str, SourceStatus]] = {}
         self.listeners: list[Listener] = [self.cost.save_now_and_then]
+        self.plugin_actions: dict[str, Executor] = {}
         self.advisers: list[Adviser] = []
         #: Set, and replaced, each time the config changes.
         self.reconfigured = trio.Event()
@@ -149,7 +151,13 @@ class Runtime:
     def _local_host(self, uid: int) -> LocalHost:
         if uid not in self._local_hosts:
             self._local_hosts[uid] = LocalHost(
-                uid, self.config, self.database, self.records, self.tracker, self.leases
+                uid,
+                self.config,
+                self.database,
+                self.records,
+                self.tracker,
+                self.leases,
+                self.plugin_actions,
             )
         return self._local_hosts[uid]
 

@@ -12,6 +12,7 @@ from dipecs_spec.evidence import (
     PagedIn,
     ReadThrough,
     Released,
+    Reported,
 )
 from dipecs_spec.intents import ActionType, DecisionRoute, Restraint, SuggestedAction
 from dipecs_spec.records import DecisionOutcome, Trigger
@@ -121,6 +122,7 @@ _VERBS = {
     ActionType.PREFETCH_FILE: ("prefetch", "Prefetched"),
     ActionType.KEEP_ALIVE: ("keep", "Kept"),
     ActionType.RELEASE_MEMORY: ("release memory of", "Released memory of"),
+    ActionType.PLUGIN_ACTION: ("run a plugin on", "Ran a plugin on"),
     ActionType.NO_OP: ("do nothing about", "Did nothing about"),
 }
 
@@ -155,7 +157,8 @@ def verb_phrase(kind: ActionType, target: str) -> str:
 def action_phrase(action: SuggestedAction) -> str:
     """As in "warm firefox"."""
     bound = f" (up to {size(action.max_bytes)})" if action.max_bytes else ""
-    return verb_phrase(action.action_type, action.target or "no app") + bound
+    which = f" ({action.name})" if action.name else ""
+    return verb_phrase(action.action_type, action.target or "no app") + which + bound
 
 
 def result_sentence(result: ActionResult) -> str:
@@ -204,6 +207,8 @@ def _evidence_phrase(evidence: Evidence) -> str:
             return f"{phrase}, for {duration(evidence.lease_secs * 1000)}"
         case Forwarded():
             return "sent to the collector app, which acts only on itself"
+        case Reported():
+            return "it reports " + ", ".join(f"{name} {n}" for name, n in evidence.figures)
         case PagedIn():
             return f"paged in {size(evidence.read_bytes)} of {size(evidence.swapped_bytes)} in swap"
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any, TypeVar, overload
 import attrs
 import cattrs
 from cattrs.cols import list_structure_factory
+from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from dipecs_spec.fields import OPTIONAL, Owner, Range
@@ -23,6 +24,7 @@ T = TypeVar("T")
 _Reader = Callable[[Any, Any], Any]
 _Writer = Callable[[Any], Any]
 
+_PLAIN_TYPES = (str, int, float, types.NoneType)
 _INT64 = Range(-(2**63), 2**63 - 1)
 _ANY_NUMBER = Range(-1e300, 1e300)
 
@@ -123,6 +125,25 @@ def _write_variant(kind: Any, converter: cattrs.Converter) -> _Writer:
     return write
 
 
+def _is_plain(kind: Any) -> bool:
+    """Whether its values are JSON data as they stand."""
+    origin = typing.get_origin(kind)
+    if origin is Annotated:
+        return _is_plain(kind.__origin__)
+    if origin in (types.UnionType, typing.Union):
+        return all(map(_is_plain, kind.__args__))
+    return kind is None or (
+        origin is None and isinstance(kind, type) and issubclass(kind, _PLAIN_TYPES)
+    )
+
+
+def _write_collection(kind: Any, converter: cattrs.Converter) -> _Writer:
+    if _is_plain(kind.__args__[0]):
+        return sorted if kind.__origin__ is frozenset else list
+    write = converter.get_unstructure_hook(kind.__args__[0])
+    return lambda items: list(map(write, items))
+
+
 def _write_class(kind: type, converter: cattrs.Converter) -> _Writer:
     omitted: dict[str, Any] = {
         field.name: override(omit_if_default=True)
@@ -178,6 +199,9 @@ def _make_converter() -> cattrs.Converter:
     converter.register_structure_hook_factory(attrs.has, _read_class)
     converter.register_structure_hook_factory(lambda kind: bool(_variants(kind)), _read_variant)
     converter.register_structure_hook_func(lambda kind: kind == IntentType, _read_intent_type)
+    # cattrs leaves out the call for a field whose hook is ``identity``.
+    converter.register_unstructure_hook_func(_is_plain, identity)
+    converter.register_unstructure_hook_factory(_is_collection, _write_collection)
     converter.register_unstructure_hook_factory(attrs.has, _write_class)
     converter.register_unstructure_hook_factory(lambda kind: bool(_variants(kind)), _write_variant)
     converter.register_unstructure_hook_func(lambda kind: kind == IntentType, _write_intent_type)

@@ -76,4 +76,13 @@ class Forwarded:
     latency_us: Unsigned | None = None
 
 
-Evidence: TypeAlias = Loaded | Kept | Released | PagedIn | ReadThrough | BucketSet | Forwarded
+@attrs.frozen
+class Reported:
+    """What a plugin says that it measured, as (name, number). DiPECS has not checked it."""
+
+    figures: tuple[tuple[str, int], ...]
+
+
+Evidence: TypeAlias = (
+    Reported | Loaded | Kept | Released | PagedIn | ReadThrough | BucketSet | Forwarded
+)

@@ -15,6 +15,7 @@ class ActionType(StrEnum):
     KEEP_ALIVE = "KeepAlive"
     RELEASE_MEMORY = "ReleaseMemory"
     NO_OP = "NoOp"
+    PLUGIN_ACTION = "PluginAction"
 
 
 class ActionUrgency(StrEnum):
@@ -85,7 +86,7 @@ class SuggestedAction:
     """``target`` is an app id, or a file handle for PrefetchFile. None never means every app.
 
     ``max_bytes`` bounds what is loaded or released. ``rank`` orders kept apps: 0 is the app in
-    use, 1 the likeliest next.
+    use, 1 the likeliest next. ``name`` says which PluginAction is meant: ``plugin.action``.
     """
 
     action_type: ActionType
@@ -93,6 +94,7 @@ class SuggestedAction:
     urgency: ActionUrgency = ActionUrgency.IMMEDIATE
     max_bytes: Unsigned | None = attrs.field(default=None, metadata=OPTIONAL)
     rank: Unsigned | None = attrs.field(default=None, metadata=OPTIONAL)
+    name: str | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -149,15 +151,15 @@ class Capability:
     actions: frozenset[ActionType]
 
 
-_ALL_ACTIONS = frozenset(ActionType)
+BUILT_IN_ACTIONS = frozenset(ActionType) - {ActionType.PLUGIN_ACTION}
 CAPABILITIES = {
-    DecisionRoute.RULE_BASED: Capability(RiskLevel.LOW, _ALL_ACTIONS),
-    DecisionRoute.LOCAL_EVALUATOR: Capability(RiskLevel.MEDIUM, _ALL_ACTIONS),
-    DecisionRoute.CLOUD_LLM: Capability(RiskLevel.MEDIUM, _ALL_ACTIONS),
+    DecisionRoute.RULE_BASED: Capability(RiskLevel.LOW, BUILT_IN_ACTIONS),
+    DecisionRoute.LOCAL_EVALUATOR: Capability(RiskLevel.MEDIUM, BUILT_IN_ACTIONS),
+    DecisionRoute.CLOUD_LLM: Capability(RiskLevel.MEDIUM, BUILT_IN_ACTIONS),
     DecisionRoute.FALLBACK_NO_OP: Capability(RiskLevel.LOW, frozenset({ActionType.NO_OP})),
-    DecisionRoute.MOCK: Capability(RiskLevel.MEDIUM, _ALL_ACTIONS),
-    DecisionRoute.PLUGIN: Capability(RiskLevel.MEDIUM, _ALL_ACTIONS),
-    DecisionRoute.USER: Capability(RiskLevel.HIGH, _ALL_ACTIONS),
+    DecisionRoute.MOCK: Capability(RiskLevel.MEDIUM, BUILT_IN_ACTIONS),
+    DecisionRoute.PLUGIN: Capability(RiskLevel.MEDIUM, frozenset(ActionType)),
+    DecisionRoute.USER: Capability(RiskLevel.HIGH, BUILT_IN_ACTIONS),
 }
 
 

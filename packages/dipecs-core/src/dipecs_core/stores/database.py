@@ -32,7 +32,8 @@ _MIGRATIONS = (
         owner NOT NULL,
         time_ms INTEGER NOT NULL,
         outcome TEXT NOT NULL,
-        body TEXT NOT NULL
+        body TEXT NOT NULL,
+        reasoning BLOB NOT NULL
     );
     CREATE INDEX decisions_by_id ON decisions (record_id);
     CREATE INDEX decisions_by_time ON decisions (time_ms, seq, owner, outcome);
@@ -56,6 +57,7 @@ _MIGRATIONS = (
     """,
 )
 FORMAT_VERSION = len(_MIGRATIONS)
+_CHECKED_WHOLE_BYTES = 16 * 2**20
 
 
 class StateError(OSError):
@@ -66,14 +68,22 @@ class CorruptState(StateError):
     pass
 
 
+def _suspicion(path: Path) -> Path:
+    """Left beside a file in which corruption was met, for the next start to find."""
+    return path.with_suffix(".suspect")
+
+
 @contextlib.contextmanager
-def _as_state_error() -> Iterator[None]:
+def _as_state_error(path: Path | None) -> Iterator[None]:
     try:
         yield
     except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
         raise
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            if path:
+                with contextlib.suppress(OSError):
+                    _suspicion(path).touch(0o600)
             raise CorruptState(f"the state file is corrupt: {error}") from error
         raise StateError(f"the state file cannot be used: {error}") from error
 
@@ -82,10 +92,11 @@ class Database:
     """Opens, and creates or migrates, the file at ``path``; with None, one in memory."""
 
     def __init__(self, path: Path | None) -> None:
+        self._path = path
         if path is not None and not path.exists():
             # SQLite would make it readable to all. It gives its side files the same mode.
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        with _as_state_error():
+        with _as_state_error(self._path):
             self._connection = sqlite3.connect(path or ":memory:", isolation_level=None)
         try:
             self._prepare()
@@ -99,8 +110,12 @@ class Database:
         try:
             with contextlib.ExitStack() as stack:
                 database = stack.enter_context(contextlib.closing(cls(path)))
-                if database.read("PRAGMA quick_check(1)") != [("ok",)]:
-                    raise CorruptState("the state file is corrupt")
+                # A long history is read through only after it has given cause.
+                is_brief = path.stat().st_size < _CHECKED_WHOLE_BYTES
+                whole = is_brief or _suspicion(path).exists()
+                for part in ("1",) if whole else get_args(TableName):
+                    if database.read(f"PRAGMA quick_check({part})") != [("ok",)]:
+                        raise CorruptState("the state file is corrupt")
                 stack.pop_all()
                 return database
         except CorruptState as error:
@@ -110,6 +125,9 @@ class Database:
                     Path(f"{path}{suffix}").rename(aside + suffix)
             log.warning("%s; it is kept as %s, and a new one is begun", error, Path(aside).name)
             return cls(path)
+        finally:
+            with contextlib.suppress(OSError):
+                _suspicion(path).unlink()
 
     def _prepare(self) -> None:
         if (version := self._version()) > FORMAT_VERSION:
@@ -125,7 +143,7 @@ class Database:
         self.read("PRAGMA cache_size=-512")
         for number, script in enumerate(_MIGRATIONS[version:], version + 1):
             try:
-                with _as_state_error(), self._connection:
+                with _as_state_error(self._path), self._connection:
                     self._connection.executescript(
                         f"BEGIN IMMEDIATE; {script}; PRAGMA user_version={number}; COMMIT"
                     )
@@ -137,12 +155,12 @@ class Database:
         return int(self.read("PRAGMA user_version")[0][0])
 
     def read(self, query: str, *parameters: object) -> list[Any]:
-        with _as_state_error():
+        with _as_state_error(self._path):
             return self._connection.execute(query, parameters).fetchall()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        with _as_state_error(), self._connection:
+        with _as_state_error(self._path), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
 

@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import zlib
 from collections.abc import Iterator
 
 import attrs
@@ -9,7 +10,7 @@ import attrs
 from dipecs_core.stores.database import Database
 from dipecs_core.stores.erasure import without_app
 from dipecs_core.stores.records import Query, settled
-from dipecs_spec.codec import FormatError, from_json, to_json
+from dipecs_spec.codec import FormatError, from_json, to_json, unstructure
 from dipecs_spec.fields import Owner
 from dipecs_spec.records import DecisionRecord
 from dipecs_spec.warming import Settlement
@@ -27,12 +28,32 @@ class Audit:
     damaged: tuple[str, ...]
 
 
-def _decode(body: str) -> DecisionRecord | None:
+def _encode(record: DecisionRecord) -> tuple[str, bytes]:
+    """What happened stays plain JSON. What led to it is most of a record, and is deflated."""
+    body = unstructure(record)
+    reasoning = {key: body.pop(key) for key in ("situation", "decision", "gate", "verdicts")}
+    return to_json(body), zlib.compress(to_json(reasoning).encode())
+
+
+def _text(body: str, reasoning: bytes) -> str:
+    """The whole record's JSON again. A damaged one gives text that is no JSON."""
     try:
-        return from_json(body, DecisionRecord)
+        return f"{body[:-1]},{zlib.decompress(reasoning).decode()[1:]}"
+    except (zlib.error, TypeError):
+        return str(body)[:-1]
+
+
+def _decode(text: str) -> DecisionRecord | None:
+    try:
+        return from_json(text, DecisionRecord)
     except FormatError as error:
         log.warning("a damaged decision record is passed over: %s", error)
         return None
+
+
+def _rewrite(connection: sqlite3.Connection, seq: int, record: DecisionRecord) -> None:
+    row = (*_encode(record), seq)
+    connection.execute("UPDATE decisions SET body = ?, reasoning = ? WHERE seq = ?", row)
 
 
 def _index(connection: sqlite3.Connection, seq: int | None, record: DecisionRecord) -> None:
@@ -48,9 +69,9 @@ class SqliteRecords:
         self._database = database
 
     def add(self, record: DecisionRecord) -> None:
-        row = (record.record_id, record.owner, record.time_ms, record.outcome, to_json(record))
+        row = (record.record_id, record.owner, record.time_ms, record.outcome, *_encode(record))
         with self._database.transaction() as connection:
-            added = connection.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?)", row)
+            added = connection.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
             _index(connection, added.lastrowid, record)
             connection.execute(
                 "DELETE FROM decisions WHERE seq IN (SELECT seq FROM decisions"
@@ -60,11 +81,10 @@ class SqliteRecords:
 
     def settle(self, settlement: Settlement) -> None:
         with self._database.transaction() as connection:
-            query = "SELECT seq, body FROM decisions WHERE record_id = ?"
-            for seq, body in connection.execute(query, (settlement.record_id,)).fetchall():
-                if record := _decode(body):
-                    row = (to_json(settled(record, settlement)), seq)
-                    connection.execute("UPDATE decisions SET body = ? WHERE seq = ?", row)
+            query = "SELECT seq, body, reasoning FROM decisions WHERE record_id = ?"
+            for seq, *stored in connection.execute(query, (settlement.record_id,)).fetchall():
+                if record := _decode(_text(*stored)):
+                    _rewrite(connection, seq, settled(record, settlement))
 
     def find(self, query: Query) -> list[DecisionRecord]:
         # Either table's index holds all that a filter needs, so no body is read in vain.
@@ -81,22 +101,22 @@ class SqliteRecords:
             clauses.append(f"outcome IN ({', '.join('?' * len(query.outcomes))})")
         order = "ORDER BY time_ms DESC, seq DESC"
         rows = self._database.read(
-            f"SELECT body FROM decisions WHERE seq IN (SELECT seq FROM {table}"
+            f"SELECT body, reasoning FROM decisions WHERE seq IN (SELECT seq FROM {table}"
             f" WHERE {' AND '.join(clauses) or 'true'} {order} LIMIT ?) {order}",
             *given.values(),
             *query.outcomes,
             query.limit,
         )
-        return [record for (body,) in rows if (record := _decode(body))]
+        return [record for stored in rows if (record := _decode(_text(*stored)))]
 
     def forget(self, owner: Owner, app: str | None) -> Iterator[None]:
-        for rows in self._containing(to_json(app)[1:-1] if app else "", owner):
+        name = "" if app is None else to_json(app)[1:-1]
+        for rows in self._in_steps(owner):
             with self._database.transaction() as connection:
-                for seq, _, body in rows:
-                    record = _decode(body) if app else None
-                    if app and record and (left := without_app(record, app)):
-                        row = (to_json(left), seq)
-                        connection.execute("UPDATE decisions SET body = ? WHERE seq = ?", row)
+                for seq, _, text in (row for row in rows if name in row[2]):
+                    record = None if app is None else _decode(text)
+                    if app is not None and record and (left := without_app(record, app)):
+                        _rewrite(connection, seq, left)
                         connection.execute("DELETE FROM decision_subjects WHERE seq = ?", (seq,))
                         _index(connection, seq, left)
                     else:
@@ -105,8 +125,8 @@ class SqliteRecords:
 
     def audit(self, owner: Owner | None) -> Iterator[Audit]:
         """Check each piece of evidence against its SHA-256, in short steps."""
-        for rows in self._containing("", owner):
-            records = [(record_id, _decode(body)) for _, record_id, body in rows]
+        for rows in self._in_steps(owner):
+            records = [(record_id, _decode(text)) for _, record_id, text in rows]
             yield Audit(
                 len(records),
                 tuple(
@@ -123,14 +143,15 @@ class SqliteRecords:
         )
         return dict(self._database.read(query, owner))
 
-    def _containing(self, text: str, owner: Owner | None) -> Iterator[list[tuple[int, str, str]]]:
+    def _in_steps(self, owner: Owner | None) -> Iterator[list[tuple[int, str, str]]]:
+        """Each record's sequence number, id and JSON."""
         seq = 0
         while rows := self._database.read(
-            "SELECT seq, record_id, body FROM decisions WHERE seq > ?"
-            " AND +owner = coalesce(?, owner) AND instr(body, ?) ORDER BY seq LIMIT ?",
-            *(seq, owner, text, _STEP),
+            "SELECT seq, record_id, body, reasoning FROM decisions WHERE seq > ?"
+            " AND +owner = coalesce(?, owner) ORDER BY seq LIMIT ?",
+            *(seq, owner, _STEP),
         ):
-            yield rows
+            yield [(seq, record_id, _text(*stored)) for seq, record_id, *stored in rows]
             seq = rows[-1][0]
 
     def __len__(self) -> int:

@@ -18,6 +18,8 @@ def show(as_json: bool, value: object, lines: Iterable[str]) -> None:
 
 def printable(text: str) -> str:
     """Text that a terminal shows, and does not obey."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

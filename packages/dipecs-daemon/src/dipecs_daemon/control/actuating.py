@@ -57,7 +57,7 @@ class Actuator:
             case messages.Undo():
                 return await self._undo(uid)
             case messages.Forget():
-                return await self._forget(None if request.app is None else app_id(request.app), uid)
+                return await self._forget(None if request.app is None else _app(request.app), uid)
             case messages.Reload():
                 return self._reload(uid)
             case messages.FeedEvents():
@@ -71,7 +71,7 @@ class Actuator:
     async def _command(
         self, kind: ActionType, name: str, uid: int, max_bytes: int | None = None
     ) -> DecisionRecord:
-        app = app_id(name)
+        app = _app(name)
         decider = self._runtime.seat_for(app, uid).decider
         return _unless_denied(
             await decider.command(SuggestedAction(kind, app, max_bytes=max_bytes))
@@ -167,9 +167,15 @@ class Actuator:
             seen = from_json(text, LaunchObservation)
         except FormatError as error:
             raise ControlError(ErrorCode.INVALID_ARGS, f"the launch: {error}") from None
-        profile = self._runtime.learn(attrs.evolve(seen, app=app_id(seen.app), uid=uid))
+        profile = self._runtime.learn(attrs.evolve(seen, app=_app(seen.app), uid=uid))
         size = sum(length for file in profile.files for _, length in file.ranges)
         return messages.Learned(len(profile.files), size, profile.launches)
+
+
+def _app(name: str) -> str:
+    if not (app := app_id(name)).strip():
+        raise ControlError(ErrorCode.INVALID_ARGS, "the app's name is empty")
+    return app
 
 
 def _unless_denied(record: DecisionRecord) -> DecisionRecord:

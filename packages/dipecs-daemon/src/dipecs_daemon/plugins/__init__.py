@@ -1,0 +1,1 @@
+"""Plugins: child processes that add a source, a backend or an action."""

@@ -1,0 +1,127 @@
+"""One run of a plugin's process."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from dipecs_collector.event_rows import LineSplitter
+from dipecs_daemon.plugins.lines import Line, Ready, parse_line
+from dipecs_daemon.plugins.manifest import PluginError
+from dipecs_daemon.plugins.versions import Version
+from dipecs_spec.codec import FormatError, to_json
+
+READY_SECS = 10
+MAX_LINE_BYTES = 64 * 1024
+#: A faster plugin is made to wait, by its pipe filling up.
+LINES_PER_SEC = 200
+_UNSENT_LINES = 16
+#: No key of a model's provider is among them.
+_PASSED_ON = ("PATH", "HOME", "LANG", "XDG_RUNTIME_DIR")
+
+
+class Child:
+    """``heard`` is given each valid line once the plugin is ready, and ``refused`` each bad one."""
+
+    def __init__(
+        self,
+        version: Version,
+        heard: Callable[["Child", Line], Awaitable[None]],
+        refused: Callable[[FormatError], None],
+    ) -> None:
+        self.version = version
+        self.ended = trio.Event()
+        self._heard = heard
+        self._refused = refused
+        self._is_ready = False
+        self._answered = trio.Event()
+        self._running = trio.CancelScope()
+        self._outbox, self._unsent = trio.open_memory_channel[bytes](_UNSENT_LINES)
+
+    async def start(self, nursery: trio.Nursery) -> None:
+        """Returns once the plugin has reported ready. Raises ``PluginError`` if it does not."""
+        try:
+            await nursery.start(self._run)
+        except (OSError, ValueError) as error:
+            raise PluginError(f"its command cannot be run ({type(error).__name__})") from None
+        with trio.move_on_after(READY_SECS):
+            await self._answered.wait()
+        if not self._is_ready:
+            problem = "ended before it was" if self.ended.is_set() else f"took {READY_SECS} s to be"
+            await self.stop()
+            raise PluginError(f"it {problem} ready")
+
+    async def stop(self) -> None:
+        self._running.cancel()
+        await self.ended.wait()
+
+    def send(self, **message: object) -> bool:
+        """False if the plugin is too far behind to be told."""
+        try:
+            self._outbox.send_nowait(to_json(message).encode() + b"\n")
+        except trio.WouldBlock:
+            return False
+        return True
+
+    async def _run(self, task_status: trio.TaskStatus[None]) -> None:
+        process = await trio.lowlevel.open_process(
+            self.version.manifest.command,
+            cwd=self.version.folder,
+            env={name: os.environ[name] for name in _PASSED_ON if name in os.environ},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # it could hold private text
+            start_new_session=True,
+        )
+        assert process.stdin
+        assert process.stdout
+        try:
+            task_status.started()
+            with self._running:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._write, process.stdin)
+                    await self._read(process.stdout)
+                    nursery.cancel_scope.cancel()
+        finally:
+            # The leader is not reaped yet, so the group's id cannot be anyone else's.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with trio.move_on_after(1) as reaping:
+                reaping.shield = True
+                await process.stdin.aclose()
+                await process.stdout.aclose()
+                await process.wait()
+            self.ended.set()
+            self._answered.set()
+
+    async def _write(self, stdin: trio.abc.SendStream) -> None:
+        with contextlib.suppress(trio.BrokenResourceError):
+            async for line in self._unsent:
+                await stdin.send_all(line)
+
+    async def _read(self, stdout: trio.abc.ReceiveStream) -> None:
+        splitter = LineSplitter()
+        async for chunk in stdout:
+            for _, text in splitter.feed(chunk):
+                await self._take(text)
+                await trio.sleep(1 / LINES_PER_SEC)
+            await trio.sleep(len(chunk) / MAX_LINE_BYTES / 10)  # for output with no lines in it
+
+    async def _take(self, text: bytes) -> None:
+        try:
+            if len(text) > MAX_LINE_BYTES:
+                raise FormatError("the line is longer than 64 KiB")
+            line = parse_line(text, self.version)
+        except FormatError as error:
+            self._refused(error)
+            return
+        if isinstance(line, Ready):
+            self._is_ready = True
+            self._answered.set()
+        elif self._is_ready:
+            await self._heard(self, line)
+        else:
+            self._refused(FormatError("it came before ready"))

@@ -1,0 +1,123 @@
+"""One plugin as a source: it keeps the newest version that works running."""
+
+import logging
+from pathlib import Path
+
+import trio
+
+from dipecs_daemon.plugins.bridge import Bridge
+from dipecs_daemon.plugins.child import Child
+from dipecs_daemon.plugins.lines import Event, Line, Propose, Result
+from dipecs_daemon.plugins.manifest import PluginError
+from dipecs_daemon.plugins.versions import Listing, Version, listing
+from dipecs_daemon.runtime import Runtime
+from dipecs_spec.codec import FormatError
+from dipecs_spec.sources import Feed, Unavailable
+
+#: How often the folder is looked at. Only a daemon with plugins pays for this.
+LOOK_SECS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Plugin:
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self.name = f"plugin:{folder.name}"
+        self.bridge = Bridge(folder.name, runtime.bus)
+        self._folder = folder
+        self._actions = runtime.plugin_actions
+        self._tried: Listing | None = None
+        self._good: Version | None = None
+        self._edit_problem: str | None = None
+        self._last_refusal: str | None = None
+
+    @property
+    def is_edited(self) -> bool:
+        return listing(self._folder) != self._tried
+
+    async def run(self, feed: Feed) -> None:
+        """Raises when no version runs, so that the supervisor tries again after a while."""
+        self._feed = feed
+        try:
+            async with trio.open_nursery() as nursery:
+                while True:
+                    if self.is_edited or self._good is None:
+                        await self._try_folder(nursery)
+                    child = self.bridge.child or await self._restart(nursery)
+                    problem = self._edit_problem
+                    feed.ready(problem and f"running the last good version; the edit: {problem}")
+                    with trio.move_on_after(LOOK_SECS):
+                        await child.ended.wait()
+                        raise Unavailable("its process ended", lasting=False)
+        finally:
+            self._adopt(None)
+
+    def close(self) -> None:
+        if self._good:
+            self._good.close()
+        self._good = None
+
+    async def _try_folder(self, nursery: trio.Nursery) -> None:
+        """The old process stops only when the new one is ready."""
+        self._tried = listing(self._folder)
+        if not self._tried:
+            self.close()
+            raise Unavailable("it has no folder", f"put it in {self._folder}", lasting=False)
+        version = None
+        try:
+            version = Version(self._folder)
+            child = await self._start(version, nursery)
+        except BaseException as error:
+            if version:
+                version.close()
+            if not isinstance(error, PluginError):
+                raise
+            self._edit_problem = str(error)
+            return
+        old_child, old_version = self.bridge.child, self._good
+        self._good, self._edit_problem = version, None
+        self._adopt(child)
+        try:
+            if old_child:
+                await old_child.stop()
+        finally:
+            if old_version:
+                old_version.close()
+
+    async def _restart(self, nursery: trio.Nursery) -> Child:
+        if self._good is None:
+            raise Unavailable(self._edit_problem or "it cannot start", lasting=False)
+        try:
+            child = await self._start(self._good, nursery)
+        except PluginError as error:
+            raise Unavailable(str(error), lasting=False) from None
+        self._adopt(child)
+        return child
+
+    async def _start(self, version: Version, nursery: trio.Nursery) -> Child:
+        child = Child(version, self._heard, self._refused)
+        await child.start(nursery)
+        return child
+
+    def _adopt(self, child: Child | None) -> None:
+        prefix = f"{self._folder.name}."
+        for name in [name for name in self._actions if name.startswith(prefix)]:
+            del self._actions[name]
+        self.bridge.child = child
+        for name in child.version.manifest.provides if child else ():
+            self._actions[prefix + name] = self.bridge.perform
+
+    async def _heard(self, child: Child, line: Line) -> None:
+        if isinstance(line, Event):
+            self._feed.emit(line.event)
+        elif isinstance(line, Propose):
+            self._feed.count(1)
+            await self.bridge.propose(line, child.version.manifest)
+        elif isinstance(line, Result):
+            self.bridge.settle(line)
+
+    def _refused(self, error: FormatError) -> None:
+        self._feed.lost(1)
+        if self._last_refusal != str(error):
+            self._last_refusal = str(error)
+            log.warning("%s: a line was refused: %s", self.name, error)

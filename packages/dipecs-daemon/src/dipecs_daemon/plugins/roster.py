@@ -1,0 +1,57 @@
+"""Runs the plugins that the config enables, and no others."""
+
+import contextlib
+import logging
+from pathlib import Path
+
+import trio
+
+from dipecs_daemon.places import default_config
+from dipecs_daemon.plugins.manifest import NAME
+from dipecs_daemon.plugins.plugin import LOOK_SECS, Plugin
+from dipecs_daemon.runtime import Runtime
+from dipecs_daemon.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+async def run(runtime: Runtime) -> None:
+    running: dict[Path, trio.CancelScope] = {}
+    async with trio.open_nursery() as nursery:
+        while True:
+            enabled = _enabled(runtime)
+            for folder in running.keys() - enabled:
+                running.pop(folder).cancel()
+            for folder in enabled - running.keys():
+                running[folder] = trio.CancelScope()
+                nursery.start_soon(_keep_running, folder, runtime, running[folder])
+            await runtime.reconfigured.wait()
+
+
+def _enabled(runtime: Runtime) -> set[Path]:
+    settings = runtime.config.plugins
+    beside_config = (runtime.config_file or default_config()).parent
+    folder = beside_config / Path(settings.folder or "plugins").expanduser()
+    names = set(filter(NAME.fullmatch, settings.enabled))
+    if names != settings.enabled:
+        log.error("plugins.enabled takes folder names of letters, digits, - and _")
+    return {folder / name for name in names}
+
+
+async def _keep_running(folder: Path, runtime: Runtime, scope: trio.CancelScope) -> None:
+    plugin = Plugin(folder, runtime)
+    supervisor = Supervisor(plugin, runtime.bus)
+    with scope, contextlib.ExitStack() as stack:
+        stack.callback(plugin.close)
+        runtime.sources.append(supervisor)
+        stack.callback(runtime.sources.remove, supervisor)
+        runtime.advisers.append(plugin.bridge.show_window)
+        stack.callback(runtime.advisers.remove, plugin.bridge.show_window)
+        while True:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(supervisor.run)
+                # An edit may have mended a plugin that is down, so it ends the back-off.
+                await trio.sleep(LOOK_SECS)
+                while plugin.bridge.child or not plugin.is_edited:  # noqa: ASYNC110
+                    await trio.sleep(LOOK_SECS)
+                nursery.cancel_scope.cancel()

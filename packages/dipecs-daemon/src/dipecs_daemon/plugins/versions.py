@@ -1,0 +1,73 @@
+"""A private copy of a plugin's folder. A plugin runs from it, so an edit cannot break it."""
+
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+from typing import TypeAlias
+
+from dipecs_daemon.plugins.manifest import PluginError, read_manifest, read_schema
+
+MAX_FILES = 1000
+MAX_BYTES = 64 * 2**20
+
+#: Each entry's path, mode, owner, size and time of last change.
+Listing: TypeAlias = tuple[tuple[str, int, int, int, int], ...]
+
+
+def listing(folder: Path) -> Listing:
+    """Differs after any edit. Empty if there is no such folder."""
+    entries = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(set(folders) - {".git", "__pycache__"})
+        for name in (".", *folders, *sorted(files)):
+            path = os.path.join(parent, name)  # noqa: PTH118 (pathlib would drop the dot)
+            try:
+                status = os.lstat(path)
+            except OSError:
+                continue
+            changed_ns = 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns
+            entries.append((path, status.st_mode, status.st_uid, status.st_size, changed_ns))
+            if len(entries) > MAX_FILES:
+                return tuple(entries)
+    return tuple(entries)
+
+
+class Version:
+    """Raises ``PluginError`` if the folder is unsafe, too large or wrongly declared."""
+
+    def __init__(self, source: Path) -> None:
+        self._copy = tempfile.TemporaryDirectory(prefix="dipecs-plugin-")
+        self.folder = Path(self._copy.name, source.name)
+        try:
+            source = source.resolve()
+            _check(source)
+            ignored = shutil.ignore_patterns(".git", "__pycache__")
+            shutil.copytree(source, self.folder, symlinks=True, ignore=ignored)
+            self.manifest = read_manifest(self.folder)
+            self.schema = read_schema(self.folder, self.manifest)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise PluginError(f"its folder cannot be copied: {error.strerror}") from None
+            raise
+
+    def close(self) -> None:
+        self._copy.cleanup()
+
+
+def _check(folder: Path) -> None:
+    entries = listing(folder)
+    if len(entries) > MAX_FILES or sum(size for _, _, _, size, _ in entries) > MAX_BYTES:
+        raise PluginError(f"a plugin has {MAX_FILES} files and 64 MiB at most")
+    if not all(stat.S_ISREG(mode) or stat.S_ISDIR(mode) for _, mode, *_ in entries):
+        raise PluginError("a plugin holds plain files and folders, and no links")
+    if os.geteuid() != 0:
+        return
+    rights = [(mode, uid) for _, mode, uid, *_ in entries]
+    for above in map(Path.stat, folder.parents):
+        # In a sticky folder such as /tmp, nobody can replace what is root's.
+        rights.append((0 if above.st_mode & stat.S_ISVTX else above.st_mode, above.st_uid))
+    if any(uid != 0 or mode & (stat.S_IWGRP | stat.S_IWOTH) for mode, uid in rights):
+        raise PluginError("others than root can write to its folder, or to one above it")

@@ -1,0 +1,216 @@
+"""Real plugin processes under a live daemon."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+from dipecs_daemon.control.messages import Approve, Reload
+from dipecs_daemon.plugins import child
+from dipecs_daemon.plugins.lines import parse_line
+from dipecs_daemon.plugins.manifest import PluginError
+from dipecs_daemon.plugins.versions import Version
+from dipecs_spec.codec import FormatError
+from tests.support.daemon import foreground, notification, sleeper, wait_for
+from tests.support.needs import need_programs, need_root
+from tests.support.pagecache import evict, resident_fraction
+
+EXAMPLE = Path(__file__).parents[2] / "docs/plugins/shell-warm"
+ENABLED = 'plugins.enabled = ["demo"]\n'
+PRELUDE = """
+import json, os, sys
+def say(**line): print(json.dumps(line), flush=True)
+def heard(): return map(json.loads, sys.stdin)
+"""
+IDLE = "say(type='ready')\n{}\nsys.stdin.read()"
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(code, capabilities=("source",), schema=True, more="", name="demo"):
+        folder = tmp_path / "plugins" / name
+        folder.mkdir(0o755, parents=True, exist_ok=True)
+        (folder / "schema.json").write_text(json.dumps(schema))
+        (folder / "plugin.toml").write_text(
+            f"command = {[sys.executable, 'main.py']}\ncapabilities = {list(capabilities)}\n"
+            f"output_schema = 'schema.json'\n{more}"
+        )
+        (folder / "main.py").write_text(PRELUDE + code)
+        return folder
+
+    return write
+
+
+def focusing(app, pid_file=os.devnull):
+    note = f"open({str(pid_file)!r}, 'w').write(str(os.getpid()))"
+    return IDLE.format(f"{note}\nsay(type='event', event={foreground(app)})")
+
+
+def state(daemon, name="demo"):
+    return daemon.status().sources.get(f"plugin:{name}")
+
+
+def advice(daemon, app):
+    return [record for record in daemon.records(app=app) if record.trigger == "advice"]
+
+
+def test_events_pass_the_air_gap_and_only_enabled_plugins_run(daemon, write):
+    write(IDLE.format(f"say(type='event', event={notification('chat', 'zq7 a.pdf')})"))
+    write(focusing("uninvited"), name="other")
+    daemon.start(config=ENABLED)
+    wait_for(lambda: "FileMention" in daemon.trace.read_text())
+    assert (state(daemon).active, state(daemon, "other")) == (True, None)
+    assert b"zq7" not in daemon.trace.read_bytes() + daemon.log.read_bytes() + daemon.stored_bytes()
+
+
+def test_proposals_pass_the_policy(daemon, write):
+    code = """
+for window in heard():
+    for action, target in [("KeepAlive", "invented"), ("ReleaseMemory", "undeclared")]:
+        say(type="propose", action=action, target=target, confidence=1)
+"""
+    write(IDLE.format(code), ["backend"], more="may_propose = ['KeepAlive']")
+    daemon.start(config=ENABLED)
+    wait_for(lambda: state(daemon) and state(daemon).active)
+    daemon.send(foreground("kate"))
+    record = wait_for(lambda: advice(daemon, "invented"))[0]
+    assert [verdict.reason for verdict in record.verdicts] == ["TargetNotInContext"]
+    wait_for(lambda: state(daemon).dropped)
+    assert advice(daemon, "undeclared") == []
+
+
+def test_a_plugins_own_action_waits_for_approval_and_reports_evidence(daemon, write, tmp_path):
+    code = f"""
+say(type="propose", action="trim", target="sleep", confidence=1)
+for line in heard():
+    if line["type"] == "act":
+        open({str(tmp_path / "acted")!r}, "w").write(line["action"] + " " + line["target"])
+        say(type="result", id=line["id"], outcome="Done", evidence={{"freed_bytes": 4096}})
+"""
+    more = "may_propose = ['trim']\nprovides = { trim = 'Medium' }"
+    write(IDLE.format(code), ["backend", "action"], more=more)
+    daemon.start(config=ENABLED)
+    [waiting] = wait_for(lambda: daemon.status().waiting)
+    assert not (tmp_path / "acted").exists()
+    [result] = daemon.call(Approve(id=waiting.id)).results
+    assert (result.outcome, result.evidence.figures) == ("Done", (("freed_bytes", 4096),))
+    assert (tmp_path / "acted").read_text() == "trim sleep"
+
+
+def test_adding_editing_breaking_and_removing_need_no_restart(daemon, write, tmp_path):
+    pid_file = tmp_path / "pid"
+
+    def runs(app):
+        wait_for(lambda: daemon.status().focused == app)
+        return int(pid_file.read_text())
+
+    daemon.start()
+    daemon.config.write_text(ENABLED)
+    daemon.call(Reload())
+    write(focusing("first", pid_file))
+    first = runs("first")
+    write(focusing("second", pid_file))
+    second = runs("second")
+    wait_for(lambda: not Path(f"/proc/{first}").exists())
+
+    folder = write("this is no Python")
+    wait_for(lambda: "last good version" in (state(daemon).reason or ""))
+    assert state(daemon).active
+    daemon.send(foreground("between"))
+    runs("between")
+    os.kill(int(pid_file.read_text()), signal.SIGKILL)
+    restarted = runs("second")
+    assert (restarted != second, state(daemon).restarts > 0) == (True, True)
+
+    shutil.rmtree(folder)
+    wait_for(lambda: not Path(f"/proc/{restarted}").exists())
+    daemon.config.write_text("")
+    daemon.call(Reload())
+    wait_for(lambda: state(daemon) is None)
+
+
+async def test_a_plugin_that_never_reports_ready_is_stopped(write, nursery, monkeypatch):
+    monkeypatch.setattr(child, "READY_SECS", 0.2)
+    version = Version(write("import time; time.sleep(600)"))
+    silent = child.Child(version, None, None)
+    with trio.fail_after(30), pytest.raises(PluginError, match="to be ready"):
+        await silent.start(nursery)
+    assert silent.ended.is_set()
+    version.close()
+
+
+@pytest.mark.parametrize(
+    ("line", "schema", "message"),
+    [
+        ({"type": "event", "event": foreground("a")}, {"required": ["x"]}, "output_schema"),
+        ({"type": "event", "event": foreground("a")}, {"$ref": "other.json"}, "output_schema"),
+        ({"type": "event", "event": {"zq7": {}}}, True, "one key out of"),
+        ({"type": "result", "id": 1, "outcome": "Done"}, True, "capability action"),
+        (["zq7"], True, "type must be"),
+    ],
+    ids=range(5),
+)
+def test_output_that_breaks_the_schema_or_the_manifest_is_refused(write, line, schema, message):
+    version = Version(write("", schema=schema))
+    with pytest.raises(FormatError, match=message) as caught:
+        parse_line(json.dumps(line).encode(), version)
+    assert "zq7" not in str(caught.value)
+    version.close()
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [
+        ({"more": "colour = 1"}, "the keys are"),
+        ({"more": "may_propose = ['Kill']"}, "neither built in nor provided"),
+        ({"more": "provides = { trim = 'Low' }"}, "capability action"),
+        ({"capabilities": ["root"]}, "source, backend, action"),
+        ({"schema": {"type": 5}}, "no JSON Schema"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_manifest_names_the_cause(write, declared, message):
+    with pytest.raises(PluginError, match=message):
+        Version(write("", **declared))
+
+
+@pytest.mark.parametrize("loose", [".", "main.py", ".."])
+@pytest.mark.parametrize("how", ["mode", "owner"])
+def test_root_refuses_what_others_can_write_to(write, loose, how):
+    need_root()
+    path = write("") / loose
+    if how == "mode":
+        path.chmod(0o775)
+    else:
+        os.chown(path, 65534, 65534)
+    with pytest.raises(PluginError, match="others than root"):
+        Version(write(""))
+
+
+def test_the_example_warms_the_command_being_typed(daemon, tmp_path):
+    need_programs("bash")
+    shutil.copytree(EXAMPLE, tmp_path / "plugins/shell-warm", copy_function=shutil.copyfile)
+    (tmp_path / "plugins/shell-warm").chmod(0o755)
+    program = sleeper(tmp_path, "typed-tool")
+    env = {"XDG_RUNTIME_DIR": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    daemon.start(config='plugins.enabled = ["shell-warm"]', env=env)
+    wait_for(lambda: state(daemon, "shell-warm") and state(daemon, "shell-warm").active)
+    evict(program)
+    typed = subprocess.run(
+        ["bash", "--rcfile", EXAMPLE / "hook.bash", "-i"],
+        input="typed-tool zq7\x15echo still works\n",  # Ctrl-U: the first command never runs
+        env=env | {"HISTFILE": os.devnull},
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+        timeout=60,
+    )
+    assert typed.stdout == "still works\n"
+    wait_for(lambda: resident_fraction(program) > 0.9)
+    assert b"zq7" not in daemon.log.read_bytes() + daemon.stored_bytes()
