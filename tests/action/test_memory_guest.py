@@ -64,6 +64,16 @@ def test_anonymous_memory_goes_to_swap_and_comes_back_before_the_switch(world, p
     assert control.ask("t") > 2000
 
 
+def test_what_was_brought_back_in_vain_can_be_taken_again_through_a_cgroup(cgroup, world, program):
+    world.start("a", (program, 8192), **inside(cgroup))
+    world.release("a", typed=True)
+    world.bring_back("a", typed=True)
+    entry = world.survey()["a"]
+    assert entry.releasable_bytes > 7 * MIB > MIB > entry.absent_bytes
+    (cgroup / "memory.reclaim").write_text("6M")
+    assert world.survey()["a"].absent_bytes > 5 * MIB
+
+
 def test_scores_are_lowered_where_that_is_allowed_but_never_to_unkillable(world):
     apps = {name: world.start(name) for name in ("a", "b", "low", "immortal")}
     set_score(apps["low"].pid, -900)

@@ -7,9 +7,13 @@ from pathlib import Path
 import pytest
 
 from dipecs_action import paging
+from dipecs_agent.memory_planner import MemoryPlanner
+from dipecs_collector.resources import read_resources
+from dipecs_core.windows import build_context
 from dipecs_spec.actions import Outcome
-from dipecs_spec.intents import ActionUrgency, Restraint
-from dipecs_spec.situation import Prediction
+from dipecs_spec.intents import ActionType, ActionUrgency, Restraint
+from dipecs_spec.memory import MemorySettings
+from dipecs_spec.situation import Prediction, Situation
 from tests.support.memory_world import AMPLE, MIB, World, status
 from tests.support.needs import need, need_programs
 from tests.support.plain_user import as_nobody
@@ -66,6 +70,29 @@ def test_the_kernel_gets_back_what_the_evidence_says(cgroup, world, start):
     assert effect.evidence.freed_bytes == pytest.approx(before - after, abs=3 * MIB)
     assert effect.evidence.freed_bytes > 20 * MIB
     assert app.ask("t") > 0
+
+
+def test_near_its_limit_a_cgroup_loses_the_unlikely_app_and_keeps_the_others(
+    cgroup, world, start, program, tmp_path
+):
+    (cgroup / "memory.limit_in_bytes").write_text(str(128 * MIB))
+    apps = {
+        name: world.start(
+            name,
+            (program, 39 << 10, write_uncached(tmp_path / name, 2 * MIB)),
+            preexec_fn=lambda: (cgroup / "cgroup.procs").write_text("0"),
+        )
+        for name in ("unlikely", "likely", "focus")
+    }
+    resources, forecast = read_resources(apps["focus"].pid), (Prediction("likely", 0.7),)
+    running = tuple(world.survey(resources, forecast, "focus").values())
+    situation = Situation(focused="focus", resources=resources, forecast=forecast, running=running)
+    for proposal in MemoryPlanner(MemorySettings())(build_context("w", 0, 0, ()), situation):
+        for action in proposal.suggested_actions:
+            if action.action_type is ActionType.RELEASE_MEMORY:
+                world.release(action.target, max_bytes=action.max_bytes, urgency=action.urgency)
+    shrunk = [name for name, app in apps.items() if status(app.pid, "RssFile") < MIB]
+    assert shrunk == ["unlikely"]
 
 
 def test_without_swap_anonymous_memory_is_not_claimed(world, start):
@@ -125,7 +152,7 @@ def test_a_typed_release_ignores_busyness_but_not_protection(world, start):
 
 def test_an_app_that_faults_its_memory_back_is_left_alone_for_longer_each_time(world, start):
     app = start("a")
-    for pause_ms in (60_000, 120_000):
+    for pause_ms in (20_000, 40_000):
         assert world.release("a").outcome is Outcome.DONE
         app.ask("t")
         assert world.survey()["a"].spared is Restraint.FAULTED_BACK

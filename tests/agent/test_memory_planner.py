@@ -75,6 +75,11 @@ def test_an_idle_machine_lets_its_ranks_expire():
     assert plan(situation(6000)) == []
 
 
+def test_with_the_focus_unknown_only_real_pressure_costs_an_app_anything():
+    assert plan(attrs.evolve(situation(1500), focused=None), SWITCH) == []
+    assert paged_out(plan(attrs.evolve(situation(300), focused=None))) == ["game"]
+
+
 def test_ahead_of_pressure_the_least_likely_apps_are_only_cooled_and_only_once():
     releases = actions(plan(situation(1500)), ActionType.RELEASE_MEMORY)
     assert releases[0].target == "game"

@@ -63,6 +63,11 @@ class Cgroup:
         if not is_leaf or not self.members >= set(map(int, self.read("cgroup.procs").split())):
             raise OffLimits
 
+    def anonymous_bytes(self) -> int:
+        """Unlike a process's figures, this counts pages in the swap cache that nobody maps."""
+        sizes = re.findall(r"^(?:in)?active_anon (\d+)", self.read("memory.stat"), re.MULTILINE)
+        return sum(map(int, sizes))
+
     def reclaim(self, size: int) -> int:
         """Returns how far its usage fell."""
         self.check()

@@ -14,6 +14,7 @@ class History:
     """Times are on the boot clock. Using the app starts a new history."""
 
     used_ms: int = _NEVER
+    active_ms: int = _NEVER
     #: Its anonymous memory while in use. What was in swap even then is not worth bringing back.
     used_bytes: int | None = None
     cooled: bool = False
@@ -26,6 +27,10 @@ class History:
     _after_release: Reading | None = None
     _strikes: int = 0
     _backed_off_until_ms: int = _NEVER
+
+    @property
+    def was_fetched(self) -> bool:
+        return self.fetched_ms != _NEVER
 
     def released(self, freed: int, after: Reading, *, exhausted: bool) -> None:
         self.floor_bytes = after.usage.resident if exhausted else 0

@@ -179,7 +179,7 @@ class Keeper:
                     )
             self._placed[app] = attrs.evolve(placed, cgroups=cgroups)
             changed, refusals = changed + made, refusals + refused
-            if made and shift > (before.shift if before else 0):
+            if made and shift > max(0, before.shift if before else 0):
                 raised.add(app)
         return changed, raised, refusals
 

@@ -1,6 +1,7 @@
 """What the planner is told of one user's running apps, and why one of them must be spared."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import trio
 
@@ -9,6 +10,7 @@ from dipecs_action.activity import Reading, activity, read_app, sound_card_users
 from dipecs_action.cgroups import own_cgroups
 from dipecs_action.cooldowns import History
 from dipecs_action.keep import Keeper
+from dipecs_action.pinned import TICKS_PER_SEC
 from dipecs_spec.intents import Restraint
 from dipecs_spec.memory import RANKS, AppMemory, MemorySettings
 from dipecs_spec.processes import AppProcess
@@ -50,7 +52,7 @@ class Surveyor:
         self._activity = {app: x for app, x in self._activity.items() if app in running}
         self._follow_focus(focused, running)
         front = [app for app in dict.fromkeys((focused, *likely)) if app and app in running]
-        rest = sorted(running.keys() - front, key=lambda app: (-self.history(app).used_ms, app))
+        rest = sorted(running.keys() - front, key=lambda app: -self._last_seen(app, running[app]))
         if short:
             readings = await self._watch(running, settings)
             largest = sorted(rest, key=lambda app: -readings[app].usage.resident)
@@ -76,6 +78,12 @@ class Surveyor:
             return _standing_reason(app, processes, settings)
         await self._watch({app: processes}, settings)
         return self._reason(app, processes, settings)
+
+    def _last_seen(self, app: str, processes: Sequence[AppProcess]) -> int:
+        """Where the desktop hides the focus, starts and activity are the only signs of use."""
+        history = self.history(app)
+        ticks = min((process.id.start_ticks for process in processes), default=0)
+        return max(history.used_ms, history.active_ms, ticks * 1000 // TICKS_PER_SEC)
 
     def _follow_focus(self, focused: str | None, running: Apps) -> None:
         if focused == self._focused:
@@ -103,7 +111,10 @@ class Surveyor:
         for app, reading in readings.items():
             before = known[app]
             if app in fresh or reading.boot_ms - before.boot_ms >= _MIN_GAP_MS:
-                self._activity[app] = reading, activity(before, reading)
+                at_work = activity(before, reading)
+                self._activity[app] = reading, at_work
+                if at_work:
+                    self.history(app).active_ms = reading.boot_ms
             self.history(app).observe(reading, settings.cooldown_secs * 1000)
         return readings
 
@@ -132,9 +143,17 @@ class Surveyor:
         swap: bool,
     ) -> AppMemory:
         usage, history = reading.usage, self.history(app)
+        cgroups = []
+        if history.was_fetched or (short and not self._may_advise):
+            cgroups = own_cgroups(processes, self._uid, "memory.reclaim")
         releasable = 0
-        if short and (self._may_advise or own_cgroups(processes, self._uid, "memory.reclaim")):
-            releasable = min(
+        if cgroups and history.was_fetched:
+            # What was brought back is not mapped yet, and the kernel may have taken it again.
+            with suppress(OSError):
+                held = sum(cgroup.anonymous_bytes() for cgroup in cgroups)
+                releasable = history.fetched_bytes = max(0, held - usage.anon - usage.shared)
+        if short and (self._may_advise or cgroups):
+            releasable += min(
                 paging.claimable(usage, swap=swap), max(0, usage.resident - history.floor_bytes)
             )
         return AppMemory(

@@ -115,13 +115,17 @@ def claimable(usage: Usage, *, swap: bool) -> int:
 
 
 def page_out(process: Pinned, uid: int, limit: int, *, swap: bool) -> int:
-    """Take the least used mappings first. Returns how far the resident size fell."""
+    """Returns how far the resident size fell.
+
+    Files go first: dropping them writes nothing, and they come back many pages to a fault. Within
+    each kind, the least used mappings go first.
+    """
     work = [
         (each, each.clean + each.dirty if swap else 0 if each.anonymous else each.clean)
         for each in _mappings(process)
     ]
     work = [(each, size) for each, size in work if size]
-    work.sort(key=lambda item: (4 * item[0].referenced // item[1], -item[1]))
+    work.sort(key=lambda item: (item[0].anonymous > 0, 4 * item[0].referenced // item[1]))
     before = claimable(process.check(uid), swap=swap)
     with _adviser(process, uid, Advice.PAGEOUT) as advise:
         return _walk(advise, work, limit, lambda: before - claimable(process.check(uid), swap=swap))

@@ -59,8 +59,10 @@ class MemoryPlanner:
         switched = any(
             isinstance(event.event_type, AppLaunched | AppTransition) for event in context.events
         )
-        # Otherwise ranks are left to expire, so that an idle machine stays idle.
-        if switched or (situation.resources and situation.resources.memory_is_tight):
+        tight = situation.resources and situation.resources.memory_is_tight
+        # Between switches ranks are left to expire, so that an idle machine stays idle. With the
+        # focus unknown, the app in use could be among those that the ranking demotes.
+        if situation.focused and (switched or tight):
             yield from _rank(apps, situation)
         if situation.resources:
             yield from self._share_out(apps, situation, situation.resources)
@@ -81,7 +83,7 @@ class MemoryPlanner:
             if app.probability < LIKELY and app.memory.releasable_bytes > least
         ]
         room, why = max(0, spare), "memory_pressure"
-        fetches = 0
+        fetches, unlisted = 0, _unlisted_chance(situation)
         for app in apps:
             size = min(app.memory.absent_bytes, step)
             if size <= least or app.probability < UNLIKELY or fetches == MAX_FETCHES:
@@ -92,18 +94,27 @@ class MemoryPlanner:
             if room > least:
                 yield _fetch(app, min(size, room))
                 fetches += 1
+                givers = [each for each in givers if each.memory.app != app.memory.app]
             room -= size
             if room < -least:
                 # Room is made now and filled at the next look, when it has been measured.
-                able = [each for each in givers if each.probability * ADVANTAGE < app.probability]
-                if -room > shortfall and any(not each.memory.spared for each in able):
+                bar = app.probability / ADVANTAGE
+                able = [each for each in givers if (each.probability or unlisted) < bar]
+                can_give = situation.focused and any(not each.memory.spared for each in able)
+                if can_give and -room > shortfall:
                     givers, shortfall, why = able, -room, "room_for_likelier_app"
                 break
 
         if shortfall > least:
             yield from _release(givers, min(shortfall, step), why)
-        elif memory_is_short(resources):
+        elif situation.focused and memory_is_short(resources):
             yield from _cool(givers, total // 4)
+
+
+def _unlisted_chance(situation: Situation) -> float:
+    """The most that an app beyond the end of the forecast may plausibly have."""
+    chances = [each.probability for each in situation.forecast]
+    return min(0.1, 1 - sum(chances), *chances)
 
 
 def _fetch(app: _App, size: int) -> Proposal:
@@ -139,7 +150,7 @@ def _shortfall(resources: Resources, spare: int) -> int:
     if not resources.memory_is_tight:
         return 0
     total = resources.total_bytes
-    return max(total // 8 - resources.available_bytes, total // 50 - max(0, spare))
+    return max(total // 9 - resources.available_bytes, total // 50 - max(0, spare))
 
 
 def _fetch_obstacle(app: _App, situation: Situation, resources: Resources) -> Restraint | None:

@@ -39,7 +39,7 @@ class MemorySettings:
 
     protected: frozenset[str] = frozenset()
     lease_secs: Annotated[int, Range(1, 86_400)] = 600
-    cooldown_secs: Annotated[int, Range(1, 3600)] = 30
+    cooldown_secs: Annotated[int, Range(1, 3600)] = 10
 
 
 def memory_is_short(resources: Resources | None) -> bool:

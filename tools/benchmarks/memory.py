@@ -1,0 +1,185 @@
+"""Major faults at app switches, and the victim of an out-of-memory: the kernel, then with DiPECS.
+
+Runs in the QEMU guest of ``tools.guest``, and needs the usage log in ``DIPECS_TEST_DATA``.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import re
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from dipecs_agent.evaluation import merge_repeats
+from dipecs_agent.model import NextAppModel
+from dipecs_core.stores.database import Database
+from dipecs_daemon.habits import StoredModel
+from dipecs_daemon.places import Places
+from dipecs_daemon.usage_table import read_usage
+from tools import guest
+from tools.benchmarks.memory_app import build
+
+#: Working sets in MiB, a hundredth of what such apps have. These are the log's ten most used.
+SIZES = {
+    "google-chrome": 12,
+    "microsoft-teams": 9,
+    "microsoft-outlook": 6,
+    "microsoft-powerpoint": 6,
+    "microsoft-excel": 5,
+    "microsoft-word": 5,
+    "adobe-acrobat": 5,
+    "native": 3,
+    "windows-explorer": 2,
+    "notepad": 1,
+}
+LAYOUTS = {"A cgroup for each app": True, "One cgroup for all apps": False}
+OVERCOMMIT = 1.5
+DWELL_SECS = 12
+WARM_UP = 6
+OOM_RUNS = 20
+#: These sources have nothing to tell here, and are slow to start under emulation.
+CONFIG = 'sources.disabled = ["ebpf", "binder", "fanotify", "notifications", "screen", "focus"]'
+
+Uses = Sequence[tuple[str, int]]
+Row = dict[str, Any]
+
+
+def logged_uses() -> Uses:
+    path = Path(os.environ["DIPECS_TEST_DATA"], "usage/awt_desktop.tsv.gz")
+    [uses] = read_usage(path).users.values()
+    named = ((re.sub(r"\W", "-", app.lower()), time_ms) for app, time_ms in uses)
+    return merge_repeats(use for use in named if use[0] in SIZES)
+
+
+def shuffled(uses: Uses) -> Uses:
+    """The same moments, each with any other app than the last."""
+    chance, app, result = random.Random(1), "", []
+    for _, time_ms in uses:
+        app = chance.choice([each for each in SIZES if each != app])
+        result.append((app, time_ms))
+    return result
+
+
+def write_model(state: Path, uses: Uses) -> None:
+    model = NextAppModel()
+    for use in uses:
+        model.observe(*use)
+    state.mkdir()
+    with contextlib.closing(Database(Places.of(state).database)) as database:
+        table = database.table("models", 0, StoredModel)
+        table["next-app"] = StoredModel(model.dumps(), uses[-1][1])
+
+
+def session(
+    folder: Path, uses: Uses, runs: Sequence[str], own_cgroups: bool, options: argparse.Namespace
+) -> list[Row]:
+    """Teach the model the first part of ``uses``, then make one switch for each of ``runs``."""
+    folder.mkdir()
+    start = int(len(uses) * options.start)
+    write_model(folder / "state", uses[:start])
+    (folder / "config.toml").write_text(options.config.read_text() if options.config else CONFIG)
+    plan = {
+        "program": str(build(folder)),
+        "state": str(folder / "state"),
+        "config": str(folder / "config.toml"),
+        "verbose": options.verbose,
+        "apps": {app: (mib * 768, mib * 256) for app, mib in SIZES.items()},
+        "limit_kib": int(sum(SIZES.values()) * 1024 / OVERCOMMIT),
+        "own_cgroups": own_cgroups,
+        "dwell_secs": DWELL_SECS,
+        "steps": [
+            {"app": app, "time_ms": time_ms, "run": run}
+            for run, (app, time_ms) in zip(
+                [*["warm-up"] * WARM_UP, *runs], uses[start:], strict=False
+            )
+        ],
+    }
+    (folder / "plan.json").write_text(json.dumps(plan))
+    command = [sys.executable, "-m", "tools.benchmarks.memory_session", str(folder / "plan.json")]
+    with (folder / "output").open("wb") as output:
+        status = guest.run(
+            command, kernel=options.kernel, timeout_secs=3600, virtual_time=True, output=output
+        )
+    text = (folder / "output").read_text()
+    if status or options.verbose:
+        print(text, file=sys.stderr)
+    if status:
+        sys.exit(f"the session ended with status {status}")
+    return [json.loads(line) for line in text.splitlines() if line.startswith('{"arm"')]
+
+
+def totals(rows: Sequence[Row], arm: str, runs: Sequence[str]) -> Counter[str]:
+    sums: Counter[str] = Counter()
+    for row in rows:
+        if row["arm"] == arm and row["run"] in runs:
+            sums.update({key: row[key] for key in ("faults", "swap_in", "swap_out", "disk")})
+    return sums
+
+
+def print_order(name: str, rows: Sequence[Row], runs: Sequence[str], most: float) -> None:
+    for label, chosen in [*((f"run {run}", [run]) for run in runs), ("**all**", runs)]:
+        alone, helped = totals(rows, "kernel", chosen), totals(rows, "dipecs", chosen)
+        change = helped["faults"] / max(1, alone["faults"]) - 1
+        target = f"{most:+.0%}: {'met' if change <= most else 'MISSED'}" if chosen is runs else ""
+        moved = (f"{alone[k] >> 10} / {helped[k] >> 10}" for k in ("swap_in", "swap_out", "disk"))
+        cells = (f"{alone['faults']:,} / {helped['faults']:,}", f"{change:+.0%}", *moved, target)
+        print(f"| {name}, {label} | {' | '.join(cells)} |")
+
+
+def print_victims(rows: Sequence[Row]) -> None:
+    spared = Counter(
+        row["arm"]
+        for row in rows
+        if row["run"] == "victims" and row["victims"] and not {*row["victims"]} & {*row["kept"]}
+    )
+    verdict = "met" if spared["dipecs"] == OOM_RUNS else "MISSED"
+    print("\n| Out of memory | Kernel | With DiPECS | Target |\n|---|---|---|---|")
+    print(
+        f"| The victim is neither the focused app nor the likeliest next | {spared['kernel']} of "
+        f"{OOM_RUNS} | {spared['dipecs']} of {OOM_RUNS} | {OOM_RUNS}: {verdict} |"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.benchmarks.memory", description=__doc__)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--switches", type=int, default=30, help="in each run")
+    parser.add_argument("--start", type=float, default=0.5, help="the share of the log to skip")
+    parser.add_argument("--config", type=Path, help="for dipecsd")
+    parser.add_argument("--kernel", metavar="PACKAGE")
+    parser.add_argument("--verbose", action="store_true", help="show each switch and decision")
+    options = parser.parse_args()
+    uses, runs = logged_uses(), [str(run + 1) for run in range(options.runs)]
+    # A random order faults several times as often, so fewer switches say as much.
+    long = [run for run in runs for _ in range(options.switches)]
+    short = long[::3]
+    oom = ["oom"] * (OOM_RUNS // len(LAYOUTS))
+    orders = {"logged": (uses, long), "random": (shuffled(uses), short + oom)}
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        sessions = {
+            (layout, order): pool.submit(
+                session, Path(folder, f"{order}-{own}"), *orders[order], own, options
+            )
+            for layout, own in LAYOUTS.items()
+            for order in orders
+        }
+        rows = {key: each.result() for key, each in sessions.items()}
+    print("Each pair is the kernel alone / the kernel with DiPECS. Traffic is in MiB.")
+    for layout in LAYOUTS:
+        print(f"\n{layout}:\n")
+        print("| Order | Major faults | Change | Swap in | Swap out | Disk read | Target |")
+        print("|---|---|---|---|---|---|---|")
+        print_order("Logged", rows[layout, "logged"], runs, -0.30)
+        print_order("Random", rows[layout, "random"], runs, 0.05)
+    print_victims([row for each in rows.values() for row in each])
+
+
+if __name__ == "__main__":
+    main()
