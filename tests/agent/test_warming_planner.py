@@ -176,6 +176,11 @@ def test_hot_files_are_asked_for_at_a_switch_and_never_in_a_recheck():
     assert not plan({"gimp": 0.6}, warm)[0]
 
 
+def test_a_machine_too_busy_to_be_measured_is_left_alone():
+    unmeasured = Allowance(bytes_left=0, unmeasured=True)
+    assert plan({"gimp": 0.9}, allowance=unmeasured) == ({}, {"gimp": Restraint.IO_PRESSURE})
+
+
 def test_a_replay_goes_by_confidence_alone():
     proposals, held = plan({"gimp": 0.5, "rare": 0.05}, resources=None, allowance=None)
     assert proposals["gimp"].suggested_actions[0].max_bytes is None

@@ -39,8 +39,9 @@ FEATURES = {
     "other_lately": 0.7,
     "other_from_here": 0.3,
 }
+#: The time that a guess takes grows with this.
+MAX_CANDIDATES = 16
 _MOST_RECENT = 10
-_MOST_USED = 14
 _NONE: Followers = {}
 
 
@@ -69,35 +70,30 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
     in_one, in_two, in_three, in_skip, in_opening = (sum(t.values()) for t in tables)
     near = _near(habits)
     last_one, last_two = next(reversed(one), None), next(reversed(two), None)
-    callers = habits.callers(now_ms)[-_MOST_RECENT:]
+    callers = habits.callers(now_ms)[-MAX_CANDIDATES // 4 :]
 
-    by_depth = [name for name in reversed(habits.apps) if name != current]
-    long_run = habits.long_run_uses()
-    by_use = sorted(by_depth, key=long_run.__getitem__, reverse=True)
-    chosen = {*by_depth[:_MOST_RECENT], *by_use[:_MOST_USED], *one, *two, *callers}
-    if resuming:
-        chosen.update(opening)
+    by_depth = list(reversed(habits.apps))
+    by_depth.remove(current)
+    names = _shortlist(habits, by_depth, (one, two, opening) if resuming else (one, two), callers)
+    depths = list(map(by_depth.index, names))
 
     hour = hour_of(now_ms)
     before, after = hour - 1, (hour + 1) % 24
-    names, depths, counts = [], [], []
-    for depth, name in enumerate(by_depth):
-        if name in chosen:
-            app = habits.apps[name]
-            age, uses, hours = habits.step - app.step, app.uses, app.hours
-            fade_60, fade = DECAYS[2] ** age, DECAYS[3] ** age
-            names.append(name)
-            depths.append(depth)
-            counts.append(
-                (
-                    uses[0] * DECAYS[0] ** age,
-                    uses[1] * DECAYS[1] ** age,
-                    uses[2] * fade_60,
-                    uses[3] * fade,
-                    (hours[hour] + (hours[before] + hours[after]) / 2) * fade,
-                    app.minutes * fade_60,
-                )
+    counts = []
+    for name in names:
+        app = habits.apps[name]
+        age, uses, hours = habits.step - app.step, app.uses, app.hours
+        fade_60, fade = DECAYS[2] ** age, DECAYS[3] ** age
+        counts.append(
+            (
+                uses[0] * DECAYS[0] ** age,
+                uses[1] * DECAYS[1] ** age,
+                uses[2] * fade_60,
+                uses[3] * fade,
+                (hours[hour] + (hours[before] + hours[after]) / 2) * fade,
+                app.minutes * fade_60,
             )
+        )
     all_3, all_12, all_60, all_600, all_now, all_minutes = (
         sum(column) + 0.5 for column in zip(*counts, (0,) * 6, strict=True)
     )
@@ -154,6 +150,20 @@ def describe(habits: Habits, now_ms: int, *, resuming: bool) -> Candidates:
     other = (1, log(surprise), log((here.surprises / surprise + 3) / (here.exits + 3)))
     rows.append((0,) * (len(FEATURES) - len(other)) + other)
     return Candidates(names, rows)
+
+
+def _shortlist(
+    habits: Habits, by_depth: Sequence[str], tables: Sequence[Followers], callers: Sequence[str]
+) -> list[str]:
+    """The best by a rough vote of recency, frequency and what has followed."""
+    votes = {name: 0.5 / (depth + 2) for depth, name in enumerate(by_depth[:_MOST_RECENT])}
+    for table in (habits.uses_of(habits.favourites), *tables):
+        scale = 1 / (sum(table.values()) + 3)
+        for name, weight in table.items():
+            votes[name] = votes.get(name, 0) + weight * scale
+    votes.update(dict.fromkeys(callers, 1))
+    votes.pop(habits.recent[-1], None)
+    return sorted(votes, key=votes.__getitem__, reverse=True)[:MAX_CANDIDATES]
 
 
 def _near(habits: Habits) -> dict[str, float]:

@@ -3,7 +3,7 @@
 Counts fade by switches, not by time, so neither a holiday nor a wrong clock wipes them.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from math import log1p
 from typing import Annotated, Any, TypeAlias
 
@@ -74,6 +74,8 @@ class Habits:
     contexts: dict[str, Followers] = attrs.field(factory=dict, validator=max_len(MAX_CONTEXTS))
     #: The last four apps, the current one last.
     recent: list[str] = attrs.field(factory=list, validator=max_len(4))
+    #: The most used apps. All fade alike, so only the one just used can join them.
+    favourites: list[str] = attrs.field(factory=list, validator=max_len(MAX_FOLLOWERS))
     notified_ms: dict[str, int] = attrs.Factory(dict)
     depths: list[Count] = attrs.field(factory=lambda: [0.0] * 5, validator=exactly(5))
     surprise: Probability = 0.5
@@ -83,7 +85,7 @@ class Habits:
     seen_ms: int = 0
 
     def __attrs_post_init__(self) -> None:
-        named = {*self.recent, *self.notified_ms}.union(*self.contexts.values())
+        named = {*self.recent, *self.favourites, *self.notified_ms}.union(*self.contexts.values())
         if not named <= self.apps.keys() or any(app.step > self.step for app in self.apps.values()):
             raise ValueError("the tables disagree")
 
@@ -111,9 +113,10 @@ class Habits:
         """The apps with a fresh notification."""
         return [app for app, at in self.notified_ms.items() if abs(now_ms - at) < PAUSE_MS]
 
-    def long_run_uses(self) -> dict[str, float]:
-        step, decay = self.step, DECAYS[-1]
-        return {name: app.uses[-1] * decay ** (step - app.step) for name, app in self.apps.items()}
+    def uses_of(self, names: Iterable[str]) -> dict[str, float]:
+        """In the long run."""
+        apps, step, decay = self.apps, self.step, DECAYS[-1]
+        return {name: apps[name].uses[-1] * decay ** (step - apps[name].step) for name in names}
 
     def switch(self, app: str, now_ms: int, *, surprising: bool) -> None:
         if not self.is_flood(app):
@@ -130,6 +133,7 @@ class Habits:
             self.apps.pop(app, None)
             self.notified_ms.pop(app, None)
         self.recent = [app for app in self.recent if app not in gone]
+        self.favourites = [app for app in self.favourites if app not in gone]
         for key, followers in list(self.contexts.items()):
             for app in gone.intersection(followers):
                 del followers[app]
@@ -195,7 +199,10 @@ class Habits:
         self.recent = [*self.recent[-3:], name]
         self.notified_ms.pop(name, None)
         self.seen_ms = now_ms
+        if name not in self.favourites:
+            uses = self.uses_of([*self.favourites, name])
+            self.favourites = sorted(uses, key=uses.__getitem__, reverse=True)[:MAX_FOLLOWERS]
         if len(self.apps) > MAX_APPS:
-            uses = self.long_run_uses()
+            uses = self.uses_of(self.apps)
             older = list(self.apps)[:-_EVICTED_AT_ONCE]
             self.drop(sorted(older, key=uses.__getitem__)[:_EVICTED_AT_ONCE])

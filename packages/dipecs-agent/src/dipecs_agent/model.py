@@ -130,7 +130,7 @@ class NextAppModel:
         if n > len(ranked) > 0:
             # The remaining known apps share "some other app" with the unknown ones, by use.
             habits = self._state.habits
-            uses = habits.long_run_uses()
+            uses = habits.uses_of(habits.apps)
             rest = [app for app in uses if app not in chances and app != habits.current]
             rest.sort(key=uses.__getitem__, reverse=True)
             scale = guess.probabilities[-1] / (2 * sum(uses[app] for app in rest) + 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import exp
-from operator import mul
+from operator import mul, sub
 from typing import Annotated
 
 import attrs
@@ -55,10 +55,10 @@ class Ranker:
         ]
         direction = [sum(map(mul, row, slopes)) for row in self.covariance]
         damping = 1 + abs(sum(map(mul, direction, slopes)))
-        for index, (row, along) in enumerate(zip(self.covariance, direction, strict=True)):
-            step = along / damping
+        for index, row in enumerate(self.covariance):
+            step = direction[index] / damping
             if abs(self.weights[index] + step) <= _MAX_WEIGHT:
                 self.weights[index] += step
-            row[:] = [known - step * other for known, other in zip(row, direction, strict=True)]
+            row[:] = map(sub, row, [step * along for along in direction])
             if row[index] < _VARIANCE:
                 row[index] += _DRIFT

@@ -147,7 +147,7 @@ def _needless(option: _Option, situation: Situation) -> Restraint | None:
     if option.is_running:
         return Restraint.ALREADY_RUNNING
     if cost is None and situation.allowance:
-        return Restraint.NO_PROFILE
+        return Restraint.IO_PRESSURE if situation.allowance.unmeasured else Restraint.NO_PROFILE
     if cost and cost.missing_bytes * 50 <= cost.profile_bytes:
         return Restraint.ALREADY_WARM
     if option.confidence < MIN_CONFIDENCE or (cost and option.gain_ms < MIN_GAIN_MS):

@@ -23,10 +23,14 @@ class LaunchCost:
 
 @attrs.frozen(kw_only=True)
 class Allowance:
-    """What predicted warming may still spend. Rules and typed commands are not bound by it."""
+    """What predicted warming may still spend. Rules and typed commands are not bound by it.
+
+    ``unmeasured`` says that the machine was too busy to tell in time what is cold.
+    """
 
     bytes_left: Unsigned
     backed_off: bool = attrs.field(default=False, metadata=OPTIONAL)
+    unmeasured: bool = attrs.field(default=False, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
