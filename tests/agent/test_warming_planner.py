@@ -143,6 +143,7 @@ def test_each_app_that_is_passed_over_gets_its_reason():
         ({"system": battery(10, False)}, Restraint.LOW_BATTERY),
         ({"system": battery(10, None)}, Restraint.LOW_BATTERY),
         ({"resources": memory(500)}, Restraint.MEMORY_PRESSURE),
+        ({"resources": memory(3000, memory_stall_pct=6)}, Restraint.MEMORY_PRESSURE),
         ({"resources": memory(6000, memory_stall_pct=20)}, Restraint.MEMORY_PRESSURE),
         ({"resources": memory(6000, io_stall_pct=80)}, Restraint.IO_PRESSURE),
         ({"just_booted": True}, Restraint.IO_PRESSURE),
@@ -158,6 +159,12 @@ def test_nothing_is_loaded_at_a_bad_time(change, reason):
 @pytest.mark.parametrize("system", [battery(10, True), battery(None, False), battery(60, False)])
 def test_a_charging_absent_or_full_battery_is_no_obstacle(system):
     assert "gimp" in plan({"gimp": 0.9}, cold("gimp"), system=system)[0]
+
+
+def test_the_stall_that_a_cold_launch_leaves_is_no_obstacle_with_memory_to_spare():
+    assert (
+        "gimp" in plan({"gimp": 0.9}, cold("gimp"), resources=memory(6000, memory_stall_pct=6))[0]
+    )
 
 
 def test_switches_among_running_apps_do_not_hide_the_next_launch():

@@ -13,7 +13,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import pairwise
 from pathlib import Path
@@ -30,9 +30,9 @@ from tools.benchmarks.slow_disk import BYTES_PER_SEC, READS_PER_SEC
 from tools.benchmarks.small_machine import OPEN_APPS, SmallMachine, pids, small_machine
 
 NONE, PRELOAD, DIPECS = "no prefetcher", "preload", "dipecsd"
-TRAINING_USE_SECS = 2.5
-USE_SECS = 6
-GAP_SECS = 5
+#: How long an app stays open once it has started, and how long the user then takes for the next.
+TRAINING_SECS = 2.5, 0.5
+MEASURED_SECS = 6, 5
 #: Its stock cycle of 20 s would miss most of these short runs, and its stock budget counts only
 #: free memory, of which a full page cache leaves none. This budget is about that of dipecsd.
 _PRELOAD_CONF = """
@@ -64,17 +64,18 @@ class Result:
 
 
 def script_from(log: Path, training: int, measured: int, back: int) -> Script:
-    """The busiest user's five commonest apps are played by the five real ones."""
+    """The five real apps play the busiest user's five commonest, in the last stretch with all."""
     uses = max(read_usage(log).users.values(), key=len)
     commonest = [app for app, _ in Counter(app for app, _ in uses).most_common(len(OPEN_APPS))]
     cast = dict(zip(commonest, OPEN_APPS, strict=False))
     switches = merge_repeats((cast[app], at) for app, at in uses if app in cast)
-    end = len(switches) - back
-    if end < training + measured:
-        sys.exit(f"{log} has only {len(switches)} switches between its commonest apps")
-    apps, times = zip(*switches[end - training - measured : end], strict=True)
-    at_work_ms = sum(min(later - earlier, PAUSE_MS) for earlier, later in pairwise(times))
-    return Script(apps[:training], apps[training:], at_work_ms / 3_600_000)
+    for end in range(len(switches) - back, training + measured - 1, -1):
+        apps, times = zip(*switches[end - training - measured : end], strict=True)
+        parts = apps[:training], apps[training:]
+        if all(part.count(app) >= 2 for part in parts for app in OPEN_APPS):
+            at_work_ms = sum(min(later - earlier, PAUSE_MS) for earlier, later in pairwise(times))
+            return Script(*parts, at_work_ms / 3_600_000)
+    sys.exit(f"{log} has no stretch of this length in which five apps each come up twice")
 
 
 @contextmanager
@@ -119,7 +120,9 @@ def dipecsd(machine: SmallMachine, hours: float) -> Iterator[None]:
     ]
     with (
         (folder / "dipecsd.log").open("w") as log,
-        subprocess.Popen(command, stderr=log, env={"PATH": "/usr/bin:/bin"}) as daemon,
+        subprocess.Popen(
+            command, stderr=log, env={"PATH": "/usr/bin:/bin"}, start_new_session=True
+        ) as daemon,
     ):
         try:
             while daemon.poll() is None and not (state / "control.sock").exists():
@@ -129,7 +132,7 @@ def dipecsd(machine: SmallMachine, hours: float) -> Iterator[None]:
             daemon.terminate()
 
 
-def play(arm: str, script: Script, options: argparse.Namespace) -> Result:
+def play(arm: str, script: Script, options: argparse.Namespace, stop: threading.Event) -> Result:
     name = arm.split()[0]
     confine = ["unshare", "--pid", "--fork", "--mount-proc"] if arm == PRELOAD else []
     with (
@@ -141,31 +144,30 @@ def play(arm: str, script: Script, options: argparse.Namespace) -> Result:
             prefetcher = preload(machine, options.preload)
         elif arm == DIPECS:
             prefetcher = dipecsd(machine, script.hours)
+
+        def use(app: str, secs: float, gap_secs: float) -> float:
+            """How long the app waited for the disk, from its start to its end."""
+            before = machine.apps.wait_secs()
+            machine.launch(app)
+            time.sleep(secs)
+            machine.close_app()
+            if stop.wait(gap_secs):
+                raise CancelledError
+            if arm != NONE and not pids(machine.prefetcher):
+                raise RuntimeError(f"{arm} has stopped; its log is in {copies.folder}")
+            return machine.apps.wait_secs() - before
+
         with prefetcher:
             for app in script.training:
-                _use(machine, app, TRAINING_USE_SECS, 0.5)
-                if arm != NONE and not pids(machine.prefetcher):
-                    raise RuntimeError(f"{arm} has stopped; its log is in {copies.folder}")
+                use(app, *TRAINING_SECS)
             machine.whole.throttle(BYTES_PER_SEC, READS_PER_SEC)
             read, prefetched = machine.whole.read_bytes(), machine.prefetched_bytes()
             waits = []
             for app in script.measured:
-                waits.append(_use(machine, app, USE_SECS, GAP_SECS))
+                waits.append(use(app, *MEASURED_SECS))
                 print(f"{arm}: {len(waits)}. {app} waited {waits[-1]:.1f} s", file=sys.stderr)
-            if arm != NONE and not pids(machine.prefetcher):
-                raise RuntimeError(f"{arm} has stopped; its log is in {copies.folder}")
             prefetched = machine.prefetched_bytes() - prefetched
             return Result(waits, machine.whole.read_bytes() - read - prefetched, prefetched)
-
-
-def _use(machine: SmallMachine, app: str, secs: float, gap_secs: float) -> float:
-    """How long the app waited for the disk, from its start to its end."""
-    before = machine.apps.wait_secs()
-    machine.launch(app)
-    time.sleep(secs)
-    machine.close_app()
-    time.sleep(gap_secs)
-    return machine.apps.wait_secs() - before
 
 
 def report(results: dict[str, Result]) -> None:
@@ -177,7 +179,7 @@ def report(results: dict[str, Result]) -> None:
     for arm, result in results.items():
         spared = results[NONE].launch_bytes - result.launch_bytes
         wasted = max(0, result.prefetched_bytes - max(0, spared))
-        quick = f"{sum(wait < 1 for wait in result.waits)} of {len(result.waits)}"
+        quick = f"{sum(secs < 1 for secs in result.waits)} of {len(result.waits)}"
         sizes = (result.launch_bytes, result.prefetched_bytes, wasted)
         megabytes = " | ".join(f"{size / 1e6:,.0f}" for size in sizes)
         print(f"| {arm} | {sum(result.waits):.1f} | {quick} | {megabytes} |")
@@ -189,7 +191,7 @@ def report(results: dict[str, Result]) -> None:
 def chart(script: Script, results: dict[str, Result]) -> str:
     def total(result: Result, apps: Collection[str]) -> Bar:
         launches = zip(script.measured, result.waits, strict=True)
-        secs = sum(wait for app, wait in launches if app in apps)
+        secs = sum(waited for app, waited in launches if app in apps)
         return Bar(secs, secs, secs)
 
     groups = {"all": list(OPEN_APPS)} | {app: [app] for app in OPEN_APPS if app in script.measured}
@@ -204,10 +206,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log", type=Path, help="a table of user, time and app")
     parser.add_argument("--preload", default=shutil.which("preload"), help="preload's executable")
-    parser.add_argument("--training", type=int, default=30, help="launches before the measuring")
-    parser.add_argument("--launches", type=int, default=30)
+    parser.add_argument("--training", type=int, default=20, help="launches before the measuring")
+    parser.add_argument("--launches", type=int, default=28)
     parser.add_argument("--back", type=int, default=0, help="end this far before the log's end")
-    parser.add_argument("--memory-mb", type=int, default=768)
+    parser.add_argument("--memory-mb", type=int, default=600)
     parser.add_argument("--folder", default="/var/tmp/dipecs-loop", help="prefix of the copies")
     parser.add_argument("--chart", type=Path, help="draw an SVG here")
     options = parser.parse_args()
@@ -217,9 +219,16 @@ def main() -> None:
         )
     options.preload = str(Path(options.preload).resolve())
     script = script_from(options.log, options.training, options.launches, options.back)
-    print(f"playing {script.hours:.1f} hours of work", file=sys.stderr)
+    print(f"playing {script.hours:.1f} hours of work: {' '.join(script.measured)}", file=sys.stderr)
+    stop = threading.Event()
     with ThreadPoolExecutor() as pool:
-        plays = {arm: pool.submit(play, arm, script, options) for arm in (NONE, PRELOAD, DIPECS)}
+        arms = NONE, PRELOAD, DIPECS
+        plays = {arm: pool.submit(play, arm, script, options, stop) for arm in arms}
+        try:
+            for ended in wait(plays.values(), return_when=FIRST_EXCEPTION).done:
+                ended.result()
+        finally:
+            stop.set()
     results = {arm: each.result() for arm, each in plays.items()}
     report(results)
     if options.chart:

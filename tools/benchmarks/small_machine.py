@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -68,8 +69,7 @@ class SmallMachine:
         raise RuntimeError(f"{app} was still starting after {_LAUNCH_LIMIT_SECS} s")
 
     def close_app(self) -> None:
-        (self.apps.unified / "cgroup.kill").write_text("1")
-        self.apps.empty()
+        _end_all(self.apps)
 
     def prefetched_bytes(self) -> int:
         """A process's count includes the children that it has waited for."""
@@ -99,6 +99,13 @@ def pids(group: Group) -> list[str]:
     return (group.unified / "cgroup.procs").read_text().split()
 
 
+def _end_all(group: Group) -> None:
+    """All at once, so that no helper outlives its app. A dying process still holds its group."""
+    (group.unified / "cgroup.kill").write_text("1")
+    while _figure(group.unified / "cgroup.events", "populated "):
+        time.sleep(0.02)
+
+
 def _figure(path: Path, label: str = "") -> int:
     return int(re.findall(rf"{label}(\d+)", path.read_text())[0])
 
@@ -115,6 +122,9 @@ def small_machine(
     own = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())
     if not own:
         sys.exit("this benchmark needs the memory and blkio controllers of cgroup v1")
+    for app in OPEN_APPS:
+        if not copies.home(app).exists():
+            copies.files(app)  # its first launch sets up its home
     # A cached page counts against the group that first read it.
     files = (copies.folder / "usr").rglob("*")
     copies.evict(path for path in files if not path.is_symlink() and path.is_file())
@@ -122,7 +132,7 @@ def small_machine(
         # In memory, so that no wait is for a write, which no prefetcher could spare.
         homes = Path(stack.enter_context(TemporaryDirectory(dir="/dev/shm")))
         for app in OPEN_APPS:
-            (homes / app).mkdir()
+            shutil.copytree(copies.home(app), homes / app, symlinks=True)
             os.mkfifo(homes / app / "silence")
         (homes / "scipy/analysis.py").write_text(_ANALYSIS)
         memory = _MEMORY / own[1] / f"dipecs-{name}-{os.getpid()}"
@@ -137,10 +147,14 @@ def small_machine(
             group.unified.mkdir()
             stack.callback(group.unified.rmdir)
         command = [*_join(memory, whole), *copies.enter, *confine, "sh"]
+        # The kernel shares the processors among sessions, so each machine gets one of its own.
         shell = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+            command,
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,
         )
         stack.enter_context(shell)
-        for group in (whole, apps, prefetcher):
-            stack.callback(group.empty)
+        stack.callback(_end_all, whole)
         yield SmallMachine(copies, homes, memory, whole, apps, prefetcher, shell)

@@ -14,6 +14,7 @@ from dipecs_spec.intents import (
     Restraint,
     SuggestedAction,
 )
+from dipecs_spec.resources import Resources
 from dipecs_spec.sanitized import AppLaunched, AppTransition
 from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.warming import LaunchCost, WarmingSettings
@@ -26,6 +27,7 @@ MAX_WARM_UPS = 3
 MAX_HOT_FILES = 2
 HOT_FILE_BYTES = 16 << 20
 IO_STALL_PCT = 30
+THRASHING_PCT = 20
 #: People dwell on a few apps, so five launches hold fewer than five independent draws.
 _INDEPENDENT_DRAWS = 3
 
@@ -133,13 +135,20 @@ def warming_obstacle(situation: Situation) -> Restraint | None:
         return Restraint.USER_AWAY
     if system and system.battery_is_low and not system.is_charging:
         return Restraint.LOW_BATTERY
-    if resources and resources.memory_is_tight:
+    if resources and _memory_is_pressed(resources):
         return Restraint.MEMORY_PRESSURE
     if situation.just_booted or (resources and (resources.io_stall_pct or 0) >= IO_STALL_PCT):
         return Restraint.IO_PRESSURE
     if situation.allowance and situation.allowance.backed_off:
         return Restraint.BACKED_OFF
     return None
+
+
+def _memory_is_pressed(resources: Resources) -> bool:
+    """Reading evicted pages again is a memory stall too, so each cold launch leaves a little."""
+    if resources.available_bytes * 2 < resources.total_bytes:
+        return resources.memory_is_tight
+    return (resources.memory_stall_pct or 0) >= THRASHING_PCT
 
 
 def _needless(option: _Option, situation: Situation) -> Restraint | None:
