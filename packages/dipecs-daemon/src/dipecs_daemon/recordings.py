@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import tzinfo
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, cast
 
 import attrs
 import click
@@ -45,7 +45,8 @@ Item: TypeAlias = Row | GoldenTrace | StructuredContext | BadRow | None
 def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
     """In flat memory, whatever the file's size."""
     try:
-        with io.BufferedReader(io.FileIO(path), _CHUNK_BYTES) as file:
+        with path.open("rb", buffering=_CHUNK_BYTES) as stream:
+            file = cast(io.BufferedReader, stream)
             if is_android_recording(file.peek()):
                 yield from _android(path, file, clock or LogClock())
                 return

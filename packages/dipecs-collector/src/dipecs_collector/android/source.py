@@ -137,7 +137,7 @@ class AdbSource:
             feed.ready()
             async for chunk in stream:
                 years = Years(None, datetime.now().replace(microsecond=0))
-                for number, text in splitter.feed(chunk):
+                for number, text in splitter.feed(bytes(chunk)):
                     if number % _LINES_A_TURN == 0:  # the bus has no back-pressure
                         await trio.lowlevel.checkpoint()
                     try:

@@ -6,7 +6,7 @@ import click
 
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.output import printable, show
-from dipecs_daemon.control.messages import Study
+from dipecs_daemon.control.messages import AppUse, Study
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.recordings import LogClock, read_switches
 from dipecs_spec.fields import app_id
@@ -19,7 +19,7 @@ def head_start(daemon: Connection, as_json: bool, file: Path, clock: LogClock) -
     usage = read_switches(file, clock)
     for problem in usage.problems:
         click.echo(printable(f"{file}: {problem}"), err=True)
-    uses = tuple((app_id(app), time_ms) for app, time_ms in usage.users[""])
+    uses = tuple(AppUse(app_id(app), time_ms) for app, time_ms in usage.users[""])
     if not uses:
         raise BadInput(
             printable(f"{file} holds no switch of app; give what `adb logcat -b events -d` or")
@@ -28,7 +28,7 @@ def head_start(daemon: Connection, as_json: bool, file: Path, clock: LogClock) -
     step = _USES_A_REQUEST if daemon.socket() else len(uses)
     for start in range(0, len(uses), step):
         studied = daemon.call(Study(uses=uses[start : start + step]))
-    apps = len({app for app, _ in uses})
+    apps = len({use.app for use in uses})
     whose = f"the model of {studied.phone}" if studied.phone else "your model"
     answer = {"phone": studied.phone, "events": len(uses), "apps": apps}
     answer |= {"skipped": usage.skipped, "invalid": usage.invalid}

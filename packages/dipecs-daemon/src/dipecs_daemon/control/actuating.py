@@ -150,7 +150,7 @@ class Actuator:
             phone, habits = phone_habits(self._runtime.database, self._runtime.seats)
         else:
             raise ControlError(ErrorCode.DENIED, "a phone's model is the daemon's own user's")
-        habits.study((app_id(app), time_ms) for app, time_ms in request.uses)
+        habits.study((app_id(use.app), use.timestamp_ms) for use in request.uses)
         habits.save()
         return messages.Studied(phone)
 

@@ -122,6 +122,12 @@ class Learned:
 
 
 @attrs.frozen
+class AppUse:
+    app: str
+    timestamp_ms: int
+
+
+@attrs.frozen
 class Studied:
     """``phone`` is None where the daemon runs on the phone itself."""
 
@@ -256,10 +262,10 @@ class FeedEvents(Actuation[Accepted]):
 
 @attrs.frozen(kw_only=True)
 class Study(Actuation[Studied]):
-    """Teach the phone's model these (app, timestamp_ms), in order of time."""
+    """Teach the phone's model these switches, in order of time."""
 
     op = "study"
-    uses: tuple[tuple[str, int], ...]
+    uses: tuple[AppUse, ...]
 
 
 @attrs.frozen(kw_only=True)
