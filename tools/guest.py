@@ -14,6 +14,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -241,6 +242,7 @@ def main() -> int:
     parser.add_argument("command", nargs="*", help="default: the tests marked `guest`")
     options = vars(parser.parse_args())
     command = options.pop("command") or _guest_tests()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that QEMU ends with us
     try:
         return run(command, **options)
     except GuestError as error:

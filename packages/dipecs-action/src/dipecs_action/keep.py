@@ -35,8 +35,15 @@ class _Placed:
     rank: int | None
     shift: int
     processes: frozenset[ProcessId]
-    expires_boot_ms: int
-    cgroups: tuple[Cgroup, ...]
+    expires_boot_ms: int = attrs.field(eq=False)
+    cgroups: tuple[Cgroup, ...] = attrs.field(default=(), eq=False)
+
+
+@attrs.define
+class _Tally:
+    changed: int = 0
+    refused: int = 0
+    raised: set[str] = attrs.Factory(set)
 
 
 class Keeper:
@@ -77,19 +84,19 @@ class Keeper:
             return Effect(Outcome.NOTHING_TO_DO, "the app has no process that may be changed")
         self._claim(app, rank, self._leases.clock() + settings.lease_secs * 1000)
         try:
-            changed, raised, refused = self._place_all(running, settings)
-            if refused and self._may_lower and not changed:
+            tally = self._place_all(running, settings)
+            if tally.refused and self._may_lower and not tally.changed:
                 # A capability in a user namespace does not count for this.
                 self._may_lower = False
-                changed, raised, refused = self._place_all(running, settings)
+                tally = self._place_all(running, settings)
         except JournalError:
             self._claims = {r: claim for r, claim in self._claims.items() if claim.app != app}
             self._pins.pop(app, None)
             return Effect(Outcome.FAILED, "the undo could not be saved; is the disk full?")
-        if not changed:
-            if self._leases.active(self._uid) and not refused:
+        if not tally.changed:
+            if self._leases.active(self._uid) and not tally.refused:
                 return Effect(Outcome.NOTHING_TO_DO, "already ranked so; the lease was renewed")
-            if refused and len(running) > 1:
+            if tally.refused and len(running) > 1:
                 return Effect(Outcome.UNSUPPORTED, "the kernel refused to change any score")
             return Effect(
                 Outcome.NOTHING_TO_DO, "its score can go no lower, and no other app's can be raised"
@@ -102,7 +109,7 @@ class Keeper:
                 old_score=before,
                 new_score=before if after is None else after,
                 lease_secs=settings.lease_secs,
-                others_raised=len(raised - {app}),
+                others_raised=len(tally.raised - {app}),
                 memory_low_bytes=sum(map(_low_bytes, self._placed[app].cgroups)),
             ),
         )
@@ -136,8 +143,7 @@ class Keeper:
 
     def _place_all(
         self, running: Mapping[str, Sequence[AppProcess]], settings: MemorySettings
-    ) -> tuple[int, set[str], int]:
-        """Returns the count of changes, the apps that were raised, and the count of refusals."""
+    ) -> _Tally:
         standings, now = self._standings(), self._leases.clock()
         latest = max((end for _, end in standings.values()), default=now)
         self._placed = {
@@ -145,43 +151,45 @@ class Keeper:
             for app, placed in self._placed.items()
             if app in running and placed.expires_boot_ms > now
         }
-        changed, raised, refusals = 0, set(), 0
+        tally = _Tally()
         for app, processes in running.items():
             rank, expires = standings.get(app, (None, latest))
             shift = 0 if rank is None else -MARGINS[rank]
             if not self._may_lower and rank != 0:
                 exempt = app in settings.protected or any(each.is_desktop for each in processes)
                 shift = 0 if exempt else shift + MARGINS[0]
-            before = self._placed.get(app)
-            placed = _Placed(rank, shift, frozenset(each.id for each in processes), expires, ())
-            if before and (before.rank, before.shift, before.processes) == (
-                (rank, shift, placed.processes)
-            ):
-                self._leases.renew(app, self._uid, expires)
-                self._placed[app] = attrs.evolve(before, expires_boot_ms=expires)
-                continue
-            made, refused = self._leases.shift_scores(
-                app,
-                self._uid,
-                processes,
-                shift,
-                floor=LOWEST if self._may_lower else 1,
-                expires_boot_ms=expires,
-            )
-            cgroups = () if rank is None else tuple(own_cgroups(processes, self._uid, "memory.low"))
+            wanted = _Placed(rank, shift, frozenset(each.id for each in processes), expires)
+            self._placed[app] = self._place(app, processes, wanted, tally)
+        return tally
+
+    def _place(
+        self, app: str, processes: Sequence[AppProcess], wanted: _Placed, tally: _Tally
+    ) -> _Placed:
+        before, expires = self._placed.get(app), wanted.expires_boot_ms
+        if before and before == wanted:
+            self._leases.renew(app, self._uid, expires)
+            return attrs.evolve(wanted, cgroups=before.cgroups)
+        floor = LOWEST if self._may_lower else 1
+        made, refused = self._leases.shift_scores(
+            app, self._uid, processes, wanted.shift, floor=floor, expires_boot_ms=expires
+        )
+        tally.changed += made
+        tally.refused += refused
+        if made and wanted.shift > max(0, before.shift if before else 0):
+            tally.raised.add(app)
+
+        sizes = {cgroup.inode: (cgroup, 0) for cgroup in (before.cgroups if before else ())}
+        cgroups = []
+        if wanted.rank is not None:
             # The kernel rounds to pages, and an undo compares what it reads back.
-            size = 0 if rank is None else self.total_bytes * LOW_PCT[rank] // 100 >> 20 << 20
-            for cgroup in {*cgroups, *(before.cgroups if before else ())}:
-                share = size if cgroup in cgroups else 0
-                if share or all(cgroup.inode != kept.inode for kept in cgroups):
-                    changed += self._leases.protect(
-                        app, self._uid, cgroup, share, expires_boot_ms=expires
-                    )
-            self._placed[app] = attrs.evolve(placed, cgroups=cgroups)
-            changed, refusals = changed + made, refusals + refused
-            if made and shift > max(0, before.shift if before else 0):
-                raised.add(app)
-        return changed, raised, refusals
+            size = self.total_bytes * LOW_PCT[wanted.rank] // 100 >> 20 << 20
+            cgroups = own_cgroups(processes, self._uid, "memory.low")
+            sizes |= {cgroup.inode: (cgroup, size) for cgroup in cgroups}
+        for cgroup, size in sizes.values():
+            tally.changed += self._leases.protect(
+                app, self._uid, cgroup, size, expires_boot_ms=expires
+            )
+        return attrs.evolve(wanted, cgroups=tuple(cgroups))
 
 
 def _low_bytes(cgroup: Cgroup) -> int:
