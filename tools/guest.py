@@ -31,6 +31,8 @@ _MODULES = (
     *("virtio_pci", "virtio_console", "virtio_blk", "9pnet_virtio", "9p", "overlay"),
     *("crc32c_generic", "ext4", "zram", "binder_linux"),
 )
+# On a loaded host the timer check misses its ticks, and the kernel panics.
+_KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests"
 _PASSED_ON = re.compile(r"PATH|HOME|LANG|PYTHON\w+|DIPECS_\w+")
 
 _INIT = """\
@@ -168,7 +170,7 @@ def _qemu(kernel: Path, memory_mb: int, cpus: int, virtual_time: bool) -> list[s
         *("-accel", accelerator, "-m", str(memory_mb), "-smp", str(cpus)),
         *(("-icount", "shift=0,sleep=off") if virtual_time else ()),
         *("-kernel", str(next(kernel.glob("boot/vmlinuz-*"))), "-initrd", "initrd"),
-        *("-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"),
+        *("-append", _KERNEL_OPTIONS),
         *("-serial", "file:console", "-chardev", "file,id=output,path=/dev/stdout"),
         *("-device", "virtio-serial-pci", "-device", "virtserialport,chardev=output"),
         *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
