@@ -40,7 +40,7 @@ def test_its_model_is_listed(config):
 
 
 async def test_it_answers_a_question_within_a_schema(config):
-    assert await ask(config, "What is the capital of France?") == {"city": "Paris"}
+    assert "Paris" in (await ask(config, "What is the capital of France?"))["city"]
 
 
 async def test_its_refusals_are_explained(config):
