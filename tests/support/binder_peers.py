@@ -20,7 +20,7 @@ TYPE_BINDER, ONE_WAY = 0x73622A85, 1
 class Peer:
     def __init__(self):
         self.fd = os.open("/dev/binder", os.O_RDWR)
-        self.inbox = mmap.mmap(self.fd, 1 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        self.inbox = mmap.mmap(self.fd, 4 << 20, mmap.MAP_PRIVATE, mmap.PROT_READ)
 
     def write(self, commands):
         buffer = ctypes.create_string_buffer(commands)

@@ -69,7 +69,7 @@ def main() -> None:
         verdict = f"1/{target}: {'met' if peer / cost >= target else 'missed'}"
         print(
             f"| {name} | {cost * 1e3:.2f} | {cost * 1e6 / processes:.2f} "
-            f"| 1/{peer / cost:.0f} | {'' if cost is peer else verdict} |"
+            f"| 1/{peer / cost:.1f} | {'' if cost is peer else verdict} |"
         )
     if best.stepped_down:
         print(f"\nThe task iterator was not measured: {best.stepped_down.reason}.")
