@@ -50,6 +50,7 @@ def test_real_traffic_of_every_operation_fits_the_schema(daemon, tmp_path):
         envelope("keep", app="editor"),
         envelope("release", app="editor", max_bytes=2**20),
         envelope("feed", events=[foreground("kate")]),
+        envelope("study", uses=[{"app": "com.example.mail", "timestamp_ms": 1}]),
         envelope("why", since_ms=0, outcomes=[], limit=50),
         *map(envelope, ["verify", "predict", "situation", "history", "pause", "resume"]),
         *map(envelope, ["undo", "reload", "forget"]),

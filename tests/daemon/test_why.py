@@ -12,7 +12,6 @@ from dipecs_daemon.cli.moments import span_ms
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.views.explanation import explain, gist
 from dipecs_spec.actions import Outcome
-from dipecs_spec.codec import structure
 from dipecs_spec.evidence import Evidence, Loaded
 from dipecs_spec.fields import app_id
 from dipecs_spec.ids import random_id
@@ -141,10 +140,8 @@ def test_every_action_outcome_and_kind_of_evidence_has_a_sentence():
     kinds = typing.get_args(Evidence)
     told = set()
     for kind in kinds:
-        hints = typing.get_type_hints(kind)
-        required = [field.name for field in attrs.fields(kind) if field.default is attrs.NOTHING]
-        samples = {name: [["n", 1]] if name == "figures" else hints[name](1) for name in required}
-        evidence = structure(samples, kind)
+        required = [field for field in attrs.fields(kind) if field.default is attrs.NOTHING]
+        evidence = kind(**{f.name: (("n", 1),) if f.name == "figures" else 1 for f in required})
         for action_type in ActionType:
             for outcome in Outcome:
                 result = RecordedResult(

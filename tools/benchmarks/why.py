@@ -27,8 +27,9 @@ from dipecs_spec.records import Signal
 from tools.benchmarks.made_up_decisions import APPS, decisions
 
 RECORDS = 100_000
+DIFFERENT = 1000
 APART_MS = 60_000
-ROUNDS = 15
+ROUNDS = 9
 TARGET_MS = 100
 QUESTIONS = {
     "plain": [],
@@ -41,19 +42,31 @@ QUESTIONS = {
     "a common app and that outcome": [APPS[0], "--outcome", "exception"],
     "one day, two months ago": ["--since", "61d", "--until", "60d"],
 }
+_COPIES = (
+    "INSERT INTO decisions SELECT seq + :by, id, owner, time_ms + :ms, outcome,"
+    " json_set(body, '$.record_id', id, '$.time_ms', time_ms + :ms), reasoning FROM"
+    " (SELECT *, printf('%08x', :by) || substr(record_id, 9) AS id FROM decisions WHERE seq <= :n)",
+    "INSERT INTO decision_subjects SELECT subject, time_ms + :ms, seq + :by, owner, outcome"
+    " FROM decision_subjects WHERE seq <= :n",
+)
 
 
 def fill(places: Places) -> None:
-    """Two thousand different decisions, stored over and over under new ids and times."""
+    """A thousand different decisions are stored, and then copied under new ids and times."""
     places.create()
     start_ms = now_ms() - RECORDS * APART_MS
-    pool = list(itertools.islice(decisions(os.geteuid(), start_ms), 2000))
+    made = itertools.islice(decisions(os.geteuid(), start_ms), DIFFERENT)
     with contextlib.closing(Database(places.database)) as database:
         store = SqliteRecords(database, RECORDS + 1000)
-        store.add(attrs.evolve(pool[0], signals=(Signal("AppLaunched", "rare"),)))
-        for number, record in zip(range(1, RECORDS), itertools.cycle(pool)):
-            time_ms = start_ms + number * APART_MS
-            store.add(attrs.evolve(record, record_id=random_id(), time_ms=time_ms))
+        for number, record in enumerate(made):
+            store.add(attrs.evolve(record, time_ms=start_ms + number * APART_MS))
+        database.read("PRAGMA cache_size=-65536")
+        with database.transaction() as connection:
+            for shift in range(DIFFERENT, RECORDS, DIFFERENT):
+                for copy in _COPIES:
+                    connection.execute(copy, {"n": DIFFERENT, "by": shift, "ms": shift * APART_MS})
+        rare = (Signal("AppLaunched", "rare"),)
+        store.add(attrs.evolve(record, record_id=random_id(), time_ms=start_ms, signals=rare))
 
 
 @contextlib.contextmanager

@@ -178,6 +178,8 @@ def _verdicts(record: DecisionRecord, app: str | None) -> Iterator[str]:
 def _verdict(verdict: Verdict, intent: Intent) -> str:
     who = ROUTES[intent.route]
     grounds = [tag.replace("_", " ") for tag in intent.rationale_tags[:1]]
+    if verdict.action.name:
+        grounds.append(verdict.action.name)
     if verdict.action.rank:
         grounds.append(f"place {verdict.action.rank}")
     grounds += [f"confidence {percent(intent.confidence)}", f"{verdict.risk.lower()} risk"]
