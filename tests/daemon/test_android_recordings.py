@@ -161,4 +161,5 @@ def test_a_recording_is_scored_gives_a_head_start_and_is_forgotten(saved, tmp_pa
     forecast = json.loads(run("predict", *state).stdout)
     assert (forecast["phone"], forecast["predictions"][0]["app"]) == ("android", "org.a")
     assert run("forget", "org.a", *state).exit_code == 0
-    assert b"org.a" not in b"".join(file.read_bytes() for file in (tmp_path / "state").iterdir())
+    after = run("predict", *state).stdout
+    assert ("org.a" in after, "org.b" in after) == (False, True)

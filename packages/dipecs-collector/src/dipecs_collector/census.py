@@ -77,7 +77,8 @@ class Census:
                 self.examine([pid])
         if new_pids is None:
             return
-        if not 0 < len(new_pids) <= MAX_PROBES:
+        # A Python that is built for Android before 12, as Termux's is, has no pidfd_open.
+        if not 0 < len(new_pids) <= MAX_PROBES or not hasattr(os, "pidfd_open"):
             self.sweep()
             return
         pids = (pid for pid in new_pids if pid not in self.young and _is_process(pid))

@@ -94,7 +94,7 @@ class _ForThePhone:
 
     async def run(self, feed: Feed) -> None:
         self.feed = feed
-        if self._after and not self._after.is_set():
+        if self._after is not None and not self._after.is_set():
             feed.standby("it waits for the phone, whose events these are")
             await self._after.wait()
         await self._source.run(_PhoneFeed(feed, self._phone))

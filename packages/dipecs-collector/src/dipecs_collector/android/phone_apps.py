@@ -7,7 +7,7 @@ import trio
 
 from dipecs_collector.android import dumps
 from dipecs_spec import raw
-from dipecs_spec.android import PhoneProcess, Shell
+from dipecs_spec.android import PhoneProcess, Shell, is_package
 from dipecs_spec.resources import Resources
 from dipecs_spec.vocabulary import Transition
 
@@ -43,12 +43,11 @@ class PhoneApps:
         return self.running
 
     def note(self, event: raw.RawEvent) -> None:
-        if len(self.installed) >= _MAX_APPS:
-            return
         if isinstance(event, raw.AppTransition) and event.transition is Transition.FOREGROUND:
             self.focused = event.package_name
-            self.used_ms[event.package_name] = event.timestamp_ms
-            self.installed.add(event.package_name)
+            if is_package(event.package_name) and len(self.used_ms) < _MAX_APPS:
+                self.used_ms[event.package_name] = event.timestamp_ms
+                self.installed.add(event.package_name)
         if isinstance(event, raw.AppLaunched | raw.AppExited):
             self._read_at = -math.inf
 
