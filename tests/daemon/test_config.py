@@ -1,7 +1,14 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from dipecs_daemon.config import Config, load_config
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.settings.change import needs_restart
+from dipecs_daemon.settings.values import as_toml, values_of
 
 CLEAN = 'window_secs = 5\n\n[policy]\nmode = "ask"\nblocked_actions = ["ReleaseMemory"]\n'
 
@@ -27,8 +34,9 @@ def test_every_key_has_a_default(load):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.upper(),
         CLEAN.replace("_", "-"),
+        CLEAN.replace("ReleaseMemory", "release_memory"),
     ],
-    ids=["bom", "crlf", "capitals", "dashes"],
+    ids=["bom", "crlf", "capitals", "dashes", "snake"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(load, variant):
     config = load(variant)
@@ -52,9 +60,27 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, variant):
         ("a = " + "[" * 50_000, "not TOML"),
         ("#" * 2**21, "larger than 1 MiB"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        ('sources.exclude_folders = ["Documents"]', "start with / or ~/"),
+        ('sources.exclude_folders = ["~no-such-user/x"]', "start with / or ~/"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_bad_config_names_the_cause(load, content, message):
     with pytest.raises(BadInput, match=message):
         load(content)
+
+
+def test_the_manual_has_every_key_with_its_default(load):
+    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    rows = re.findall(r"^\| `([a-z_.]+)` \| (.+?) \| (.+) \|$", page, re.MULTILINE)
+    defaults = values_of(load('[llm]\nprovider = "claude"\nmodel = "m"'))
+    expected = {k: "unset" if v is None else f"`{as_toml(v)}`" for k, v in defaults.items()}
+    expected |= {"llm.provider": "required", "llm.model": "required"}
+    assert {key: default for key, default, _ in rows} == expected
+    for key, _, meaning in rows:
+        assert meaning.endswith("Needs a restart.") == needs_restart(key), key
+
+
+def test_the_daemon_does_not_load_what_edits_the_config():
+    code = "import sys, dipecs_daemon.dipecsd; sys.exit('tomlkit' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

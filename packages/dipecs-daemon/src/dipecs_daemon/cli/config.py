@@ -10,7 +10,7 @@ import click
 
 from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.cli.output import columns, printable, show
-from dipecs_daemon.errors import BadInput
+from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.settings.change import Change
 from dipecs_daemon.settings.document import edited
 from dipecs_daemon.settings.editor import Editor
@@ -34,9 +34,8 @@ def with_editor(command: Callable[..., None]) -> Callable[..., None]:
     def run(state_dir: Path | None, config_file: Path | None, **arguments: Any) -> None:
         try:
             command(editor=Editor(state_dir, config_file), **arguments)
-        except click.ClickException as error:
-            error.message = printable(error.message)
-            raise
+        except (BadInput, Failure) as error:
+            raise type(error)(printable(error.message)) from None
 
     return run
 

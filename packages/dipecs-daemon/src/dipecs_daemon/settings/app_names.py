@@ -1,7 +1,6 @@
 """Finds the app id behind a name that a person uses. None of it leaves the machine."""
 
 import contextlib
-import functools
 import os
 
 from dipecs_collector.installed_apps import normalised
@@ -14,8 +13,14 @@ from dipecs_daemon.settings.editor import Editor
 
 
 class AppNames:
+    """Make one outside ``trio.run``: reading a stopped daemon's profiles starts its own."""
+
     def __init__(self, editor: Editor) -> None:
-        self._editor = editor
+        status = editor.status
+        if status is None:
+            with contextlib.suppress(BadInput):
+                status = perform_offline(editor.places, Config(), GetStatus())
+        self._seen = {*status.running, *status.profiles} if status else set()
 
     def find(self, name: str) -> str | None:
         """None unless such an app is installed, running or has a profile."""
@@ -31,14 +36,6 @@ class AppNames:
         if len(alike) == 1 and app == normalised(name):
             return alike[0]
         return app if is_installed else None
-
-    @functools.cached_property
-    def _seen(self) -> set[str]:
-        status = self._editor.status
-        if status is None:
-            with contextlib.suppress(BadInput):
-                status = perform_offline(self._editor.places, Config(), GetStatus())
-        return {*status.running, *status.profiles} if status else set()
 
 
 def _short_names(app: str) -> tuple[str, str]:

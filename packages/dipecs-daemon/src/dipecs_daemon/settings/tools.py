@@ -72,7 +72,8 @@ TOOLS = {
         Edit.ADD,
         _one_of([action for action in ActionType if action is not ActionType.NO_OP]),
         "Never preload an app (PreWarmProcess), preload a file (PrefetchFile), shield an app"
-        " from being killed (KeepAlive), or take an app's memory (ReleaseMemory).",
+        " from being killed (KeepAlive), take an app's memory (ReleaseMemory), or run any plugin's"
+        " action (PluginAction).",
     ),
     "tighten_mode": Tool(
         "policy.mode",

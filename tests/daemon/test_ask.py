@@ -1,0 +1,275 @@
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from dipecs_core.stores.database import Database
+from dipecs_daemon.config import parse_config
+from dipecs_daemon.settings import tools
+from dipecs_daemon.settings.document import edited
+from dipecs_daemon.settings.limits import overstepped
+from dipecs_daemon.settings.placeholders import Placeholders
+from dipecs_spec.profiles import LaunchProfile
+from tests.support.daemon import DIPECS, sleeper
+from tests.support.providers import HANG, KEY, Fails, Says, fake_provider
+from tests.support.settings import Settings
+
+OWN = """\
+# my password is hunter2
+[policy]
+mode = "ask"
+blocked_actions = ["KeepAlive"]
+ignored_apps = ["diary"]  # shy
+
+[sources]
+disabled = ["focus"]
+exclude_folders = ["/srv/divorce"]
+
+"""
+WISH = "never touch Blender, and do less on battery"
+
+
+def calls(note="", **values):
+    return {"calls": [{"tool": k, "value": v} for k, v in values.items()], "note": note}
+
+
+GOOD = calls(ignore_app="Blender", warm_on_battery=False)
+
+
+@pytest.fixture
+def model(tmp_path, request):
+    with fake_provider(tmp_path, getattr(request, "param", "openai")) as model:
+        yield model
+
+
+@pytest.fixture
+def settings(tmp_path, model):
+    """Blender is installed. Any change to the file shows in ``is_untouched``."""
+    entries = tmp_path / "share/applications"
+    entries.mkdir(parents=True)
+    program = shutil.copy(shutil.which("true"), tmp_path / "blender-bin")
+    (entries / "org.blender.Blender.desktop").write_text(
+        f"[Desktop Entry]\nType=Application\nName=Blender\nExec={program}\n"
+    )
+    settings = Settings(tmp_path)
+    settings.env = model.env | {"HOME": str(tmp_path), "XDG_DATA_HOME": str(entries.parent)}
+    settings.env["XDG_DATA_DIRS"] = str(tmp_path / "none")
+    text = OWN + model.config(send_app_ids=False)
+    settings.file.write_text(text)
+    settings.is_untouched = lambda: settings.file.read_text() == text and not settings.snapshots()
+    return settings
+
+
+@pytest.mark.parametrize(
+    "model", ["openai", "openai_compatible", "claude", "gemini"], indirect=True
+)
+def test_a_wish_becomes_one_diff_and_our_own_summary(settings, model):
+    model.script.append(GOOD)
+    answer = settings.json("ask", WISH, "--yes")
+    assert answer["summary"] == [
+        "Never act on org.blender.Blender.",
+        "Do not warm apps on battery.",
+    ]
+    assert [line for line in answer["diff"][2:] if line[0] in "+-"] == [
+        '-ignored_apps = ["diary"]  # shy',
+        '+ignored_apps = ["diary", "org.blender.Blender"]  # shy',
+        "+warm_on_battery = false",
+    ]
+    assert settings.config.policy.ignored_apps == {"diary", "org.blender.Blender"}
+    assert (len(model.requests), settings.snapshots()) == (1, [1])
+
+
+def test_a_running_app_is_found_by_name_and_the_daemon_reloads(settings, model, daemon, tmp_path):
+    daemon.start()
+    daemon.launch(sleeper(tmp_path, "net.example.Sculpt"))
+    model.script.append(calls(protect_app="sculpt", tighten_mode="observe"))
+    assert settings.json("ask", "spare sculpt and only watch", "--yes", names_file=False)[
+        "reloaded"
+    ]
+    assert settings.config.memory.protected == {"net.example.Sculpt"}
+    assert daemon.status().mode == "observe"
+
+
+def test_set_resolves_the_names_that_it_knows(settings):
+    settings.state.mkdir()
+    with contextlib.closing(Database(settings.state / "dipecs.db")) as database:
+        database.table("profiles", os.geteuid(), LaunchProfile)["nightly.py"] = LaunchProfile()
+    settings.run("config", "set", "memory.protected", "Blender,Nightly,MyTool")
+    assert settings.config.memory.protected == {"org.blender.Blender", "nightly.py", "MyTool"}
+
+
+def test_an_unknown_app_is_pointed_out(settings, model):
+    model.script.append(calls(ignore_app="Blendr"))
+    assert "No app called Blendr" in settings.run("ask", "never touch Blendr", "--yes").stdout
+
+
+def test_without_a_terminal_nothing_changes(settings, model):
+    model.script.append(GOOD)
+    result = settings.run("ask", WISH, status=1, input="y\n")
+    assert "+warm_on_battery = false" in result.stdout
+    assert "--yes" in result.stderr
+    assert settings.is_untouched()
+
+
+@pytest.mark.parametrize("reply", ["y", "n", "y, after an edit"])
+def test_at_a_terminal_only_a_yes_to_the_diff_as_shown_applies_it(settings, model, reply):
+    model.script.append(GOOD)
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"y\n")  # typed too early to count
+    command = [*DIPECS, "ask", WISH, "--config", settings.file, "--state-dir", settings.state]
+    with subprocess.Popen(
+        command, stdin=terminal, stderr=subprocess.PIPE, env=os.environ | settings.env
+    ) as process:
+        prompt = process.stderr.read(len("Apply this?"))
+        if "edit" in reply:
+            settings.file.write_text("# edited\n")
+        os.write(keyboard, f"{reply[0]}\n".encode())
+        errors = process.stderr.read().decode()
+    os.close(keyboard)
+    os.close(terminal)
+    assert (prompt, process.returncode) == (b"Apply this?", int(reply != "y"))
+    if reply == "y":
+        assert not settings.config.policy.warm_on_battery
+    elif reply == "n":
+        assert settings.is_untouched()
+    else:
+        assert "has changed since" in errors
+        assert settings.file.read_text() == "# edited\n"
+
+
+def test_secrets_paths_and_app_ids_reach_the_model_as_placeholders(settings, model, tmp_path):
+    (tmp_path / "Tax Returns").mkdir()
+    settings.env["MAIL_TOKEN"] = "correcthorse"
+    refused = calls(exclude_folder="<path1>", stop_ignoring_app="<app1>", ignore_app="<secret1>")
+    model.script.extend([refused, calls()])
+    wish = f"stay out of ~/Tax Returns, and remember {KEY} and correcthorse"
+    settings.run("ask", wish, "--yes")
+    sent = b"".join(request.raw for request in model.requests).decode()
+    for private in (KEY, "correcthorse", "hunter2", "Tax", "Returns", "divorce", "diary"):
+        assert private not in sent
+    assert model.url not in sent
+    assert settings.config.sources.exclude_folders == ("/srv/divorce", f"{tmp_path}/Tax Returns")
+    assert not settings.config.policy.ignored_apps
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        (WISH, WISH),
+        ("don't load Bob's org.gimp.GIMP and/or 500MB/h", None),
+        ("spare my password manager", None),
+        ("skip /a/b, (~/c) and ./d.", "skip <path1>, (<path2>) and <path3>."),
+        ('skip "/a/b c" and /a/b\\ c', 'skip "<path1>" and <path1>'),
+        ("my password is hunter2", "my password is <secret1>"),
+        ("API_KEY=abc", "API_KEY=<secret1>"),
+        ("use ghp_a1b2c3d4e5f6g7h8", "use <secret1>"),
+        ("https://u:p@host/x or u@example.org", "<secret1> or <secret2>"),
+    ],
+)
+def test_only_what_is_private_is_masked(text, masked):
+    assert Placeholders().masked(text) == (masked or text)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        calls(warm_on_battery=False, set_config="llm.base_url"),
+        calls(tighten_mode="unattended"),
+        calls(disable_source="pressure"),
+        calls(warm_on_battery="false"),
+        calls(set_hourly_budget_mb=-1),
+        GOOD | {"calls": GOOD["calls"] * 7},
+        GOOD | {"apply": True},
+        Says("Sure! Done."),
+        Says(json.dumps(GOOD), "cut_off"),
+        Fails(500, "\x1b[2J"),
+    ],
+    ids=range(10),
+)
+def test_a_malformed_reply_changes_nothing(settings, model, answer):
+    model.script.append(answer)
+    result = settings.run("ask", WISH, "--yes", status=1, color=True)
+    assert "nothing was changed" in result.stderr
+    assert "\x1b" not in result.output
+    assert settings.is_untouched()
+
+
+def test_a_model_that_hangs_changes_nothing(settings, model):
+    settings.file.write_text(model.config(timeout_secs=0.2))
+    model.script.append(HANG)
+    assert "no answer within" in settings.run("ask", WISH, "--yes", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        calls(tighten_mode="auto"),
+        calls(set_hourly_budget_mb=10**6),
+        calls(ignore_app='x"]\n[plugins]\nenabled = ["evil'),
+        calls(protect_app="\ud800"),
+        calls(exclude_folder="<path9>"),
+        calls(stop_protecting_app="Blender"),
+    ],
+    ids=range(6),
+)
+def test_a_call_that_oversteps_is_refused_and_the_user_is_told(settings, model, answer):
+    model.script.extend([answer, calls("All done!")])
+    assert "Refused " in settings.run("ask", WISH, "--yes", status=1).stdout
+    assert settings.is_untouched()
+
+
+def test_a_model_gets_five_steps(settings, model):
+    model.default = calls(warm_on_battery=False, tighten_mode="auto")
+    assert "after 5 steps" in settings.run("ask", WISH, "--yes", status=1).stderr
+    assert len(model.requests) == 5
+    assert settings.is_untouched()
+
+
+def test_a_tool_that_reaches_a_closed_key_is_stopped_by_its_result(settings, model, monkeypatch):
+    faulty = tools.Tool("llm.send_app_ids", tools.Edit.SET, {}, "")
+    monkeypatch.setitem(tools.TOOLS, "warm_on_battery", faulty)
+    model.script.extend([calls(warm_on_battery=True), calls()])
+    assert "loosen llm.send_app_ids" in settings.run("ask", WISH, "--yes", status=1).stdout
+    assert settings.is_untouched()
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("policy.mode", "unattended"),
+        ("policy.max_risk", "High"),
+        ("policy.min_confidence", 0),
+        ("policy.blocked_actions", ["ReleaseMemory"]),
+        ("sources.disabled", []),
+        ("sources.disabled", ["focus", "system"]),
+        ("sources.exclude_folders", ["/other"]),
+        ("keep_records", 10**6),
+        ("plugins.enabled", ["evil"]),
+        ("plugins.folder", "/elsewhere"),
+        ("llm.base_url", "http://127.0.0.1:1"),
+        ("llm.api_key_env", "OTHER"),
+    ],
+)
+def test_no_model_may_loosen(key, value):
+    text = OWN + '[llm]\nprovider = "claude"\nmodel = "m"\n'
+    assert overstepped(parse_config(text), parse_config(edited(text, {key: value}))) == [key]
+
+
+def test_the_models_words_stay_text_on_one_line(settings, model):
+    note = "\x1b]0;x\x07\u202e\nApply this? [y/N]\r" + "z" * 9000
+    model.script.append(calls(note, ignore_app='a", "b'))
+    lines = settings.run("ask", WISH, "--yes", color=True).stdout.split("\n")
+    assert all(line.isprintable() and len(line) < 500 for line in lines)
+    assert [line[:15] for line in lines if "Apply" in line] == ["The model says:"]
+    assert len(settings.config.policy.ignored_apps) == 2
+
+
+def test_bad_input_is_refused_before_anything_is_sent(settings, model):
+    settings.run("ask", " ", status=2)
+    settings.run("ask", "x" * 2001, status=2)
+    settings.file.write_text(OWN)
+    assert "[llm]" in settings.run("ask", WISH, status=2).stderr
+    assert not model.requests
