@@ -46,6 +46,12 @@ def test_set_changes_the_value_and_nothing_else(settings):
     assert 'policy.mode = "ask" (was "auto")' in output
 
 
+def test_a_new_key_does_not_part_a_table_from_its_comment():
+    text = "# Mine.\n{}\n# What\n[policy]\nmode = 'ask'\n{}\n# How\n# long\n[memory]\n"
+    result = edited(text.format("", ""), {"window_secs": 3, "policy.min_confidence": 1})
+    assert result == text.format("window_secs = 3\n", "min_confidence = 1\n")
+
+
 def test_an_item_that_stays_keeps_its_comment(settings):
     settings.run("config", "set", "policy.ignored_apps", "new,zed")
     assert settings.file.read_text() == COMMENTED.replace('"old"', '"new"')

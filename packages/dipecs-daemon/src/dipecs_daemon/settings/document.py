@@ -41,9 +41,25 @@ def _rewritten(text: str, key: str, value: Value, expected: dict[str, Any]) -> s
     with contextlib.suppress(TOMLKitError, ValueError):
         document = tomlkit.parse(text)
         _put(document, key, value)
-        if parse_toml(result := tomlkit.dumps(document)) == expected:
+        if parse_toml(result := _above_heading(text, tomlkit.dumps(document))) == expected:
             return result
     raise FormatError(f"{key} cannot be set without disturbing the rest; edit the file by hand")
+
+
+def _above_heading(old: str, new: str) -> str:
+    """tomlkit puts a new key between the next table and the comment that heads that table."""
+    before, after = old.split("\n"), new.split("\n")
+    pairs = enumerate(zip(before, after, strict=False))
+    top = at = next((index for index, (one, other) in pairs if one != other), 0)
+    added = after[at : at + len(after) - len(before)]
+    if before[at].lstrip().startswith("[") and after[at + len(added) :] == before[at:]:
+        while top and before[top - 1].lstrip().startswith("#"):
+            top -= 1
+    if top == at:
+        return new
+    while top and not before[top - 1].strip():
+        top -= 1
+    return "\n".join([*before[:top], *filter(None, added), *before[top:]])
 
 
 def _put(table: Any, key: str, value: Value) -> None:
