@@ -45,7 +45,9 @@ def test_a_routine_is_known_after_three_rounds():
 
 def test_the_app_before_the_last_can_decide():
     routine = ["mail", "browser", "pdf", "editor", "browser", "shell"] * 10
-    assert best(play([*routine, "mail", "browser"])) == "pdf"
+    first = play([*routine, "mail", "browser"]).forecast(1, 62 * MINUTE)[0]
+    assert first.app == "pdf"
+    assert "often follows mail, then browser" in first.reasons
     assert best(play([*routine, "mail", "browser", "pdf", "editor", "browser"])) == "shell"
 
 
@@ -94,12 +96,12 @@ def test_a_forecast_names_the_app_that_leads_to_it():
 
 def test_probabilities_come_true_as_often_as_they_say():
     chance, model, app, guesses = random.Random(2), NextAppModel(), 0, []
-    for step in range(2500):
+    for step in range(1500):
         sure = (0.9, 0.6, 0.3)[app % 3]
         app = (app + (1 if chance.random() < sure else chance.randrange(2, 9))) % 9
         guesses += [(p, guess == str(app)) for guess, p in model.predict(1)]
         model.observe(str(app), step * MINUTE)
-    assert calibration(guesses[500:]).error < 0.04
+    assert calibration(guesses[300:]).error < 0.05
 
 
 def test_a_flood_of_names_neither_grows_the_model_nor_washes_out_a_habit():

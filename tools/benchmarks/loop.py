@@ -5,6 +5,7 @@ and with dipecsd. Needs root. See docs/benchmarks/loop.md.
 """
 
 import argparse
+import os
 import shlex
 import shutil
 import subprocess
@@ -118,11 +119,10 @@ def dipecsd(machine: SmallMachine, hours: float) -> Iterator[None]:
         *(sys.executable, "-m", "dipecs_daemon.dipecsd", "--no-daemon", "--verbose"),
         *("--scope", str(machine.shell.pid), "--state-dir", str(state), "--config", str(config)),
     ]
+    no_desktop = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
     with (
         (folder / "dipecsd.log").open("w") as log,
-        subprocess.Popen(
-            command, stderr=log, env={"PATH": "/usr/bin:/bin"}, start_new_session=True
-        ) as daemon,
+        subprocess.Popen(command, stderr=log, env=no_desktop, start_new_session=True) as daemon,
     ):
         try:
             while daemon.poll() is None and not (state / "control.sock").exists():

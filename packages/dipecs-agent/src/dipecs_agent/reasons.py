@@ -30,7 +30,8 @@ def explain(
     def value(feature: str) -> float:
         return row[_COLUMNS[feature]]
 
-    one, two = (habits.contexts.get(key, {}).get(app, 0) for key in habits.sequences()[:2])
+    after_one, after_two = (habits.contexts.get(key, {}) for key in habits.sequences()[:2])
+    one, two = after_one.get(app, 0), after_two.get(app, 0)
     repeated = habits.apps[app].visits > 2
     phrases = [
         ("has a new notification", value("notified") > 0, "notified"),
@@ -41,7 +42,8 @@ def explain(
         ),
         (
             f"often follows {', then '.join(habits.recent[-2:])}",
-            two > 1.5 and one - two > 0.5 and value("after_two") > 0,
+            min(one, two) > 1.5
+            and two / sum(after_two.values()) > one / sum(after_one.values()) + 0.1,
             "after_two after_two_share after_two_last after_three skip",
         ),
         (
