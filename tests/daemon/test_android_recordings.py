@@ -73,7 +73,7 @@ def run(*arguments):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r\r\n", "\r"])
 def test_a_log_is_read_as_windows_and_linux_save_it(saved, encoding, newline):
     assert switches(saved(LOG.replace("\n", newline).encode(encoding))) == SWITCHES
 

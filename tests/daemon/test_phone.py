@@ -115,7 +115,9 @@ def test_a_phones_events_never_touch_a_local_process_of_that_name_and_pid(
     phone.log(entry("am_proc_start", f"[0,{pid},10001,{MAPS},activity,{{{MAPS}/.Main}}]"))
     daemon.send(foreground("bystander"), foreground(MAPS))
     wait_for(lambda: phone.bucket(MAPS) == "10")
-    assert {record.owner for record in daemon.records(app=MAPS)} == {"adb:STANDIN1"}
+    assert {record.owner for record in wait_for(lambda: daemon.records(app=MAPS))} == {
+        "adb:STANDIN1"
+    }
     assert (oom_score(pid), daemon.status().focused) == (before, None)
 
 

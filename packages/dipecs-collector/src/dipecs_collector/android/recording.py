@@ -33,7 +33,7 @@ def is_android_recording(head: bytes) -> bool:
     """From the first bytes of a file."""
     if head.startswith(ZIP_MAGIC):
         return True
-    text = head.decode(encoding_of(head), "replace")
+    text = head.decode(encoding_of(head), "replace").replace("\r", "\n")
     if text.lstrip().startswith("{"):
         return False
     return bool(_SIGNS.search(text)) or any(map(split_line, text.split("\n")))

@@ -38,8 +38,7 @@ def blocks(file: io.BufferedReader) -> Iterator[str]:
                 with archive.open(member) as start:
                     head = start.read(4)
                 stream = archive.open(member)
-            # Old versions of adb on Windows end a line with CR CR LF.
-            text = io.TextIOWrapper(stream, encoding_of(head), "replace", newline="\n")
+            text = io.TextIOWrapper(stream, encoding_of(head), "replace")
             stack.enter_context(text)
             rest = ""
             while chunk := text.read(_BLOCK_CHARS):

@@ -10,10 +10,12 @@ from dipecs_agent.evaluation import Evaluation, TooShort, evaluate
 from dipecs_agent.llm.comparison import Comparison
 from dipecs_daemon.cli.eval_llm import compare_with_llm, comparison_lines
 from dipecs_daemon.cli.models import llm_client
+from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.cli.output import columns, printable, show
 from dipecs_daemon.config import load_config
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.recordings import LogClock, is_recording, read_switches
 from dipecs_daemon.usage_table import read_usage
 from dipecs_daemon.usage_times import DateOrder
 from dipecs_spec.codec import unstructure
@@ -41,6 +43,7 @@ _PROGRESS_SECS = 2
     show_default=True,
     help="How many switches the language model is asked about.",
 )
+@with_log_clock
 @config_option
 @json_option
 def evaluate_file(
@@ -48,15 +51,20 @@ def evaluate_file(
     date_order: str | None,
     backend: str,
     sample: int,
+    clock: LogClock,
     config_file: Path | None,
     as_json: bool,
 ) -> None:
     """Score the next-app model on FILE, a table of user, time and app (CSV or TSV, or gzip).
 
-    A new model is trained for each user in it. The daemon's own is not touched.
+    A new model is trained for each user in it. The daemon's own is not touched. FILE can also be
+    an Android event log, usagestats dump or bug report, or the collector's JSON lines.
     """
     client = llm_client(load_config(config_file)) if backend == "llm" else None
-    usage = read_usage(file, DateOrder(date_order) if date_order else None)
+    if is_recording(file):
+        usage = read_switches(file, clock)
+    else:
+        usage = read_usage(file, DateOrder(date_order) if date_order else None)
     for problem in usage.problems:
         click.echo(printable(f"{file}: {problem}"), err=True)
     if unreported := usage.invalid - len(usage.problems):

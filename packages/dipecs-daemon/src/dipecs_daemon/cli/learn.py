@@ -1,27 +1,50 @@
 """``dipecs learn``: run a command and record its launch profile."""
 
 import functools
+from pathlib import Path
 
 import click
 import trio
 
 from dipecs_collector.recording.command import MAX_SECS, record_command
 from dipecs_daemon.cli.connection import Connection
+from dipecs_daemon.cli.head_start import head_start
+from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import printable, show
 from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.recordings import LogClock
 from dipecs_spec.fields import MAX_APP_ID_CHARS, app_id
 
 
 @click.command()
-@click.argument("app")
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument("app", required=False)
+@click.argument("command", nargs=-1, metavar="-- COMMAND...")
+@click.option(
+    "--from",
+    "recording",
+    type=click.Path(path_type=Path, readable=False),
+    help="Teach a phone's model from this recording instead.",
+)
+@with_log_clock
 @with_daemon
-def learn(daemon: Connection, as_json: bool, app: str, command: tuple[str, ...]) -> None:
+def learn(
+    daemon: Connection,
+    as_json: bool,
+    app: str | None,
+    command: tuple[str, ...],
+    recording: Path | None,
+    clock: LogClock,
+) -> None:
     """Run COMMAND, and remember what it reads as APP's launch.
 
     Recording ends when the command does, at Ctrl-C, or after a minute, which leaves it running.
     """
+    if recording and app is None:
+        head_start(daemon, as_json, recording, clock)
+        return
+    if recording or app is None or not command:
+        raise BadInput("give APP -- COMMAND..., or --from FILE")
     if not app_id(app).strip() or len(app) > MAX_APP_ID_CHARS:
         raise BadInput(f"APP must be a name of 1 to {MAX_APP_ID_CHARS} characters")
     app = app_id(app)

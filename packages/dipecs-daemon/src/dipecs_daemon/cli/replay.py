@@ -11,11 +11,12 @@ import click
 
 from dipecs_agent.router import RULES, Route
 from dipecs_collector.event_rows import Row
+from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.cli.output import printable
 from dipecs_daemon.config import Config, load_config
 from dipecs_daemon.errors import Failure
-from dipecs_daemon.recordings import BadRow, read_recording
+from dipecs_daemon.recordings import BadRow, LogClock, read_recording
 from dipecs_daemon.replay import Replay
 from dipecs_daemon.routes import local_routes
 from dipecs_daemon.sentences import window_sentence
@@ -37,6 +38,7 @@ from dipecs_spec.trace import GoldenTrace, WindowLine
 )
 @click.option("--fixed-windows", is_flag=True, help="Never close a window early.")
 @click.option("--window-secs", type=click.FloatRange(0.1, 3600), help="[default: 10]")
+@with_log_clock
 @config_option
 @json_option
 def replay(
@@ -44,10 +46,14 @@ def replay(
     backend: str | None,
     fixed_windows: bool,
     window_secs: float | None,
+    clock: LogClock,
     config_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Run FILE through the pipeline with simulated actions, and check its golden traces."""
+    """Run FILE through the pipeline with simulated actions, and check its golden traces.
+
+    FILE is JSON lines, or an Android event log, usagestats dump or bug report.
+    """
     # The machine's own config would make the result differ from one machine to the next.
     config = load_config(config_file) if config_file or backend == "llm" else Config()
     config = attrs.evolve(config, window_secs=window_secs or config.window_secs)
@@ -71,7 +77,7 @@ def replay(
         predict=routes != (RULES,),
         advised=_with_llm(config) if backend == "llm" else lambda router, _: router,
     )
-    for item in read_recording(file):
+    for item in read_recording(file, clock):
         if isinstance(item, Row):
             counts["events"] += 1
             run.raw_event(item.event, item.clock_ms)
