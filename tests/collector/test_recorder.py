@@ -136,7 +136,7 @@ def test_a_plain_user_learns_the_ranges_of_roots_files(reader):
         seen = seen.observation
         assert resident_fraction(held) < 0.2
     assert is_about(of(seen.files, mapped), THIRD_MIB)
-    assert is_about(of(seen.cached, mapped), THIRD_MIB, slack=MIB * 3 // 4)
+    assert is_about(of(seen.cached, mapped), THIRD_MIB)
     assert MIB * 0.7 < total(of(seen.cached, held)) < MIB * 1.5
     assert seen.read_bytes >= 2 * MIB and not seen.saw_every_open
 

@@ -31,7 +31,11 @@ def test_an_instant_command_that_fails_is_still_learned_and_said_to_have_failed(
 
 @pytest.mark.parametrize(
     ("words", "problem"),
-    [(["app", "--", "/no/such/program"], "cannot run"), (["", "--", "true"], "APP must")],
+    [
+        (["app", "--", "/no/such/program"], "cannot run"),
+        (["", "--", "true"], "APP must"),
+        (["app"], "give APP"),
+    ],
 )
 def test_bad_usage_gets_one_message(tmp_path, words, problem):
     result = dipecs("learn", "--state-dir", tmp_path, *words)

@@ -6,6 +6,7 @@ import fcntl
 import mmap
 import os
 import struct
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,8 +15,9 @@ from dipecs_spec.ranges import Ranges, from_flags, intersect, merge
 PAGE = mmap.PAGESIZE
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap64.restype = ctypes.c_void_p
-_libc.mmap64.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
+_mmap = _libc.mmap if sys.maxsize > 2**32 else _libc.mmap64
+_mmap.restype = ctypes.c_void_p
+_mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
 _libc.mincore.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p)
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 _MAP_FAILED = ctypes.c_void_p(-1).value
@@ -24,10 +26,11 @@ _FS_IOC_FIEMAP = 0xC020660B
 _FIEMAP = struct.Struct("=QQIIII")
 _EXTENT = struct.Struct("=QQ40x")
 _MAX_EXTENTS = 128
+_RWF_NOWAIT = 8  # not every build of Python names it
 
 
 def _mincore(fd: int, offset: int, length: int) -> bytes:
-    address = _libc.mmap64(None, length, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
+    address = _mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
     if address == _MAP_FAILED:
         raise OSError(ctypes.get_errno(), "the file cannot be mapped")
     flags = ctypes.create_string_buffer(-(-length // PAGE))
@@ -54,9 +57,9 @@ def resident(fd: int, size: int, ranges: Ranges) -> Ranges | None:
 def probe(fd: int, offset: int) -> bool:
     """Whether one page is cached, which anyone may ask. A miss starts to read that page."""
     try:
-        os.preadv(fd, [bytearray(1)], offset, os.RWF_NOWAIT)
-    except OSError:  # also on a file system that cannot tell: better a warm-up too many
-        return False
+        os.preadv(fd, [bytearray(1)], offset, _RWF_NOWAIT)
+    except (OSError, NotImplementedError):
+        return False  # also where there is no telling: better a warm-up too many
     return True
 
 

@@ -168,7 +168,7 @@ class Recording:
         """Until the next sample is due, or the root process exits."""
         with trio.move_on_after(secs):
             if self.root.id in self.alive:
-                with suppress(OSError):
+                with suppress(OSError, AttributeError):  # Termux's Python has no pidfd_open
                     pidfd = os.pidfd_open(self.root.id.pid)
                     try:
                         await trio.lowlevel.wait_readable(pidfd)

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import random
+import sys
 from contextlib import suppress
 
 from dipecs_collector import libc
@@ -15,9 +16,9 @@ _WINDOW_BYTES = 256 << 20
 # Of a larger file only the start and the end are looked at.
 _MAX_WINDOWS = 16
 _SMALL_FILE_BYTES = 1 << 20
-_READ_AROUND_BYTES = 192 << 10
-_END_BYTES = 64 << 10
+_MARGIN_BYTES = 64 << 10
 _PROBES_PER_FILE = 64
+_RWF_NOWAIT = 8  # not every build of Python names it
 
 
 def cached_ranges(fd: int, size: int) -> Ranges | None:
@@ -43,7 +44,7 @@ def _mincore(fd: int, offset: int, length: int) -> bytes:
 # Python's own mmap refuses to map past the end of a file.
 _mmap = ctypes.CFUNCTYPE(
     ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64
-)(("mmap64", ctypes.CDLL(None)))
+)(("mmap" if sys.maxsize > 2**32 else "mmap64", ctypes.CDLL(None)))
 
 
 class Guesser:
@@ -54,18 +55,18 @@ class Guesser:
 
     def guess(self, fd: int, size: int, touched: Ranges) -> Ranges:
         if touched:
-            return widen(touched, _READ_AROUND_BYTES, size)
+            return widen(touched, _MARGIN_BYTES, size)
         if size <= _SMALL_FILE_BYTES or self._probes_left <= 0:
             return within([(0, _SMALL_FILE_BYTES)], size)
         # Anyone may ask whether a read would block. One that would starts to load its page, and
         # so the next launch's probes must fall elsewhere.
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
-        cell = max(size // _PROBES_PER_FILE // PAGE * PAGE + PAGE, 2 * _END_BYTES)
-        found = [(0, _END_BYTES), (size - _END_BYTES, _END_BYTES)]
+        cell = max(size // _PROBES_PER_FILE // PAGE * PAGE + PAGE, 2 * _MARGIN_BYTES)
+        found = [(0, _MARGIN_BYTES), (size - _MARGIN_BYTES, _MARGIN_BYTES)]
         for start in range(0, size, cell):
             self._probes_left -= 1
-            with suppress(OSError):
+            with suppress(OSError, NotImplementedError):
                 offset = random.randrange(start, min(start + cell, size))
-                os.preadv(fd, [bytearray(1)], offset, os.RWF_NOWAIT)
+                os.preadv(fd, [bytearray(1)], offset, _RWF_NOWAIT)
                 found.append((start, cell))
         return within(merge(found), size)
