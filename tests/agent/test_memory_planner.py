@@ -27,7 +27,7 @@ SWITCH = build_context(
         )
     ],
 )
-CHANCES = {"browser": 0.5, "mail": 0.1, "chat": 0.01}
+CHANCES = {"browser": 0.5, "mail": 0.1, "chat": 0.005}
 
 
 def situation(available_mib, stall=0.0, **changes):

@@ -58,12 +58,21 @@ def logged_uses() -> Uses:
     return merge_repeats(use for use in named if use[0] in SIZES)
 
 
-def shuffled(uses: Uses) -> Uses:
-    """The same moments, each with any other app than the last."""
-    chance, app, result = random.Random(1), "", []
-    for _, time_ms in uses:
-        app = chance.choice([each for each in SIZES if each != app])
-        result.append((app, time_ms))
+def steps(uses: Uses, runs: int, switches: int) -> list[Row]:
+    """The logged order, then out-of-memory trials, then an order that defies all the model knows.
+
+    A random order faults several times as often, so fewer switches say as much.
+    """
+    names = ["warm-up"] * WARM_UP
+    names += [f"logged {run + 1}" for run in range(runs) for _ in range(switches)]
+    names += ["oom"] * (OOM_RUNS // len(LAYOUTS))
+    names += [f"random {run + 1}" for run in range(runs) for _ in range(switches // 2)]
+    chance = random.Random(1)
+    result: list[Row] = []
+    for name, (app, time_ms) in zip(names, uses[: len(names)], strict=True):
+        if name.startswith("random"):
+            app = chance.choice([each for each in SIZES if each != result[-1]["app"]])
+        result.append({"run": name, "app": app, "time_ms": time_ms})
     return result
 
 
@@ -77,12 +86,11 @@ def write_model(state: Path, uses: Uses) -> None:
         table["next-app"] = StoredModel(model.dumps(), uses[-1][1])
 
 
-def session(
-    folder: Path, uses: Uses, runs: Sequence[str], own_cgroups: bool, options: argparse.Namespace
-) -> list[Row]:
-    """Teach the model the first part of ``uses``, then make one switch for each of ``runs``."""
+def session(folder: Path, own_cgroups: bool, options: argparse.Namespace) -> list[Row]:
+    """The model is taught the first half of the log, and the switches come from the second."""
     folder.mkdir()
-    start = int(len(uses) * options.start)
+    uses = logged_uses()
+    start = len(uses) // 2
     write_model(folder / "state", uses[:start])
     (folder / "config.toml").write_text(options.config.read_text() if options.config else CONFIG)
     plan = {
@@ -94,12 +102,7 @@ def session(
         "limit_kib": int(sum(SIZES.values()) * 1024 / OVERCOMMIT),
         "own_cgroups": own_cgroups,
         "dwell_secs": DWELL_SECS,
-        "steps": [
-            {"app": app, "time_ms": time_ms, "run": run}
-            for run, (app, time_ms) in zip(
-                [*["warm-up"] * WARM_UP, *runs], uses[start:], strict=False
-            )
-        ],
+        "steps": steps(uses[start:], options.runs, options.switches),
     }
     (folder / "plan.json").write_text(json.dumps(plan))
     command = [sys.executable, "-m", "tools.benchmarks.memory_session", str(folder / "plan.json")]
@@ -123,14 +126,15 @@ def totals(rows: Sequence[Row], arm: str, runs: Sequence[str]) -> Counter[str]:
     return sums
 
 
-def print_order(name: str, rows: Sequence[Row], runs: Sequence[str], most: float) -> None:
-    for label, chosen in [*((f"run {run}", [run]) for run in runs), ("**all**", runs)]:
+def print_order(order: str, rows: Sequence[Row], most: float) -> None:
+    runs = list(dict.fromkeys(row["run"] for row in rows if row["run"].startswith(order)))
+    for label, chosen in [*((run, [run]) for run in runs), (f"**{order}, all**", runs)]:
         alone, helped = totals(rows, "kernel", chosen), totals(rows, "dipecs", chosen)
         change = helped["faults"] / max(1, alone["faults"]) - 1
         target = f"{most:+.0%}: {'met' if change <= most else 'MISSED'}" if chosen is runs else ""
         moved = (f"{alone[k] >> 10} / {helped[k] >> 10}" for k in ("swap_in", "swap_out", "disk"))
         cells = (f"{alone['faults']:,} / {helped['faults']:,}", f"{change:+.0%}", *moved, target)
-        print(f"| {name}, {label} | {' | '.join(cells)} |")
+        print(f"| {label} | {' | '.join(cells)} |")
 
 
 def print_victims(rows: Sequence[Row]) -> None:
@@ -150,35 +154,25 @@ def print_victims(rows: Sequence[Row]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.benchmarks.memory", description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--switches", type=int, default=30, help="in each run")
-    parser.add_argument("--start", type=float, default=0.5, help="the share of the log to skip")
+    parser.add_argument("--switches", type=int, default=50, help="in each logged run")
     parser.add_argument("--config", type=Path, help="for dipecsd")
     parser.add_argument("--kernel", metavar="PACKAGE")
     parser.add_argument("--verbose", action="store_true", help="show each switch and decision")
     options = parser.parse_args()
-    uses, runs = logged_uses(), [str(run + 1) for run in range(options.runs)]
-    # A random order faults several times as often, so fewer switches say as much.
-    long = [run for run in runs for _ in range(options.switches)]
-    short = long[::3]
-    oom = ["oom"] * (OOM_RUNS // len(LAYOUTS))
-    orders = {"logged": (uses, long), "random": (shuffled(uses), short + oom)}
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         sessions = {
-            (layout, order): pool.submit(
-                session, Path(folder, f"{order}-{own}"), *orders[order], own, options
-            )
+            layout: pool.submit(session, Path(folder, f"own-{own}"), own, options)
             for layout, own in LAYOUTS.items()
-            for order in orders
         }
-        rows = {key: each.result() for key, each in sessions.items()}
+        results = {layout: each.result() for layout, each in sessions.items()}
     print("Each pair is the kernel alone / the kernel with DiPECS. Traffic is in MiB.")
-    for layout in LAYOUTS:
+    for layout, rows in results.items():
         print(f"\n{layout}:\n")
-        print("| Order | Major faults | Change | Swap in | Swap out | Disk read | Target |")
+        print("| Run | Major faults | Change | Swap in | Swap out | Disk read | Target |")
         print("|---|---|---|---|---|---|---|")
-        print_order("Logged", rows[layout, "logged"], runs, -0.30)
-        print_order("Random", rows[layout, "random"], runs, 0.05)
-    print_victims([row for each in rows.values() for row in each])
+        print_order("logged", rows, -0.30)
+        print_order("random", rows, 0.05)
+    print_victims([row for rows in results.values() for row in rows])
 
 
 if __name__ == "__main__":

@@ -26,9 +26,9 @@ MAX_FETCHES = 3
 #: An app this likely to be next is never shrunk.
 LIKELY = 0.15
 #: An app less likely than this is not brought back.
-UNLIKELY = 0.02
+UNLIKELY = 0.01
 #: One app gives way to another only if that is this many times as likely, or they would flap.
-ADVANTAGE = 2
+ADVANTAGE = 1.5
 
 
 @attrs.frozen
