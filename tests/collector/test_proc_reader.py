@@ -203,10 +203,11 @@ def test_in_a_pid_namespace_the_iterator_gives_that_namespaces_pids():
 child = subprocess.Popen(["unshare", "-pf", "sh", "-c", "echo; exec sleep 600"], stdout=-1)
 child.stdout.readline()
 reader = ProcReader()
-print(reader.method.name, *(f"{c.pid}<{c.ppid}" for c in reader.scan()))
+label = {0: "outside", 1: "init", child.pid: "child"}.get
+print(reader.method.name, *(f"{label(c.pid, 'nested')}<{label(c.ppid)}" for c in reader.scan()))
 """
     words = run_python(code, "unshare", "--pid", "--fork", "--mount-proc")
-    assert words == ["TASK_ITERATOR", "1<0", "2<1", "3<2"]
+    assert words == ["TASK_ITERATOR", "init<outside", "child<init", "nested<child"]
 
 
 @pytest.mark.parametrize("flags", [["--pid"], ["--time", "--boottime=1000"]], ids=str)
@@ -223,7 +224,9 @@ print(open("/proc/self/stat").read().split()[21])
     assert (method, has_reason, start) == ("PROC", "True", expected)
 
 
-@pytest.mark.parametrize(("hidepid", "expected"), [(0, "False 1 2"), (1, "True 2"), (2, "True 2")])
+@pytest.mark.parametrize(
+    ("hidepid", "expected"), [(0, "False 1 me"), (1, "True me"), (2, "True me")]
+)
 def test_a_plain_user_sees_what_hidepid_shows_and_is_told(hidepid, expected):
     need_root()
     need_programs("unshare", "mount")
@@ -233,6 +236,7 @@ if os.fork():
 subprocess.run(["mount", "-t", "proc", "-o", "hidepid={hidepid}", "proc", "/proc"], check=True)
 os.setgroups([]); os.setgid(4321); os.setuid(4321)
 reader = ProcReader()
-print("CAP_BPF" in reader.stepped_down.reason, reader.is_partial, *(c.pid for c in reader.scan()))
+seen = ["me" if c.pid == os.getpid() else c.pid for c in reader.scan()]
+print("CAP_BPF" in reader.stepped_down.reason, reader.is_partial, *seen)
 """
     assert run_python(code, "unshare", "--pid", "--fork", "--mount") == ["True", *expected.split()]

@@ -66,7 +66,10 @@ INLINE int32_t visible_pid(struct task_struct *task)
     uint64_t numbers;
     probe_read_kernel(&numbers, sizeof numbers, &task->group_leader->thread_pid);
     numbers += FIELD_OFFSET(pid->numbers);
-    for (unsigned int level = 1; level <= MAX_PID_NS_LEVEL && level <= deepest; level++) {
+#pragma unroll /* Linux 6.1 refuses a loop whose last block falls through to its first */
+    for (unsigned int level = 1; level <= MAX_PID_NS_LEVEL; level++) {
+        if (level > deepest)
+            break;
         struct upid *number = (void *)(numbers + level * TYPE_SIZE(struct upid));
         struct pid_namespace *namespace;
         uint32_t inode;
