@@ -1,4 +1,4 @@
-"""Python 3.13 on Android says so in ``sys.platform``, and psutil does not work there."""
+"""Python 3.13 on Android says so in ``sys.platform``, and has neither psutil nor pidfds."""
 
 import subprocess
 import sys
@@ -9,10 +9,11 @@ from tests.support.daemon import sleeper
 
 # Only the product is told: this interpreter's standard library has no build data for Android.
 AS_ANDROID = """
-import sys, sysconfig
+import os, sys, sysconfig
 sysconfig.get_config_vars()
 sys.platform = "android"
 sys.modules["psutil"] = None
+del os.pidfd_open
 """
 IMPORT_ALL = """
 import importlib, pkgutil

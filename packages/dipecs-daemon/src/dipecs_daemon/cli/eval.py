@@ -9,8 +9,8 @@ import click
 from dipecs_agent.evaluation import Evaluation, TooShort, evaluate
 from dipecs_agent.llm.comparison import Comparison
 from dipecs_daemon.cli.eval_llm import compare_with_llm, comparison_lines
-from dipecs_daemon.cli.models import llm_client
 from dipecs_daemon.cli.log_clock import with_log_clock
+from dipecs_daemon.cli.models import llm_client
 from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.cli.output import columns, printable, show
 from dipecs_daemon.config import load_config
