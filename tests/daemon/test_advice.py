@@ -61,7 +61,8 @@ def test_an_answer_passes_the_policy_and_why_shows_what_was_sent(daemon, server,
     for name in ("painter", "blender"):
         daemon.launch(sleeper(tmp_path, name))
     decide(daemon, foreground("shell"))
-    server.default = picks(("app1", "warm", 90), ("app2", "warm", 90))
+    # Not a warm-up, which pressure on the host would hold back before the policy saw it.
+    server.default = picks(("app1", "keep", 90), ("app2", "keep", 90))
     decide(daemon, notification("painter", "Alice is waiting"))
 
     record = wait_for(lambda: next((r for r in advice(daemon) if r.verdicts), None))
