@@ -11,10 +11,9 @@ from dipecs_collector.installed_apps import AppIndex
 from dipecs_collector.launches import Launch, Launches
 from dipecs_collector.roles import Role, role_of
 from dipecs_collector.units import Unit
+from dipecs_spec.proc_stat import parse_stat
 from dipecs_spec.processes import AppProcess, ProcessId
 
-_PF_EXITING = 0x4
-_PF_FORKNOEXEC = 0x40
 _APP_FOLDER = re.compile(
     r"(/opt|/usr/(local/)?(lib|lib64|share))/(?!.*-linux-|bin/|homebrew/|conda/)[^/]+/"
 )
@@ -55,13 +54,10 @@ class Heritage:
 
 def read_heritage(process_dir: str) -> Heritage:
     try:
-        fields = Path(process_dir, "stat").read_bytes().rpartition(b")")[2].split()
-        flags = int(fields[6])
-        return Heritage(
-            int(fields[2]), int(fields[3]), not flags & _PF_FORKNOEXEC, bool(flags & _PF_EXITING)
-        )
-    except (OSError, IndexError):
+        stat = parse_stat(Path(process_dir, "stat").read_bytes())
+    except OSError:
         return Heritage()
+    return Heritage(stat.group, stat.session, stat.has_executed, stat.is_exiting)
 
 
 @attrs.frozen(kw_only=True)

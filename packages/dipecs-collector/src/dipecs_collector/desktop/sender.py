@@ -6,6 +6,7 @@ from pathlib import Path
 import attrs
 
 from dipecs_collector.desktop.apps import Apps
+from dipecs_spec.proc_stat import parse_stat
 
 # These send on behalf of others. The kernel cuts a process's name to 15 bytes.
 _TOOLS = frozenset({"notify-send", "dunstify", "fyi", "gdbus", "dbus-send", "busctl"})
@@ -23,11 +24,10 @@ class Sender:
 def read_sender(pid: int) -> Sender | None:
     """None if the process has gone."""
     try:
-        stat = Path(f"/proc/{pid}/stat").read_bytes()
+        stat = parse_stat(Path(f"/proc/{pid}/stat").read_bytes())
     except OSError:
         return None
-    name, _, rest = stat.partition(b"(")[2].rpartition(b")")
-    return Sender(pid, name.decode(errors="replace"), int(rest.split()[1]))
+    return Sender(pid, stat.name.decode(errors="replace"), stat.parent)
 
 
 def is_watched(apps: Apps, sender: Sender | None) -> bool:
