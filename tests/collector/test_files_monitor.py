@@ -256,3 +256,10 @@ def test_a_plain_user_without_those_folders_is_told_why_nothing_is_watched():
         return caught.value.remedy
 
     assert "CAP_SYS_ADMIN" in as_nobody(run)
+
+
+async def test_root_is_not_told_that_it_lacks_privilege(nursery, app, monkeypatch):
+    monkeypatch.setattr("dipecs_collector.files.monitor.mark_disks", lambda *_: 0)
+    feed = RecordingFeed()
+    nursery.start_soon(FanotifyMonitor(app).run, feed)
+    assert (await until(lambda: feed.note)).startswith("fanotify can mark no disk here: inotify")

@@ -20,12 +20,15 @@ _GATHER_SECS = 0.25
 # An open does not say whether it is for reading; its close does.
 _MEANING = {Mask.CLOSE_NOWRITE: OPEN, Mask.CLOSE_WRITE: CLOSE_WRITE, Mask.MOVED_TO: MOVED_TO}
 _WATCHED = Mask(sum(_MEANING)) | Mask.CREATE | Mask.MOVE_SELF | Mask.ONLYDIR
-_REMEDY = "run the system daemon: fanotify needs CAP_SYS_ADMIN"
 
 
 async def watch_folders(
-    exclude: Sequence[Path], feed: Feed, tell: Callable[[list[FileSystemAccess]], None]
+    lack: Unavailable,
+    exclude: Sequence[Path],
+    feed: Feed,
+    tell: Callable[[list[FileSystemAccess]], None],
 ) -> None:
+    """``lack`` is why fanotify is not in use."""
     folders: dict[int, str] = {}
     with Inotify() as inotify:
         while True:
@@ -35,12 +38,12 @@ async def watch_folders(
                 inotify.unwatch(watch)
             if not folders:
                 raise Unavailable(
-                    "no privilege for fanotify, and no download or document folder to watch",
-                    _REMEDY,
+                    f"{lack.reason}, and no download or document folder to watch",
+                    lack.remedy,
                     lasting=False,
                 )
             feed.ready(
-                "no privilege for fanotify: inotify watches the download and document folders,"
+                f"{lack.reason}: inotify watches the download and document folders,"
                 " and cannot tell which app opens a file"
             )
             stale = False

@@ -28,7 +28,7 @@ from dipecs_collector.files.sightings import PERSONAL_EXTENSIONS, Sifter, Sighti
 from dipecs_collector.pollpri import wait_priority
 from dipecs_spec.processes import AppProcess
 from dipecs_spec.raw import FileSystemAccess
-from dipecs_spec.sources import Feed
+from dipecs_spec.sources import Feed, Unavailable
 
 # Events gather in the kernel between reads, where a process's repeats merge and wake nobody.
 _GATHER_SECS = 0.25
@@ -93,15 +93,19 @@ class FanotifyMonitor:
 
     async def run(self, feed: Feed) -> None:
         with contextlib.ExitStack() as stack:
-            await self._watch_disks(stack, feed)
-        await watch_folders(self._exclude, feed, functools.partial(self._tell, feed))
+            lack = await self._watch_disks(stack, feed)
+        await watch_folders(lack, self._exclude, feed, functools.partial(self._tell, feed))
 
-    async def _watch_disks(self, stack: contextlib.ExitStack, feed: Feed) -> None:
-        """Returns only if fanotify is not to be had."""
+    async def _watch_disks(self, stack: contextlib.ExitStack, feed: Feed) -> Unavailable:
+        """Returns only if fanotify is not to be had, and says why."""
         try:
             descriptors = DescriptorGroup()
-        except OSError:
-            return
+        except PermissionError:
+            return Unavailable(
+                "no privilege for fanotify", "run the system daemon: fanotify needs CAP_SYS_ADMIN"
+            )
+        except OSError as error:
+            return Unavailable(f"the kernel gives no fanotify ({error.strerror})")
         stack.callback(descriptors.close)
         groups: list[Group] = [descriptors]
         handles = None
@@ -115,7 +119,7 @@ class FanotifyMonitor:
             return mark_disks(self._sifter.places, handles, descriptors)
 
         if not await trio.to_thread.run_sync(mark):
-            return
+            return Unavailable("fanotify can mark no disk here")
         feed.ready()
         async with trio.open_nursery() as nursery:
             for group in groups:
