@@ -22,9 +22,7 @@ from dipecs_spec.sources import Source
 
 def desktop_sources(settings: SourceSettings, tracker: AppTracker) -> list[Source]:
     """Those that need the user's session."""
-    return _enabled(
-        settings, [NotificationSource(tracker), ScreenSource(tracker), FocusSource(tracker)]
-    )
+    return _enabled(settings, [NotificationSource(tracker), ScreenSource(), FocusSource(tracker)])
 
 
 def all_sources(

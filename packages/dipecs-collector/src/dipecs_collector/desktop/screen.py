@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 import trio
 from jeepney import DBusAddress, Properties, message_bus, new_method_call
 
-from dipecs_collector.desktop.apps import Apps
 from dipecs_collector.desktop.bus import (
     SESSION_REMEDY,
     Bus,
@@ -44,9 +43,6 @@ _MAX_RETRY_SECS = 300
 
 class ScreenSource:
     name = "screen"
-
-    def __init__(self, tracker: Apps | None = None) -> None:
-        """Takes the tracker like the other desktop sources, though the screen is no app's."""
 
     async def run(self, feed: Feed) -> None:
         screen = _Screen(feed)
