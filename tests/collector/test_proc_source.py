@@ -1,5 +1,6 @@
 """Launch and exit events, by scanning and from the process connector."""
 
+import errno
 import logging
 import os
 import subprocess
@@ -10,12 +11,12 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from dipecs_collector import launches, proc_connector, proc_source
+from dipecs_collector import bpf, launches, proc_connector, proc_source
 from dipecs_collector.proc_events import ProcEventsSource
 from dipecs_collector.tracker import AppTracker
 from dipecs_spec.sources import Unavailable
 from tests.support.app_processes import Machine, sizes, watching
-from tests.support.feeds import until
+from tests.support.feeds import RecordingFeed, until
 from tests.support.needs import need, need_programs, need_root
 
 
@@ -109,11 +110,57 @@ async def test_between_scans_new_processes_are_found_and_threads_are_not(machine
         await until(lambda: watch.exited == ["org.x.Chat"])
 
 
+def test_where_pidfds_are_refused_a_running_app_does_not_seem_to_exit(machine, monkeypatch):
+    def refuse(pid):
+        raise OSError(errno.ENOSYS, "as before Linux 5.3")
+
+    monkeypatch.setattr(os, "pidfd_open", refuse)
+    viewer = machine.start("viewer", "60")
+    with AppTracker(scope=os.getpid()) as tracker:
+        tracker.glance(range(viewer.pid + 1, viewer.pid + 2))
+        assert tracker.has_entry(viewer.pid)
+
+
+async def test_the_way_of_reading_is_told_and_why_it_is_not_the_fastest(machine, monkeypatch):
+    async with watching() as watch:
+        assert f"method: {watch.tracker.reader.method}" in await until(lambda: watch.feed.note)
+    monkeypatch.setattr(bpf, "_check_privilege", lambda: None)
+    monkeypatch.setattr(bpf, "_KERNEL_BTF", machine.folder / "absent")
+    async with watching() as watch:
+        note = await until(lambda: watch.feed.note)
+    assert "method: /proc (the kernel does not describe its types" in note
+
+
+async def test_the_end_of_the_scope_is_told(machine, source, nursery):
+    scope, feed = machine.start("paint", "60"), RecordingFeed()
+    with AppTracker(scope=scope.pid) as tracker:
+        nursery.start_soon(proc_source.ProcSource(tracker).run, feed)
+        if source:
+            nursery.start_soon(source(tracker).run, RecordingFeed())
+            await until(lambda: tracker.feeder)
+        assert "scope" not in await until(lambda: feed.note)
+        await trio.sleep(0.3)  # past the scan that follows a change of source
+        machine.stop(scope)
+        await until(lambda: "the scope has exited" in feed.note)
+        nursery.cancel_scope.cancel()
+
+
+def test_a_tracker_without_timers_forgets_what_has_ended(machine, monkeypatch):
+    monkeypatch.setattr("dipecs_collector.tracker.UNATTENDED_SECS", 0)
+    with AppTracker(scope=os.getpid()) as tracker:
+        first = machine.start("paint", "60")
+        assert tracker.find(first.pid).app == "paint"
+        machine.stop(first)
+        tracker.find(os.getpid())
+        assert first.pid not in tracker._tree.nodes
+        assert list(tracker._tree.launches) == []
+
+
 async def test_scanning_stops_while_events_are_delivered(machine):
     async with watching() as watch:
         await until(lambda: "scanning" in (watch.feed.note or ""))
         with watch.tracker.fed_by("ebpf"):
-            await until(lambda: watch.feed.note is None)
+            await until(lambda: "scanning" not in watch.feed.note)
             machine.start("viewer", "60")
             await trio.sleep(0.5)
             assert watch.launched == []
@@ -123,7 +170,7 @@ async def test_scanning_stops_while_events_are_delivered(machine):
 async def test_a_process_that_dies_at_once_is_counted_and_never_identified(machine):
     async with watching() as watch:
         with watch.tracker.fed_by("ebpf"):
-            await until(lambda: watch.feed.active and watch.feed.note is None)
+            await until(lambda: watch.feed.active and "scanning" not in watch.feed.note)
             child = machine.start("viewer", "60")
             watch.tracker.executed(child.pid)
             watch.tracker.exited(child.pid)
@@ -188,7 +235,7 @@ async def test_an_orphan_whose_parent_was_never_seen_is_in_scope(machine, connec
 async def test_an_overflow_is_counted_and_made_good(machine, connector, monkeypatch):
     monkeypatch.setattr(proc_connector, "BUFFER_BYTES", 16384)
     async with watching(connector) as watch:
-        await until(lambda: watch.feed.active and watch.feed.note is None)
+        await until(lambda: watch.feed.active and "scanning" not in watch.feed.note)
         machine.start("sh", "-c", "for n in $(seq 200); do /bin/true; done").wait()
         machine.start("viewer", "60")
         await until(lambda: watch.launched == ["org.x.Viewer"])
@@ -217,6 +264,12 @@ feed, proc_connector.PROBE_SECS = RecordingFeed(), 0.2
 def test_the_connector_is_unavailable_in_a_container(options, reason):
     result = in_namespace(options, "trio.run(run, proc_events.ProcEventsSource)")
     assert f"Unavailable: the process connector {reason}" in result.stderr
+
+
+def test_the_proc_of_another_pid_namespace_is_refused():
+    """``--scope 1`` would otherwise be the whole machine."""
+    result = in_namespace(["--pid", "--fork"], "tracker.AppTracker(scope=1).__enter__()")
+    assert "ProcessLookupError: /proc is not that of this PID namespace" in result.stderr
 
 
 def test_hidepid_is_reported():

@@ -77,8 +77,7 @@ class Census:
                 self.examine([pid])
         if new_pids is None:
             return
-        # A Python that is built for Android before 12, as Termux's is, has no pidfd_open.
-        if not 0 < len(new_pids) <= MAX_PROBES or not hasattr(os, "pidfd_open"):
+        if not 0 < len(new_pids) <= MAX_PROBES or not _has_pidfds():
             self.sweep()
             return
         pids = (pid for pid in new_pids if pid not in self.young and _is_process(pid))
@@ -112,6 +111,11 @@ class Census:
             tree.examine(pid, process)
         if is_new and not self.has_events and (node := tree.nodes.get(pid)) and node.program:
             self.young[pid] = time.monotonic() + YOUNG_SECS
+
+
+def _has_pidfds() -> bool:
+    """Termux's Python lacks the call. So does Linux before 5.3, and a sandbox may refuse it."""
+    return hasattr(os, "pidfd_open") and _is_process(os.getpid())
 
 
 def _is_process(pid: int) -> bool:

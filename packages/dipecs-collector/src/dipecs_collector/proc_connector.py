@@ -31,7 +31,7 @@ _REQUEST = struct.Struct("=IHHII IIIIHH I")
 _KIND_AT = 36
 _EVENT = struct.Struct(f"={_KIND_AT}x I 16x II 4x")
 
-_REMEDY = "run dipecsd as a system service, outside any container; until then it scans"
+_REMEDY = "run dipecsd as a system service, outside any container"
 
 
 async def probe() -> None:

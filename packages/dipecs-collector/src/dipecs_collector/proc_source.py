@@ -26,23 +26,33 @@ class ProcSource:
 
     def __init__(self, tracker: AppTracker) -> None:
         self._tracker = tracker
+        self._is_partial = False
 
     async def run(self, feed: Feed) -> None:
         tracker = self._tracker
-        hidden = [
-            "/proc has hidepid: other users' processes are hidden"
-        ] * tracker.reader.is_partial
+        self._is_partial = tracker.reader.is_partial
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._publish, feed)
             while True:
                 async with trio.open_nursery() as scanning:
-                    notes = hidden
                     if tracker.feeder is None:
-                        notes = ["scanning, as no source of process events is active", *hidden]
-                        scanning.start_soon(self._scan)
-                    feed.ready("; ".join(notes) or None)
+                        scanning.start_soon(self._scan, feed)
+                    feed.ready(self._note())
                     await tracker.feeder_changed()
                     scanning.cancel_scope.cancel()
+
+    def _note(self) -> str:
+        tracker, reader = self._tracker, self._tracker.reader
+        how = f"method: {reader.method}"
+        if reader.stepped_down:
+            how += f" ({reader.stepped_down.reason})"
+        notes = {
+            "the scope has exited, so only what it left behind is watched": tracker.scope_has_ended,
+            "scanning, as no source of process events is active": tracker.feeder is None,
+            how: True,
+            "/proc has hidepid: other users' processes are hidden": self._is_partial,
+        }
+        return "; ".join(note for note, holds in notes.items() if holds)
 
     async def _publish(self, feed: Feed) -> None:
         while True:
@@ -53,9 +63,10 @@ class ProcSource:
                 verb = "launched" if isinstance(report.event, AppLaunched) else "exited"
                 log.debug("%s %s, pid %d", report.event.package_name, verb, report.pid)
                 feed.emit(report.event, report.uid)
+            feed.ready(self._note())
             await self._tracker.wait()
 
-    async def _scan(self) -> None:
+    async def _scan(self, feed: Feed) -> None:
         tracker, stop = self._tracker, threading.Event()
         loadavg = tracker.proc_root / "loadavg"
         costs = deque([0.0], maxlen=2)
@@ -73,6 +84,7 @@ class ProcSource:
                     _await_tasks, loadavg, old, until, stop, abandon_on_cancel=True
                 )
                 tracker.glance(None if tasks == old else range(old[1], tasks[1] + 1))
+                feed.ready(self._note())
         finally:
             stop.set()
 

@@ -139,6 +139,13 @@ class ProcessTree:
         )
         place(node, program, family, apps, self.launches, noticed)
 
+    @property
+    def scope_has_ended(self) -> bool:
+        if self._scope is None:
+            return False
+        process = self.read(self._scope.pid)
+        return process is None or process.start_ticks != self._scope.start_ticks
+
     def leads_into_scope(self, node: Node) -> bool:
         return node.in_scope or node.id == self._scope
 

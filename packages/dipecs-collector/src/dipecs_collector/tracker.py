@@ -15,6 +15,7 @@ from dipecs_collector.installed_apps import normalised
 from dipecs_collector.launches import Report
 from dipecs_collector.proc_reader import ProcReader
 from dipecs_collector.process_tree import ProcessTree
+from dipecs_collector.resources import PROC
 from dipecs_collector.slow_reads import PATIENCE_SECS, STUCK_SECS
 from dipecs_spec.processes import AppProcess, ProcessId
 
@@ -30,13 +31,15 @@ BATCH_SECS = 0.04
 RESCAN_SECS = 0.5
 SWEEP_SECS = 1.0
 MAX_STALE = 32_768
+UNATTENDED_SECS = 600.0
 
 
 class AppTracker:
     """A ``ProcessTable`` of one user's apps or of everyone's; with ``scope``, of its descendants.
 
-    Entering it scans once, and raises ``ProcessLookupError`` if the scope is no live process.
-    ``ProcSource`` drives its timers. Call it from one thread only.
+    Entering it scans once, and raises ``ProcessLookupError`` if the scope is no live process,
+    or if /proc is another PID namespace's. ``ProcSource`` drives its timers; without that, the
+    table is right whenever it is asked. Call it from one thread only.
     """
 
     def __init__(
@@ -44,7 +47,7 @@ class AppTracker:
         *,
         scope: int | None = None,
         uid: int | None = None,
-        proc_root: str | os.PathLike[str] = "/proc",
+        proc_root: str | os.PathLike[str] = PROC,
     ) -> None:
         self.scope = scope
         self.proc_root = Path(proc_root)
@@ -60,8 +63,14 @@ class AppTracker:
         self._sweep_due = math.inf
         self._executed = -math.inf
         self._exec_rate = 0.0
+        self._prune_due = time.monotonic() + UNATTENDED_SECS
 
     def __enter__(self) -> Self:
+        # Every pid would name two processes: one in /proc, and another in a system call.
+        if self.proc_root == PROC and os.path.realpath(PROC / "self") != f"{PROC}/{os.getpid()}":
+            raise ProcessLookupError(
+                "/proc is not that of this PID namespace; mount it anew (unshare --mount-proc)"
+            )
         with contextlib.ExitStack() as stack:
             self.reader = stack.enter_context(ProcReader(self.proc_root))
             scope = None
@@ -87,6 +96,8 @@ class AppTracker:
         if not 0 < pid < 2**31:
             return None
         tree = self._tree
+        if self._prune_due <= time.monotonic():
+            self._prune()
         node = tree.nodes.get(pid)
         is_current = node is not None and pid not in tree.stale
         if node and is_current and not self._feeders:
@@ -97,6 +108,10 @@ class AppTracker:
             self._follow_up()
             node = tree.nodes.get(pid)
         return node.launch.members[pid] if node and node.launch else None
+
+    @property
+    def scope_has_ended(self) -> bool:
+        return self._tree.scope_has_ended
 
     def spare_children(self) -> None:
         """From now on, what this process starts is part of DiPECS, and no app."""
@@ -150,7 +165,7 @@ class AppTracker:
         tree = self._tree
         if pid in tree.nodes:
             tree.drop(pid)
-            if tree.launches.has_emptied:
+            if tree.launches.has_emptied or pid == self.scope:
                 self._wake_in(BATCH_SECS)
         elif pid in tree.stale:
             del tree.stale[pid]
@@ -247,6 +262,7 @@ class AppTracker:
 
     async def wait(self) -> None:
         """Sleep until ``settle`` has work."""
+        self._prune_due = math.inf
         try:
             with trio.move_on_after(max(0, self._due - time.monotonic())) as alarm:
                 self._alarm = alarm
@@ -281,6 +297,12 @@ class AppTracker:
             self._scan_due = math.inf
         self._census.scan(after_loss=after_loss)
         self._follow_up()
+
+    def _prune(self) -> None:
+        """With no timers, as in a feeder, every process that was ever asked about would stay."""
+        self._prune_due = time.monotonic() + UNATTENDED_SECS
+        self._scan()
+        self._tree.launches.settle(time.monotonic())
 
     def _follow_up(self) -> None:
         launches = self._tree.launches
