@@ -73,10 +73,10 @@ def script_from(log: Path, training: int, measured: int, back: int) -> Script:
     for end in range(len(switches) - back, training + measured - 1, -1):
         apps, times = zip(*switches[end - training - measured : end], strict=True)
         parts = apps[:training], apps[training:]
-        if all(part.count(app) >= 2 for part in parts for app in OPEN_APPS):
+        if all(part.count(app) >= max(1, len(part) // 10) for part in parts for app in OPEN_APPS):
             at_work_ms = sum(min(later - earlier, PAUSE_MS) for earlier, later in pairwise(times))
             return Script(*parts, at_work_ms / 3_600_000)
-    sys.exit(f"{log} has no stretch of this length in which five apps each come up twice")
+    sys.exit(f"{log} has no stretch of this length in which its five commonest apps all come up")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The local backend: which of the likely apps are worth loading now."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -15,7 +16,7 @@ from dipecs_spec.intents import (
     SuggestedAction,
 )
 from dipecs_spec.resources import Resources
-from dipecs_spec.sanitized import AppLaunched, AppTransition
+from dipecs_spec.sanitized import AppExited, AppLaunched, AppTransition
 from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.warming import LaunchCost, WarmingSettings
 
@@ -27,14 +28,17 @@ MAX_WARM_UPS = 3
 MAX_HOT_FILES = 2
 HOT_FILE_BYTES = 16 << 20
 IO_STALL_PCT = 30
+LAUNCH_STALL_PCT = 10
 THRASHING_PCT = 20
-#: People dwell on a few apps, so five launches hold fewer than five independent draws.
-_INDEPENDENT_DRAWS = 3
 
 
 def chance_soon(probability: float) -> float:
-    """The chance of being among the next five, for an app with this chance of being the next."""
-    return 1 - (1 - probability) ** _INDEPENDENT_DRAWS
+    """The chance of being among the next five, for an app with this chance of being the next.
+
+    People stay with a few apps for a while and then move on. So five launches are worth about
+    three independent draws, and fewer still to a likely app.
+    """
+    return min(1 - (1 - probability) ** 3, math.sqrt(probability))
 
 
 @attrs.frozen
@@ -64,6 +68,11 @@ class WarmingPlanner:
     ) -> Iterator[Proposal | HeldBack]:
         options = _options(situation)
         obstacle = warming_obstacle(situation)
+        room = _room(situation)
+        # Where not everything fits, a warm-up beside a launch evicts what the launch has just
+        # read, and both read it again.
+        if _cache_needed(options) > room and _launch_is_under_way(context, situation):
+            obstacle = obstacle or Restraint.IO_PRESSURE
         hourly = self.settings.hourly_budget_mb << 20
         bytes_left = situation.allowance.bytes_left if situation.allowance else hourly
         # Hot files have no known residency. A switch asks for them once; a recheck never does.
@@ -74,10 +83,12 @@ class WarmingPlanner:
         for option in sorted(options, key=lambda option: -option.gain_ms):
             app, cost = option.prediction.app, option.cost
             reason = _needless(option, situation) or obstacle
+            # A likelier app keeps its room, whether it is warm or not.
+            ahead = (o for o in options if o in chosen or o.confidence >= option.confidence)
             if not reason and (
                 len(chosen) == MAX_WARM_UPS
                 or (cost.missing_bytes if cost else 1) > bytes_left
-                or not _fits(option, options, chosen, situation)
+                or _cache_needed(ahead) > room
             ):
                 reason = Restraint.OVER_BUDGET
 
@@ -164,24 +175,25 @@ def _needless(option: _Option, situation: Situation) -> Restraint | None:
     return None
 
 
-def _fits(
-    option: _Option, options: Sequence[_Option], chosen: Sequence[_Option], situation: Situation
-) -> bool:
-    """Whether the app can be loaded without pushing a likelier one out of the page cache.
-
-    The kernel counts cached pages as available, so what is warm already takes room too.
-    """
+def _room(situation: Situation) -> float:
+    """The bytes of page cache that likely apps may fill."""
     resources = situation.resources
     if resources is None:
-        return True
-    needed = 0
-    for other in options:
-        if other.cost is None or other.is_running:
-            continue
-        if other is option or other in chosen:
-            needed += other.cost.profile_bytes
-        elif other.confidence > option.confidence:
-            needed += other.cost.profile_bytes - other.cost.missing_bytes
-    # So do the files of running apps, but that sum counts a shared page once for each process.
+        return math.inf
+    # The kernel counts the files of running apps as available. Their sum has each shared page
+    # once for each process, so it is capped.
     in_use = min(sum(app.file_bytes for app in situation.running), resources.available_bytes // 2)
-    return needed <= (resources.available_bytes - in_use - resources.total_bytes // 10) * 3 // 4
+    return (resources.available_bytes - in_use - resources.total_bytes // 10) * 3 // 4
+
+
+def _cache_needed(options: Iterable[_Option]) -> int:
+    return sum(each.cost.profile_bytes for each in options if each.cost and not each.is_running)
+
+
+def _launch_is_under_way(context: StructuredContext, situation: Situation) -> bool:
+    """The stall is a 10 s average: it shows a launch late, and outlasts an app that has ended."""
+    for event in reversed(context.events):
+        if isinstance(event.event_type, AppLaunched | AppExited):
+            return isinstance(event.event_type, AppLaunched)
+    stall_pct = situation.resources.io_stall_pct if situation.resources else None
+    return (stall_pct or 0) >= LAUNCH_STALL_PCT
