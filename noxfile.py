@@ -87,7 +87,7 @@ def fuzz(session: nox.Session) -> None:
 @nox.session
 def llama(session: nox.Session) -> None:
     """The LLM backend against a real llama-server on loopback."""
-    _install(session, "tests")
+    _install(session, "tests", "llama")
     session.run("python", "-m", "tools.llama", *session.posargs)
 
 

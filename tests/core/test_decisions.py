@@ -89,14 +89,17 @@ def test_an_exception_is_recorded_by_its_class_alone(store):
     assert "diary" not in repr(record)
 
 
-async def test_a_cancelled_decision_keeps_what_it_had_done(store):
+@pytest.mark.parametrize(
+    ("so_far", "expected"), [(Outcome.NOTHING_TO_DO, "cancelled"), (Outcome.DONE, "acted")]
+)
+async def test_a_cancelled_decision_keeps_what_it_had_done(store, so_far, expected):
     with trio.CancelScope() as scope, begin(store) as decision:
         decision.judge(PROPOSED, OPEN)
-        decision.did(result(Outcome.DONE))
+        decision.did(result(so_far))
         scope.cancel()
         await trio.sleep_forever()
     record = the_record(store)
-    assert (record.outcome, len(record.results)) == ("cancelled", 1)
+    assert (record.outcome, len(record.results)) == (expected, 1)
 
 
 def test_a_record_holds_the_very_state_that_the_gate_saw(store):

@@ -130,7 +130,7 @@ def test_forgetting_an_app_keeps_the_others_history(store, app):
 def test_an_app_that_is_spelt_like_a_keyword_breaks_no_record(store):
     stored = record("a", 1, "kate")
     store.add(stored)
-    for name in ("Low", "target", "kat"):
+    for name in ("Low", "target", "kat", "t", "Notification"):
         forget(store, 1000, name)
     assert store.find(Query()) == [stored]
 

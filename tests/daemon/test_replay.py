@@ -135,3 +135,15 @@ def test_replay_agrees_with_the_original(data, name):
     ]
     if "large" in name:
         assert (summary["events"], summary["skipped"], summary["invalid"]) == (1631, 570, 199)
+
+
+def test_a_golden_trace_that_cannot_be_read_fails_the_check(saved):
+    run = CliRunner().invoke(main, ["replay", str(saved('{"trace_id": "t", "raw_events": 1}'))])
+    assert (run.exit_code, "line 1" in run.stderr) == (1, True)
+
+
+def test_a_wrong_unit_of_time_is_pointed_out_and_merges_no_windows(saved):
+    odd = json.dumps({"rawEvent": foreground("editor", 1_700_000_000_000_000)})
+    windows, _, errors = replay(saved(f"{odd}\n{CLEAN}"), "--fixed-windows")
+    assert [len(window["context"]["events"]) for window in windows] == [1, 2, 1]
+    assert "finer unit" in errors

@@ -2,12 +2,24 @@
 
 import contextlib
 import json
+import os
+import signal
 import sqlite3
+import subprocess
 
 import pytest
 
 from dipecs_daemon.approvals import APPROVAL_SECS, Approvals
-from dipecs_daemon.control.messages import Approve, Forget, Keep, Pause, Predict, Verify
+from dipecs_daemon.control.messages import (
+    Approve,
+    Forget,
+    Keep,
+    Pause,
+    Predict,
+    Reload,
+    Undo,
+    Verify,
+)
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_spec.intents import ActionType, SuggestedAction
 from tests.support.daemon import foreground, notification, oom_score, sleeper, wait_for
@@ -123,3 +135,51 @@ def test_altered_evidence_is_found(daemon, two_apps):
             (record.record_id,),
         )
     assert daemon.call(Verify()).damaged == (record.record_id,)
+
+
+def test_an_undo_is_not_made_again_without_a_new_event(daemon, two_apps):
+    untouched = two_apps('sources.disabled = ["pressure", "system"]')
+    daemon.send(foreground("zq7beta"), foreground("alpha"))
+    wait_for(lambda: "acted" in outcomes(daemon, app="alpha"))
+    daemon.call(Undo())
+    with pytest.raises(subprocess.TimeoutExpired):
+        daemon.process.wait(3)  # past the first recheck
+    assert untouched()
+
+
+def test_a_reload_to_observe_takes_changes_back(daemon, two_apps):
+    untouched = two_apps()
+    daemon.call(Keep(app="alpha"))
+    daemon.config.write_text('policy.mode = "observe"')
+    daemon.call(Reload())
+    wait_for(untouched)
+
+
+def test_a_broken_config_does_not_keep_anyone_from_pausing(daemon):
+    daemon.start()
+    daemon.config.write_text("policy.mode = ")
+    assert (daemon.cli("pause").returncode, daemon.status().paused) == (0, True)
+    assert daemon.cli("status").returncode == 2
+
+
+def test_nothing_is_changed_behind_a_running_daemons_back(daemon):
+    daemon.start()
+    daemon.socket.unlink()
+    refused = daemon.cli("pause")
+    assert (refused.returncode, "a daemon is using" in refused.stderr) == (1, True)
+
+
+def test_forget_takes_a_name_as_people_spell_it_and_owns_up_to_no_match(daemon):
+    daemon.start()
+    daemon.send(foreground("org.x.Diary"))
+    wait_for(lambda: daemon.records(app="org.x.Diary"))
+    assert daemon.cli("forget", "dairy").stdout == "No app called dairy was known.\n"
+    assert daemon.cli("forget", "diary").stdout == "Forgot org.x.Diary.\n"
+
+
+def test_a_launch_that_was_being_recorded_stays_forgotten(daemon, tmp_path):
+    daemon.start()
+    os.kill(daemon.launch(sleeper(tmp_path, "fresh")), signal.SIGKILL)
+    daemon.call(Forget(app="fresh"))
+    daemon.launch(sleeper(tmp_path, "later"))
+    assert wait_for(lambda: daemon.status().profiles) == ("later",)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 
 import pytest
@@ -128,3 +129,18 @@ def test_beside_a_system_daemon_a_users_daemon_only_feeds_it_hints(folder):
     assert status["sources"]["notifications"]["active"]
     assert "FileMention" in json.dumps(fed)
     assert "zq7" not in run.stdout
+
+
+def test_roots_undo_pause_and_forget_reach_users_who_have_no_seat(daemon, folder):
+    daemon.start()
+    mine, spare = (daemon.launch(sleeper(folder, name), user=ONE) for name in ("zq7", "spare"))
+    call_as(ONE, daemon, messages.Keep(app="zq7"))
+    daemon.stop(signal.SIGKILL)
+    assert oom_score(mine) != oom_score(spare)
+    for command in ("pause", "forget"):
+        assert daemon.cli(command).returncode == 0
+    assert oom_score(mine) == oom_score(spare)
+    assert b"zq7" not in daemon.stored_bytes()
+    daemon.start()
+    assert call_as(ONE, daemon, messages.Resume()).paused
+    assert refusal(ONE, daemon, messages.Keep(app="zq7")) == "denied"

@@ -86,6 +86,10 @@ def deciding(
     except Exception as error:
         log.exception("a decision failed")
         decision._note(outcome=DecisionOutcome.EXCEPTION, error=type(error).__name__)
+    except BaseException:
+        if _outcome(decision.record) is DecisionOutcome.ACTED:
+            decision._note(outcome=DecisionOutcome.ACTED)
+        raise
     else:
         decision._note(outcome=_outcome(decision.record))
     finally:

@@ -63,7 +63,9 @@ class Decider:
         advisers: Iterable[Adviser] = (),
     ) -> None:
         self.approvals = Approvals()
-        self.paused = bool(switches.get("paused"))
+        self.is_held = bool(switches.get("paused"))
+        #: The decider of whoever runs the daemon, whose pause holds for everyone.
+        self.superior: Decider | None = None
         self._owner = owner
         self._host = host
         self._records = records
@@ -72,6 +74,10 @@ class Decider:
         self._advisers = advisers
         self._under_way: dict[trio.CancelScope, trio.Event] = {}
         self.configure(config)
+
+    @property
+    def paused(self) -> bool:
+        return self.is_held or (self.superior is not None and self.superior.is_held)
 
     def configure(self, config: Config) -> None:
         self._settings = config.policy
@@ -135,7 +141,7 @@ class Decider:
 
     def set_paused(self, paused: bool) -> None:
         """Takes effect even if it cannot be saved."""
-        self.paused = paused
+        self.is_held = paused
         self._switches["paused"] = paused
 
     async def stop(self, grace_secs: float = 0) -> None:

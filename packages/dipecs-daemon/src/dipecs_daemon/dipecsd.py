@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -108,6 +109,8 @@ def main(
         options.places.create()
         os.umask(0o077)
         with sole_instance(folder):
+            options.places.link_socket()
+            _raise_descriptor_limit()
             set_up_logging(verbose=verbose, file=None if no_daemon else folder / "dipecsd.log")
             trio.run(serve, options, ready)
     except Exception as error:
@@ -133,6 +136,12 @@ def _devices(
     if serial is not None and not shutil.which("adb"):
         raise BadInput(f"--adb: {INSTALL_ADB}")
     return (Phone(serial, bridge, events_file and events_file.absolute()).attach,)
+
+
+def _raise_descriptor_limit() -> None:
+    """Without eBPF, a scan is several times cheaper with a descriptor kept for each process."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8192, hard)), hard))
 
 
 def _explained(error: Exception, folder: Path) -> click.ClickException:

@@ -28,6 +28,16 @@ def sole_instance(state_dir: Path) -> Iterator[None]:
         os.close(lock)
 
 
+def is_locked(state_dir: Path) -> bool:
+    """Whether a daemon is using this folder."""
+    try:
+        with (state_dir / "dipecsd.pid").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def detach() -> Callable[[], None]:
     """Go on in a child with a session of its own, and return what it calls once it is ready.
 

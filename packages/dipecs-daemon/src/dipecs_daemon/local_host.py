@@ -53,6 +53,7 @@ class LocalHost:
         self._plugin_actions = plugin_actions
         self._reported: Resources | None = None
         self._reported_at = 0.0
+        self._forgotten: dict[str | None, int] = {}
         self._warmer = Warmer(self._catalog)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
         self.handles = self._catalog.handles
@@ -131,6 +132,8 @@ class LocalHost:
             self._payoff.spent(result.evidence.read_bytes, now_ms())
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
+        if any(self._forgotten.get(app, -1) >= seen.started_ms for app in (None, seen.app)):
+            return LaunchProfile()  # it was being recorded as it was forgotten
         profile = self._catalog.learn(seen)
         log.debug("learned %d files of %s", len(profile.files), seen.app)
         if not seen.provisional:
@@ -146,5 +149,8 @@ class LocalHost:
         return self._leases.undo(self._catalog.uid)
 
     def forget(self, app: str | None) -> None:
+        now = now_ms()
+        recent = {name: at for name, at in self._forgotten.items() if 0 <= now - at < 600_000}
+        self._forgotten = recent | {app: now}
         self._catalog.forget(app)
         self._payoff.forget(app)

@@ -11,7 +11,8 @@ from dipecs_core.stores.database import CorruptState, Database
 from dipecs_daemon.config import Config
 from dipecs_daemon.control.messages import Actuation, GetSituation, Request
 from dipecs_daemon.control.operations import Operations
-from dipecs_daemon.errors import BadInput
+from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.instance import is_locked
 from dipecs_daemon.places import Places
 from dipecs_daemon.runtime import Runtime
 
@@ -20,6 +21,8 @@ R = TypeVar("R")
 
 def perform_offline(places: Places, config: Config, request: Request[R]) -> R:
     uid = os.geteuid()
+    if isinstance(request, Actuation) and is_locked(places.state_dir):
+        raise Failure(f"a daemon is using {places.state_dir}, but its socket does not answer yet")
     with (
         contextlib.closing(_open(places, to_write=isinstance(request, Actuation))) as database,
         contextlib.ExitStack() as stack,

@@ -29,11 +29,21 @@ class Places:
         socket_dir = Path(runtime_dir, "dipecs") if runtime_dir else state_dir
         return cls(state_dir, socket_dir / "control.sock")
 
+    @property
+    def sockets(self) -> list[Path]:
+        """A daemon links its socket from the state folder, for callers with another environment."""
+        return list(dict.fromkeys((self.socket, self.state_dir / "control.sock")))
+
     def create(self) -> None:
         """Root's daemon serves everyone, so others may pass through to its socket, but not list."""
         mode = 0o711 if os.geteuid() == 0 else 0o700
         for folder in (self.state_dir, self.socket.parent):
             folder.mkdir(mode, parents=True, exist_ok=True)
+
+    def link_socket(self) -> None:
+        for link in self.sockets[1:]:
+            link.unlink(missing_ok=True)
+            link.symlink_to(self.socket)
 
 
 SYSTEM_SOCKET = Path("/run/dipecs/control.sock")

@@ -28,6 +28,7 @@ _CHUNK_BYTES = 2**16
 class BadRow:
     line: int
     problem: str
+    is_trace: bool = False
 
 
 @attrs.frozen
@@ -134,7 +135,7 @@ def _lines(chunk: bytes, file: BinaryIO) -> Iterator[Item]:
             try:
                 item = parse_row(line) or _whole_window(line)
             except FormatError as error:
-                item = BadRow(number, str(error))
+                item = BadRow(number, str(error), b'"raw_events"' in line)
             yield item
         if not chunk:
             return

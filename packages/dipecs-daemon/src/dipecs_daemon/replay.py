@@ -16,6 +16,9 @@ from dipecs_spec.trace import GoldenTrace, ReplayResult, WindowLine
 from dipecs_spec.verdicts import Gate
 from dipecs_spec.vocabulary import SourceTier
 
+#: Rows arrive a little out of order. One that is this much earlier has another clock.
+_CLOCK_STEP_MS = 86_400_000
+
 
 class Replay:
     """``emit`` is given each window as it closes. Only ``predict`` keeps a model.
@@ -64,7 +67,10 @@ class Replay:
         self._close(self._latest_ms)
 
     def _advance(self, clock_ms: int) -> None:
-        if self._pipeline.windows.is_expired(clock_ms):
+        if clock_ms < self._latest_ms - _CLOCK_STEP_MS:  # the window would wait for its return
+            self.finish()
+            self._latest_ms = clock_ms
+        elif self._pipeline.windows.is_expired(clock_ms):
             self._close(clock_ms)
         self._latest_ms = max(self._latest_ms, clock_ms)
 

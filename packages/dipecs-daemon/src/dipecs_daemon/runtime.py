@@ -104,6 +104,8 @@ class Runtime:
             advisers=self.advisers,
         )
         seat = Seat(owner, host, habits, decider, self.config, self.listeners, self.recorded)
+        if owner != self.uid:
+            decider.superior = self.seat(self.uid).decider
         self.seats[owner] = seat
         if self._tasks:
             self._tasks.start_soon(seat.run)
@@ -113,6 +115,12 @@ class Runtime:
         """A user's own seat. Whoever runs the daemon answers for all of them."""
         own = self.seat(uid)
         return list(self.seats.values()) if uid == self.uid else [own]
+
+    def seat_everyone(self) -> None:
+        """Also the users of whom something is stored, but who have done nothing since the start."""
+        for owner in self.database.owners():
+            if isinstance(owner, int):
+                self.seat(owner)
 
     def seat_for(self, app: str, asker: int) -> Seat:
         """The asker's own, unless they run the daemon and it is someone else who runs the app."""
@@ -163,6 +171,11 @@ class Runtime:
 
     def configure(self, config: Config) -> None:
         """Sources and the length of a window stay as they were at the start."""
+        rules = (self.config.policy, self.config.memory.protected)
+        if self._tasks and rules != (config.policy, config.memory.protected):
+            # What the new rules still allow is made again at the next decision.
+            for seat in self.seats.values():
+                self._tasks.start_soon(seat.host.undo)
         self.config = config
         self.records.keep = config.keep_records
         for seat in self.seats.values():
@@ -218,7 +231,7 @@ class Runtime:
                 await nursery.start(seat.close_window)
                 nursery.start_soon(seat.decider.stop, grace_secs)
         for seat in list(self.seats.values()):
-            seat.decider.paused = True
+            seat.decider.is_held = True
             await seat.decider.stop()
             await seat.host.undo()
         try:

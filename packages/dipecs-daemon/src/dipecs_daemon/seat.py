@@ -113,6 +113,11 @@ class Seat:
         self._recheck_in(FIRST_RECHECK_SECS)
         await self._decide(Trigger.WINDOW, context, raw_events, task_status)
 
+    def rest(self) -> None:
+        """No recheck until the next window, or it would make again what was just undone."""
+        self._recheck_due = math.inf
+        self._set_alarm()
+
     def forget(self, app: str | None) -> None:
         """Erase the app from all but the decision records, the open window included."""
         self._pipeline.windows.close(now_ms())
@@ -155,6 +160,8 @@ class Seat:
         except Exception:
             self._recheck_due = math.inf
             return True  # the decision meets the same fault, and records it
+        if self._recheck_due == math.inf:  # told to rest during the survey
+            return False
         if situation.away or not (situation.forecast or situation.running):
             self._recheck_due = math.inf
         batch = self.decider.router.decide(empty_context(), situation)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -85,6 +86,8 @@ def _as_state_error(path: Path | None) -> Iterator[None]:
                 with contextlib.suppress(OSError):
                     _suspicion(path).touch(0o600)
             raise CorruptState(f"the state file is corrupt: {error}") from error
+        if path and not shutil.disk_usage(path.parent).free:
+            raise StateError("the disk that holds the state file is full") from error
         raise StateError(f"the state file cannot be used: {error}") from error
 
 

@@ -9,6 +9,8 @@ from dipecs_spec.records import DecisionRecord
 from dipecs_spec.situation import Situation
 
 _GONE = object()
+#: These hold DiPECS's own words, which an app called "user" or "rules" would share.
+_NEVER_AN_APP = frozenset({"model", "kind", "reason", "error", "detail", "owner"})
 
 
 def without_app(record: DecisionRecord, app: str) -> DecisionRecord | None:
@@ -33,7 +35,8 @@ def _strip(value: Any, mention: re.Pattern[str]) -> Any:
     for field in attrs.fields(type(value)):
         if not field.init:
             continue
-        fields[field.name] = _strip(getattr(value, field.name), mention)
+        held = getattr(value, field.name)
+        fields[field.name] = held if field.name in _NEVER_AN_APP else _strip(held, mention)
         if fields[field.name] is _GONE:
             # These two stand without the part. Anything smaller was about the app.
             if not isinstance(value, DecisionRecord | Situation) or field.default is not None:

@@ -1,12 +1,13 @@
 """Takes a command's requests to the daemon, or to the state folder when none runs."""
 
+import functools
 import uuid
 from pathlib import Path
 from typing import TypeVar
 
-from dipecs_daemon.config import load_config
+from dipecs_daemon.config import Config, load_config
 from dipecs_daemon.control.client import Client, daemon_answers
-from dipecs_daemon.control.messages import Learn, Learned, Request
+from dipecs_daemon.control.messages import Learn, Learned, Pause, Request, Undo
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.places import SYSTEM_SOCKET, Places
@@ -25,8 +26,11 @@ class Connection:
     def __init__(self, state_dir: Path | None, config_file: Path | None) -> None:
         self.places = Places.of(state_dir)
         self.config_file = config_file
-        self.config = load_config(config_file)
-        self._sockets = [self.places.socket] + ([] if state_dir else [SYSTEM_SOCKET])
+        self._sockets = self.places.sockets + ([] if state_dir else [SYSTEM_SOCKET])
+
+    @functools.cached_property
+    def config(self) -> Config:
+        return load_config(self.config_file)
 
     def socket(self) -> Path | None:
         """Where a daemon answers just now."""
@@ -38,11 +42,15 @@ class Connection:
 
     def call(self, request: Request[R]) -> R:
         """A denial is raised as it is, with its record; any other refusal ends the command."""
+        # No typo in a config may keep someone from stopping DiPECS.
+        must_work = isinstance(request, Pause | Undo)
+        if self.config_file and not must_work:
+            _ = self.config
         try:
             if (socket := self.socket()) is None:
                 from dipecs_daemon.offline import perform_offline  # loads every layer
 
-                return perform_offline(self.places, self.config, request)
+                return perform_offline(self.places, Config() if must_work else self.config, request)
             with Client(socket) as client:
                 return client.call(request)
         except ControlError as error:

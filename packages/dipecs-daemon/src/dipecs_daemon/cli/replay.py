@@ -1,6 +1,7 @@
 """``dipecs replay``: a recording through the pipeline, to the same bytes every time."""
 
 import hashlib
+import math
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.cli.output import printable
 from dipecs_daemon.config import Config, load_config
-from dipecs_daemon.errors import Failure
+from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.recordings import BadRow, LogClock, read_recording
 from dipecs_daemon.replay import Replay
 from dipecs_daemon.routes import local_routes
@@ -54,6 +55,8 @@ def replay(
 
     FILE is JSON lines, or an Android event log, usagestats dump or bug report.
     """
+    if window_secs is not None and math.isnan(window_secs):
+        raise BadInput("--window-secs is not a number")
     # The machine's own config would make the result differ from one machine to the next.
     config = load_config(config_file) if config_file or backend == "llm" else Config()
     config = attrs.evolve(config, window_secs=window_secs or config.window_secs)
@@ -80,11 +83,14 @@ def replay(
     for item in read_recording(file, clock):
         if isinstance(item, Row):
             counts["events"] += 1
+            if counts["events"] == 1:
+                _question_unit(file, item.clock_ms)
             run.raw_event(item.event, item.clock_ms)
         elif item is None:
             counts["skipped"] += 1
         elif isinstance(item, BadRow):
             counts["invalid"] += 1
+            counts.update({"traces": 1, "diverged": 1} if item.is_trace else {})
             click.echo(printable(f"{file}: line {item.line}: {item.problem}"), err=True)
         elif isinstance(item, StructuredContext):
             counts["events"] += len(item.events)
@@ -98,6 +104,14 @@ def replay(
     click.echo(to_json({"summary": summary}) if as_json else words)
     if counts["diverged"]:
         raise Failure(f"{counts['diverged']} of {counts['traces']} golden traces differ")
+
+
+def _question_unit(file: Path, clock_ms: int) -> None:
+    """Read as milliseconds, seconds fall in January 1970, and microseconds far ahead."""
+    if 10**9 < clock_ms < 10**10 or clock_ms > 10**14:
+        unit = "seconds" if clock_ms < 10**10 else "a finer unit"
+        note = f"{file}: times are read as milliseconds, but the first looks like {unit}"
+        click.echo(printable(note), err=True)
 
 
 def _routes(backend: str, config: Config) -> tuple[Route, ...]:

@@ -5,7 +5,9 @@ import click
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import show
-from dipecs_daemon.control.messages import Forget, Pause, Resume, Undo
+from dipecs_daemon.control.messages import Forget, GetStatus, Pause, Predict, Resume, Undo, Why
+from dipecs_daemon.views.standing import known_apps, meant_by
+from dipecs_spec.fields import app_id
 
 
 @click.command()
@@ -20,7 +22,9 @@ def pause(daemon: Connection, as_json: bool) -> None:
 @with_daemon
 def resume(daemon: Connection, as_json: bool) -> None:
     """Act again after `dipecs pause`."""
-    show(as_json, daemon.call(Resume()), ["Resumed."])
+    answer = daemon.call(Resume())
+    told = "Still paused: root has paused the daemon for everyone." if answer.paused else "Resumed."
+    show(as_json, answer, [told])
 
 
 @click.command()
@@ -36,5 +40,14 @@ def undo(daemon: Connection, as_json: bool) -> None:
 @with_daemon
 def forget(daemon: Connection, as_json: bool, app: str | None) -> None:
     """Erase APP, or everything, from the model, the profiles and the records."""
-    answer = daemon.call(Forget(app=app))
-    show(as_json, answer, [f"Forgot {'everything' if app is None else answer.app}."])
+    known = app and _known_as(daemon, app_id(app))
+    answer = daemon.call(Forget(app=known or app))
+    told = f"Forgot {known or 'everything'}." if known or app is None else None
+    show(as_json, answer, [told or f"No app called {answer.app} was known."])
+
+
+def _known_as(daemon: Connection, name: str) -> str | None:
+    if daemon.call(Why(app=name, limit=1)).decisions:
+        return name
+    forecast = daemon.call(Predict(count=100)).predictions
+    return meant_by(name, known_apps(daemon.call(GetStatus()), forecast))

@@ -18,6 +18,7 @@ from dipecs_spec.fields import app_id
 from dipecs_spec.intents import ActionType, SuggestedAction
 from dipecs_spec.profiles import LaunchObservation
 from dipecs_spec.records import DecisionRecord
+from dipecs_spec.verdicts import DenialReason
 from dipecs_spec.vocabulary import SourceTier
 
 MAX_UPLOAD_CHARS = 4 * 2**20
@@ -51,9 +52,7 @@ class Actuator:
             case messages.Pause():
                 return await self._pause(uid)
             case messages.Resume():
-                for seat in self._runtime.seats_of(uid):
-                    seat.decider.set_paused(False)
-                return messages.Switched(paused=False, undone=0)
+                return self._save_pause(False, 0, uid)
             case messages.Undo():
                 return await self._undo(uid)
             case messages.Forget():
@@ -78,29 +77,42 @@ class Actuator:
         )
 
     async def _approve(self, approval_id: str, uid: int) -> DecisionRecord:
+        if self._runtime.seat(uid).decider.paused:  # which would use the approval up for nothing
+            raise ControlError(ErrorCode.DENIED, DENIALS[DenialReason.PAUSED])
         for seat in self._runtime.seats_of(uid):
             if record := await seat.decider.approve(approval_id, seat.situation):
                 return _unless_denied(record)
         raise ControlError(ErrorCode.NOT_FOUND, "no such action waits; it may have expired")
 
     async def _pause(self, uid: int) -> messages.Switched:
-        seats = self._runtime.seats_of(uid)
-        for seat in seats:
-            seat.decider.paused = True
-        switched = await self._undo(uid)
-        for seat in seats:  # last, since a full disk must not stand in the way of the undo
-            seat.decider.set_paused(True)
-        return switched
+        """It is saved last, since a full disk must not stand in the way of the undo."""
+        self._runtime.seat(uid).decider.is_held = True
+        return self._save_pause(True, (await self._undo(uid)).undone, uid)
+
+    def _save_pause(self, paused: bool, undone: int, uid: int) -> messages.Switched:
+        decider = self._runtime.seat(uid).decider
+        try:
+            decider.set_paused(paused)
+        except OSError as error:
+            state = "paused" if paused else "resumed"
+            message = f"{state}, but only until the daemon restarts: {error}"
+            raise ControlError(ErrorCode.STORAGE, message) from None
+        return messages.Switched(decider.paused, undone)
 
     async def _undo(self, uid: int) -> messages.Switched:
         undone = 0
         for seat in self._runtime.seats_of(uid):
             await seat.decider.stop()
+            seat.rest()
             undone += await seat.host.undo()
+        if uid == self._runtime.uid:
+            undone += self._runtime.leases.undo()  # of users who have no seat
         return messages.Switched(self._runtime.seat(uid).decider.paused, undone)
 
     async def _forget(self, app: str | None, uid: int) -> messages.Forgotten:
         """The undo journal and decisions under way name apps too, so they end first."""
+        if uid == self._runtime.uid:
+            self._runtime.seat_everyone()
         await self._undo(uid)
         seats = self._runtime.seats_of(uid)
         for seat in seats:
