@@ -22,7 +22,7 @@ def test_no_name_shifts_the_other_fields(tmp_path, name):
         child.kill()
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         zombie = parse_stat(file.read_bytes())
-    assert (stat.name, stat.parent) == (name, os.getpid())
+    assert (stat.id.pid, stat.name, stat.parent) == (child.pid, name, os.getpid())
     assert (stat.group, stat.session) == (child.pid, os.getsid(0))
     assert (stat.has_executed, stat.is_exiting, stat.has_ended) == (True, False, False)
     assert (zombie.is_exiting, zombie.has_ended) == (True, True)

@@ -7,27 +7,15 @@ from typing import Self
 
 import attrs
 
+from dipecs_spec.proc_stat import parse_stat
 from dipecs_spec.processes import AppProcess, ProcessId
 
 TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
-_PF_KTHREAD = 0x00200000
 _MEMORY_KEYS = (b"RssFile", b"RssAnon", b"RssShmem", b"VmSwap")
 
 
 class OffLimits(ProcessLookupError):
     """The process may not be acted on. To a caller it is as good as gone."""
-
-
-@attrs.frozen(kw_only=True)
-class Stat:
-    id: ProcessId
-    name: bytes = attrs.field(repr=False)
-    parent: int
-    group: int
-    session: int
-    is_kernel_thread: bool
-    major_faults: int
-    cpu_ticks: int
 
 
 @attrs.frozen
@@ -72,21 +60,10 @@ class Pinned:
         self.pid = pid
         self.folder = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
         try:
-            head, _, tail = self.read("stat").rpartition(b") ")
+            self.stat = parse_stat(self.read("stat"))
         except OSError:
             os.close(self.folder)
             raise
-        fields = tail.split()
-        self.stat = Stat(
-            id=ProcessId(pid, int(fields[19])),
-            name=head.partition(b"(")[2],
-            parent=int(fields[1]),
-            group=int(fields[2]),
-            session=int(fields[3]),
-            is_kernel_thread=bool(int(fields[6]) & _PF_KTHREAD),
-            major_faults=int(fields[9]),
-            cpu_ticks=int(fields[11]) + int(fields[12]),
-        )
 
     def __enter__(self) -> Self:
         return self

@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import attrs
 
-from dipecs_action.pinned import TICKS_PER_SEC, Pinned, Stat, pin, pin_each, read_file
+from dipecs_action.pinned import TICKS_PER_SEC, Pinned, pin, pin_each, read_file
 from dipecs_spec.leases import Score, ScoreChange, Shift
+from dipecs_spec.proc_stat import ProcStat
 from dipecs_spec.processes import AppProcess, ProcessId, ProcessTable
 
 #: -1000 makes a process unkillable. It is never written, and a process that has it keeps it.
@@ -57,7 +58,7 @@ class Lineage:
                     stat = parent.stat
         return olds[0] if adopted else None
 
-    def _is_orphan(self, stat: Stat, parent: Stat, score: int) -> bool:
+    def _is_orphan(self, stat: ProcStat, parent: ProcStat, score: int) -> bool:
         """A double fork cuts the line of parents, so other signs must do."""
         leased = {each.process.pid: each.process for each in self.change.scores}
         if stat.id.start_ticks < self.change.since_ticks or stat.id.pid in leased:

@@ -2,6 +2,8 @@
 
 import attrs
 
+from dipecs_spec.processes import ProcessId
+
 _PF_EXITING = 0x4
 _PF_FORKNOEXEC = 0x40
 _PF_KTHREAD = 0x200000
@@ -11,6 +13,7 @@ _PF_KTHREAD = 0x200000
 class ProcStat:
     """The kernel cuts ``name`` at 15 bytes, even within a character."""
 
+    id: ProcessId
     name: bytes = attrs.field(repr=False)
     parent: int
     group: int
@@ -18,7 +21,6 @@ class ProcStat:
     minor_faults: int
     major_faults: int
     cpu_ticks: int
-    start_ticks: int
     is_kernel_thread: bool
     has_executed: bool
     is_exiting: bool
@@ -32,16 +34,17 @@ def parse_stat(line: bytes) -> ProcStat:
     fields = tail.split()
     if len(fields) < 20:
         raise ProcessLookupError
+    pid, _, name = head.partition(b"(")
     flags = int(fields[6])
     return ProcStat(
-        name=head.partition(b"(")[2],
+        id=ProcessId(int(pid), int(fields[19])),
+        name=name,
         parent=int(fields[1]),
         group=int(fields[2]),
         session=int(fields[3]),
         minor_faults=int(fields[7]),
         major_faults=int(fields[9]),
         cpu_ticks=int(fields[11]) + int(fields[12]),
-        start_ticks=int(fields[19]),
         is_kernel_thread=bool(flags & _PF_KTHREAD),
         has_executed=not flags & _PF_FORKNOEXEC,
         is_exiting=bool(flags & _PF_EXITING),

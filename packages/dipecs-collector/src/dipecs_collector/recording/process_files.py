@@ -10,6 +10,7 @@ from pathlib import Path
 
 import attrs
 
+from dipecs_spec.proc_stat import parse_stat
 from dipecs_spec.processes import ProcessId
 from dipecs_spec.profiles import MAX_PROFILE_BYTES
 
@@ -46,14 +47,12 @@ def _read(path: str, limit: int = 1 << 16) -> bytes:
 
 
 def status(pid: int) -> Status:
-    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    if not fields:
-        raise ProcessLookupError
+    stat = parse_stat(_read(f"/proc/{pid}/stat"))
     return Status(
-        ProcessId(pid, int(fields[19])),
-        parent=int(fields[1]),
-        faults=int(fields[7]) + int(fields[9]),
-        has_ended=fields[0] in b"ZX" and int(fields[17]) <= 1,
+        stat.id,
+        parent=stat.parent,
+        faults=stat.minor_faults + stat.major_faults,
+        has_ended=stat.has_ended,
     )
 
 
