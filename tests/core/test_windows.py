@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from dipecs_core.presence import Presence
 from dipecs_core.windows import DEBOUNCE_MS, MAX_EVENTS, MIN_SPACING_MS, WindowAggregator
-from dipecs_spec.raw import ResourceState
+from dipecs_spec.raw import AppExited, ResourceState
 from dipecs_spec.vocabulary import ProcState, ScreenMode, SourceTier, Transition
 from tests.support import events
 from tests.support.events import clean, window
@@ -51,6 +51,7 @@ def test_closing_gives_the_events_and_times_and_starts_afresh():
 URGENT = [
     events.switched(),
     events.launched(),
+    AppExited(timestamp_ms=0, package_name="chat"),
     events.posted(),
     events.accessed(opens_with="viewer"),
     ResourceState(timestamp_ms=0, resources=events.resources(memory_stall_pct=30)),

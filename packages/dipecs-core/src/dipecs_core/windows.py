@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dipecs_spec.context import ContextSummary, StructuredContext
 from dipecs_spec.ids import Ids, random_id
 from dipecs_spec.sanitized import (
+    AppExited,
     AppLaunched,
     AppTransition,
     EventType,
@@ -43,7 +44,7 @@ def _is_urgent(event: EventType) -> bool:
         return event.opens_with is not None
     if isinstance(event, InterAppInteraction):
         return event.interaction_type is InteractionType.ACTIVITY_LAUNCH
-    return isinstance(event, Notification | AppLaunched)
+    return isinstance(event, Notification | AppLaunched | AppExited)
 
 
 class WindowAggregator:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
+import attrs
 import trio
 
 from dipecs_agent.router import RULES, DecisionRouter
@@ -34,9 +35,10 @@ from dipecs_spec.intents import (
 from dipecs_spec.records import DecisionRecord, Trigger
 from dipecs_spec.situation import Situation
 from dipecs_spec.verdicts import DenialReason, Gate
+from dipecs_spec.warming import Allowance
 
 #: A decision goes on without measurements rather than wait longer for a slow disk.
-SURVEY_SECS = 1.0
+SURVEY_SECS = 3.0
 
 #: Hears of each routed decision once it is judged. It answers later, if at all, on the bus.
 Adviser: TypeAlias = Callable[[StructuredContext, DecisionRecord], None]
@@ -86,7 +88,7 @@ class Decider:
     async def survey(self, told: Situation) -> Situation:
         with trio.move_on_after(SURVEY_SECS):
             return await self._host.survey(told)
-        return told
+        return attrs.evolve(told, allowance=Allowance(bytes_left=0, unmeasured=True))
 
     async def decide(
         self,
