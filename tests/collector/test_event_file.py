@@ -137,6 +137,45 @@ async def test_a_backlog_passes_through_the_bus_without_loss(nursery, path):
     assert [each.event.timestamp_ms for each in received] == list(range(10_000))
 
 
+async def one_run(path, positions, *times):
+    feed = RecordingFeed()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(EventFileSource(path, positions).run, feed)
+        await expect(feed, *times)
+        nursery.cancel_scope.cancel()
+
+
+async def test_a_restart_goes_on_from_the_last_whole_line(path, caplog):
+    positions = {}
+    path.write_text(rows(1, 2) + rows(3)[:20])
+    await one_run(path, positions, 1, 2)
+    append(path, rows(3)[20:] + "bad\n" + rows(4))
+    await one_run(path, positions, 3, 4)
+    assert "line 4: not JSON" in caplog.text
+
+
+@pytest.mark.parametrize("change", ["rewritten", "shortened", "replaced"])
+async def test_another_file_is_read_from_its_start_after_a_restart(path, change):
+    positions = {}
+    path.write_text(rows(1, 2))
+    await one_run(path, positions, 1, 2)
+    times = {"rewritten": (3, 4, 5), "shortened": (1,), "replaced": (1, 2, 3)}[change]
+    if change == "replaced":
+        path.rename(path.with_suffix(".1"))
+    path.write_text(rows(*times))
+    await one_run(path, positions, *times)
+
+
+async def test_a_stop_within_a_backlog_loses_and_repeats_no_row(path):
+    path.write_text(rows(*range(2000)))
+    positions, feed = {}, RecordingFeed()
+    with trio.CancelScope() as stop:
+        feed.emit = lambda event: (feed.events.append(event), stop.cancel())
+        await EventFileSource(path, positions).run(feed)
+    assert 0 < len(feed.events) < 2000
+    await one_run(path, positions, *range(len(feed.events), 2000))
+
+
 async def test_a_fifo_is_refused_and_never_waited_on(path):
     os.mkfifo(path)
     with pytest.raises(Unavailable, match="not a regular file"):

@@ -1,15 +1,19 @@
-"""Follows a JSONL file of events, as ``tail -F`` would from its first byte."""
+"""Follows a JSONL file of events, as ``tail -F`` would from the first row not yet read."""
 
+import contextlib
 import logging
 import math
 import os
 import stat
+import zlib
 from pathlib import Path
 
+import attrs
 import trio
 
 from dipecs_collector.event_rows import LineSplitter, parse_row
 from dipecs_collector.inotify import Inotify, Mask
+from dipecs_spec.catalog import Table
 from dipecs_spec.codec import FormatError
 from dipecs_spec.sources import Feed, Unavailable
 
@@ -20,22 +24,45 @@ _REMEMBERED_BYTES = 4096
 # The bus has no back-pressure, so a backlog goes in more slowly than its reader takes it out.
 _ROWS_A_TURN = 16
 _WARNINGS_A_MINUTE = 20
+_KEY = "events_file"
 # Without MODIFY, so that writes to a folder's other files wake nobody.
 _FOLDER = Mask.CREATE | Mask.MOVED_TO | Mask.MOVE_SELF | Mask.DELETE_SELF | Mask.ONLYDIR
 _FILE = Mask.MODIFY | Mask.ATTRIB | Mask.MOVE_SELF
 
 
+@attrs.frozen(kw_only=True)
+class Position:
+    """The start of a line, with a checksum of the bytes before it.
+
+    A device's number can change from boot to boot, so it is no part of the file's identity.
+    """
+
+    inode: int
+    offset: int = 0
+    line: int = 1
+    checksum: int = 0
+
+
 class _OpenFile:
     """One inode, and how far it has been read."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, saved: Position | None) -> None:
         self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        self._rewind()
+        self._inode = os.fstat(self.fd).st_ino
+        self._saved = saved if saved and saved.inode == self._inode else None
+        self._move_to(Position(inode=self._inode), b"")
 
-    def _rewind(self) -> None:
-        self.splitter = LineSplitter()
-        self._offset = 0
-        self._last_bytes = b""
+    def _move_to(self, position: Position, last_bytes: bytes) -> None:
+        self.position = position
+        self.splitter = LineSplitter(position.line)
+        self._offset = position.offset
+        self._last_bytes = last_bytes
+
+    def _resume(self, saved: Position) -> None:
+        size = min(saved.offset, _REMEMBERED_BYTES)
+        before = os.pread(self.fd, size, saved.offset - size)
+        if (len(before), zlib.crc32(before)) == (size, saved.checksum):
+            self._move_to(saved, before)
 
     def read(self) -> list[tuple[int, bytes]] | None:
         """The next lines, or None at the end.
@@ -43,25 +70,41 @@ class _OpenFile:
         A file that was truncated and has grown again can have any size, so each read overlaps
         the last one, and the file starts over if those bytes are no longer there.
         """
+        if self._saved:
+            self._resume(self._saved)
+            self._saved = None
         overlap = len(self._last_bytes)
         data = os.pread(self.fd, overlap + _CHUNK_BYTES, self._offset - overlap)
         if not data.startswith(self._last_bytes):
-            self._rewind()
+            self._move_to(Position(inode=self._inode), b"")
             return []
         if len(data) == overlap:
             return None
+        lines = self.splitter.feed(data[overlap:])
+        if end := data.rfind(b"\n", overlap) + 1:
+            self.position = Position(
+                inode=self._inode,
+                offset=self._offset - overlap + end,
+                line=self.splitter.number,
+                checksum=zlib.crc32(data[:end][-_REMEMBERED_BYTES:]),
+            )
         self._offset += len(data) - overlap
         self._last_bytes = data[-_REMEMBERED_BYTES:]
-        return self.splitter.feed(data[overlap:])
+        return lines
 
 
 class EventFileSource:
-    """Emits each row's event, through truncation, rotation and absence of the file."""
+    """Emits each row's event, through truncation, rotation and absence of the file.
+
+    It keeps its place in ``positions``, so that no row acts again after a restart.
+    """
 
     name = "events"
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, positions: Table[Position] | None = None) -> None:
         self._path = Path(path).absolute()
+        self._positions = {} if positions is None else positions
+        self._position: Position | None = None
         self._file: _OpenFile | None = None
         self._watches: set[int] = set()
         self._names: set[str] = set()
@@ -126,28 +169,40 @@ class EventFileSource:
         feed.ready(None if named else "waiting for the file to appear")
         if self._file is None:
             try:
-                self._file = _OpenFile(self._path)
+                self._file = _OpenFile(self._path, self._position or self._positions.get(_KEY))
             except (FileNotFoundError, NotADirectoryError):
                 return False
             return True
-        while (lines := await trio.to_thread.run_sync(self._file.read)) is not None:
-            await self._deliver(lines, feed)
+        await self._read_to_the_end(self._file, feed)
         held = os.fstat(self._file.fd)
         # After a rotation the writer goes on with the old file until it reopens the path,
         # so the old one is finished only once the new one has something in it.
         superseded = named and named.st_size and not os.path.samestat(named, held)
         if held.st_nlink and not superseded:
             return False
-        while (lines := await trio.to_thread.run_sync(self._file.read)) is not None:
-            await self._deliver(lines, feed)
+        await self._read_to_the_end(self._file, feed)
         await self._deliver(self._file.splitter.finish(), feed)
+        # The inode's number is free now, and the next file may get it.
+        self._save(Position(inode=held.st_ino))
         self._close()
         return True
+
+    async def _read_to_the_end(self, file: _OpenFile, feed: Feed) -> None:
+        while (lines := await trio.to_thread.run_sync(file.read)) is not None:
+            await self._deliver(lines, feed)
+            self._save(file.position)
+
+    def _save(self, position: Position) -> None:
+        if position != self._position:
+            self._position = position
+            with contextlib.suppress(OSError):  # On a full disk, the rows still count.
+                self._positions[_KEY] = position
 
     async def _deliver(self, lines: list[tuple[int, bytes]], feed: Feed) -> None:
         for index, (number, line) in enumerate(lines, 1):
             if index % _ROWS_A_TURN == 0:
-                await trio.lowlevel.checkpoint()
+                # A stop in the middle of a chunk would leave no position that is right.
+                await trio.lowlevel.cancel_shielded_checkpoint()
             try:
                 row = parse_row(line)
             except FormatError as error:

@@ -64,14 +64,15 @@ def _read_event(tagged: object) -> RawEvent:
 
 
 class LineSplitter:
-    """Cuts chunks of bytes into numbered lines, counting from 1 and leaving out blank ones.
+    """Cuts chunks of bytes into numbered lines, leaving out blank ones.
 
     A line over 1 MiB is not kept. It comes out, as soon as it passes the limit, as a marker that
     ``parse_row`` refuses like any other bad row.
     """
 
-    def __init__(self) -> None:
-        self._number = 1
+    def __init__(self, number: int = 1) -> None:
+        #: Of the line that is not yet complete.
+        self.number = number
         self._unfinished = bytearray()
         self._discarding = False
 
@@ -83,19 +84,19 @@ class LineSplitter:
             lines[0] = b"" if self._discarding else bytes(self._unfinished) + lines[0]
             self._unfinished.clear()
             self._discarding = False
-            for number, line in enumerate(lines, self._number):
+            for number, line in enumerate(lines, self.number):
                 if len(line) > MAX_LINE_BYTES:
                     found.append((number, _OVERLONG))
                 # Files that were joined with cat have a byte order mark at each seam.
                 elif line := line.removeprefix(codecs.BOM_UTF8).strip():
                     found.append((number, line))
-            self._number += len(lines)
+            self.number += len(lines)
         if self._discarding:
             return found
         if len(self._unfinished) + len(rest) > MAX_LINE_BYTES:
             self._unfinished.clear()
             self._discarding = True
-            found.append((self._number, _OVERLONG))
+            found.append((self.number, _OVERLONG))
         else:
             self._unfinished += rest
         return found

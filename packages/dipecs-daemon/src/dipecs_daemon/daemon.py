@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 import trio
 
+from dipecs_collector.event_file import Position
 from dipecs_collector.recorder import LaunchRecorder
 from dipecs_collector.tracker import AppTracker
 from dipecs_core.redaction import redact
@@ -145,7 +146,8 @@ async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Optio
     settings = runtime.config.sources
     recorder = LaunchRecorder(runtime.tracker, learn, exclude=settings.excluded)
     nursery.start_soon(recorder.run)
-    sources = all_sources(settings, runtime.tracker, recorder, options.events_file)
+    positions = runtime.database.table("switches", runtime.uid, Position)
+    sources = all_sources(settings, runtime.tracker, recorder, options.events_file, positions)
     devices = [source for attach in options.devices for source in attach(runtime)]
     sources = list({source.name: source for source in [*sources, *devices]}.values())
     runtime.sources += await start_sources(nursery, sources, runtime.bus)

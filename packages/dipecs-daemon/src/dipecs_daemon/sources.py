@@ -7,7 +7,7 @@ from dipecs_collector.desktop.focus import FocusSource
 from dipecs_collector.desktop.notifications import NotificationSource
 from dipecs_collector.desktop.screen import ScreenSource
 from dipecs_collector.ebpf import EbpfSource
-from dipecs_collector.event_file import EventFileSource
+from dipecs_collector.event_file import EventFileSource, Position
 from dipecs_collector.files import FanotifyMonitor
 from dipecs_collector.pressure import PressureSource
 from dipecs_collector.proc_events import ProcEventsSource
@@ -17,6 +17,7 @@ from dipecs_collector.system import SystemSource
 from dipecs_collector.tracker import AppTracker
 from dipecs_daemon.config import SourceSettings
 from dipecs_daemon.supervisor import SwitchedOff
+from dipecs_spec.catalog import Table
 from dipecs_spec.sources import Source
 
 
@@ -30,6 +31,7 @@ def all_sources(
     tracker: AppTracker,
     recorder: LaunchRecorder | None,
     events_file: Path | None,
+    positions: Table[Position] | None = None,
 ) -> list[Source]:
     ebpf = EbpfSource(tracker)
     machine: list[Source] = [
@@ -42,7 +44,7 @@ def all_sources(
         SystemSource(tracker.scope),
     ]
     events: Source = (
-        EventFileSource(events_file)
+        EventFileSource(events_file, positions)
         if events_file
         else SwitchedOff("events", "no file was given", "start dipecsd with --events FILE")
     )
