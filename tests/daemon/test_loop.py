@@ -140,7 +140,9 @@ def test_switches_teach_a_model_that_outlives_the_daemon(daemon):
     [stopped] = json.loads(daemon.cli("predict", "-n", "1", "--json").stdout)["predictions"]
     assert stopped["app"] == "a"
     daemon.start()
-    wait_for(lambda: daemon.status().sources["events"].events == 90)
+    daemon.send({"NoSuchEvent": {}})
+    wait_for(lambda: "line 91" in daemon.log.read_text())
+    assert daemon.status().sources["events"].events == 0  # no old row acts again
     [restarted] = daemon.call(Predict(count=1)).predictions
     assert restarted.probability == pytest.approx(stopped["probability"], abs=0.002)
 
@@ -163,6 +165,16 @@ def test_the_focus_command_stands_in_for_a_desktop(daemon):
     daemon.start()
     assert daemon.cli("focus", "kate").returncode == 0
     wait_for(lambda: daemon.status().focused == "kate")
+
+
+def test_the_focus_command_takes_a_window_class_for_its_app(daemon, tmp_path):
+    (tmp_path / "applications").mkdir()
+    (tmp_path / "applications/org.x.Editor.desktop").write_text(
+        "[Desktop Entry]\nType=Application\nExec=ed\nStartupWMClass=My Editor\n"
+    )
+    daemon.start()
+    assert daemon.cli("focus", "My Editor", env={"XDG_DATA_DIRS": str(tmp_path)}).returncode == 0
+    assert wait_for(lambda: daemon.status().focused) == "org.x.Editor"
 
 
 def test_an_idle_daemon_makes_no_decision_and_writes_nothing(daemon):
