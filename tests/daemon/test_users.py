@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -144,3 +146,21 @@ def test_roots_undo_pause_and_forget_reach_users_who_have_no_seat(daemon, folder
     daemon.start()
     assert call_as(ONE, daemon, messages.Resume()).paused
     assert refusal(ONE, daemon, messages.Keep(app="zq7")) == "denied"
+
+
+def test_a_users_excluded_folder_stays_out_of_their_profiles(daemon, folder):
+    (folder / "zq7").mkdir()
+    (folder / "zq7/notes").write_bytes(bytes(1 << 20))
+    daemon.start()
+    call_as(ONE, daemon, messages.FeedEvents(events=(), exclude_folders=(f"{folder}/zq7",)))
+    daemon.stop()
+    daemon.start()
+    reader = Path(shutil.copy(shutil.which("tail"), folder / "reader"))
+
+    def times_stored_after_a_launch_by(user):
+        daemon.scope.start(reader, "-fc", "2000000", folder / "zq7/notes", user=user)
+        wait_for(lambda: call_as(user, daemon, messages.GetStatus()).profiles)
+        return daemon.stored_bytes().count(b"zq7/notes")
+
+    assert times_stored_after_a_launch_by(ONE) == 0
+    assert times_stored_after_a_launch_by(OTHER) > 0

@@ -27,7 +27,7 @@ def explain(error: int) -> Unavailable:
     if error == errno.EPERM:
         return Unavailable(
             "eBPF needs CAP_BPF and CAP_PERFMON, outside any user namespace",
-            "run the system daemon (see `dipecs service`), or run dipecsd as root",
+            "run dipecsd as root",
         )
     if error == errno.ELIBACC:
         return Unavailable(

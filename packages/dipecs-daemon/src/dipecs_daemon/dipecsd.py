@@ -153,6 +153,8 @@ def _explained(error: Exception, folder: Path) -> click.ClickException:
         cause = cause.exceptions[0]
     if isinstance(cause, click.ClickException):
         return cause
+    if isinstance(cause, ProcessLookupError) and cause.errno is None:  # the tracker's own words
+        return BadInput(str(cause))
     if isinstance(cause, StateError):
         return BadInput(f"{folder}: {cause}")
     log.critical("dipecsd failed", exc_info=error)

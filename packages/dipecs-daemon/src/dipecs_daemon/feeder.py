@@ -28,6 +28,7 @@ async def feed_system_daemon(
 ) -> None:
     """Events that the daemon cannot take are dropped: they would be stale by its return."""
     bus, air_gap = ActionBus(MAX_FED_EVENTS), PrivacyAirGap()
+    excluded = tuple(str(folder.expanduser().resolve()) for folder in settings.excluded)
     with AppTracker(uid=os.geteuid()) as tracker:
         async with trio.open_nursery() as nursery:
             sources = await start_sources(nursery, desktop_sources(settings, tracker), bus)
@@ -41,6 +42,7 @@ async def feed_system_daemon(
                 request = FeedEvents(
                     events=tuple(redact(e.event, air_gap.sanitize(e.event)) for e in envelopes),
                     sources={source.name: source.status() for source in sources},
+                    exclude_folders=excluded,
                 )
                 try:
                     await trio.to_thread.run_sync(_send, request, abandon_on_cancel=True)

@@ -23,6 +23,7 @@ from dipecs_daemon.control.observing import Glance
 from dipecs_daemon.cost import CostMeter
 from dipecs_daemon.decider import Adviser, Decider
 from dipecs_daemon.device_models import phone_habits
+from dipecs_daemon.exclusions import Exclusions
 from dipecs_daemon.habits import Habits, StoredModel
 from dipecs_daemon.host import Host
 from dipecs_daemon.local_host import LocalHost
@@ -32,7 +33,7 @@ from dipecs_spec.actions import Executor
 from dipecs_spec.fields import Owner
 from dipecs_spec.leases import Lease
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
-from dipecs_spec.raw import ResourceState, SystemState
+from dipecs_spec.raw import FileSystemAccess, ResourceState, SystemState
 from dipecs_spec.records import Trigger
 from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.sources import SourceStatus
@@ -66,6 +67,7 @@ class Runtime:
         self.records = SqliteRecords(database, config.keep_records)
         self.leases = Leases(database.table("leases", self.uid, Lease), tracker)
         self.cost = CostMeter(database.table("costs", self.uid, Cost))
+        self.exclusions = Exclusions(database)
         self.sources: list[Supervisor] = []
         self.fed_sources: dict[int, Mapping[str, SourceStatus]] = {}
         self.listeners: list[Listener] = [self.cost.save_now_and_then]
@@ -190,7 +192,7 @@ class Runtime:
         log.info("the config was read again")
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
-        return self._local_host(seen.uid).learn(seen)
+        return self._local_host(seen.uid).learn(self.exclusions.visible(seen))
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """The processing task: events from the bus go to their owners' seats."""
@@ -252,6 +254,10 @@ class Runtime:
     def _seats_for(self, envelope: Envelope) -> Sequence[Seat]:
         event = envelope.event
         if envelope.owner is not None:
+            if isinstance(event, FileSystemAccess) and self.exclusions.hides(
+                envelope.owner, event.file_path
+            ):
+                return []
             return [self.seat(envelope.owner)]
         if isinstance(event, SystemState | ResourceState):
             self._machine_state[type(event)] = envelope

@@ -5,6 +5,7 @@ import importlib
 import click
 
 from dipecs_daemon import __version__
+from dipecs_daemon.errors import BadInput
 
 #: Each subcommand, and the module of this package that holds it.
 _COMMANDS = {
@@ -34,6 +35,12 @@ _COMMANDS = {
 
 
 class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except ProcessLookupError as error:  # the tracker's refusal of a foreign /proc
+            raise BadInput(str(error)) from None
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

@@ -58,6 +58,8 @@ class Connection:
                 raise
             bad_input = error.code in (ErrorCode.INVALID_ARGS, ErrorCode.TOO_LARGE)
             raise (BadInput if bad_input else Failure)(str(error)) from None
+        except ProcessLookupError:
+            raise
         except OSError as error:
             raise Failure(f"the daemon did not answer: {error.strerror or error}") from None
 

@@ -10,6 +10,7 @@ from dipecs_daemon.control import messages
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.device_models import absent_phones, phone_habits
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.exclusions import MAX_FOLDERS
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.sentences import DENIALS
 from dipecs_spec import raw
@@ -147,6 +148,10 @@ class Actuator:
                 raise ControlError(ErrorCode.INVALID_ARGS, "only desktop events can be fed")
             if isinstance(event, raw.NotificationPosted) and (event.raw_title or event.raw_text):
                 raise ControlError(ErrorCode.INVALID_ARGS, "send a notification's hints, not text")
+        if request.exclude_folders is not None:
+            if len(request.exclude_folders) > MAX_FOLDERS:
+                raise ControlError(ErrorCode.INVALID_ARGS, f"{MAX_FOLDERS} folders at most")
+            self._runtime.exclusions.replace(uid, request.exclude_folders)
         if request.sources:
             self._runtime.fed_sources[uid] = request.sources
         for event in request.events:

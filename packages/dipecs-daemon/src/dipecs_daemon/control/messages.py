@@ -253,11 +253,13 @@ class Reload(Actuation[Reloaded]):
 
 @attrs.frozen(kw_only=True)
 class FeedEvents(Actuation[Accepted]):
-    """Desktop events with hints in place of text, and how the feeder's sources fare."""
+    """Desktop events with hints in place of text, how the feeder's sources fare, and the folders
+    that its user keeps out."""
 
     op = "feed"
     events: tuple[RawEvent, ...]
     sources: dict[str, SourceStatus] = attrs.field(factory=dict)
+    exclude_folders: tuple[str, ...] | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
