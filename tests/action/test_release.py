@@ -107,6 +107,13 @@ def test_without_swap_anonymous_memory_is_not_claimed(world, start):
     assert world.bring_back("a").outcome is Outcome.NOTHING_TO_DO
 
 
+def test_a_python_without_pidfds_reports_a_release_as_unsupported(world, start, monkeypatch):
+    start("a")
+    monkeypatch.delattr(os, "pidfd_open")
+    assert not paging.may_advise()
+    assert world.release("a", typed=True).outcome is Outcome.UNSUPPORTED
+
+
 def test_a_release_stops_at_its_step(world, start):
     app = start("a")
     freed = world.release("a", max_bytes=8 * MIB).evidence.freed_bytes

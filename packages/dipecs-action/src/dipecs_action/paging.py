@@ -51,7 +51,12 @@ class _Mapping:
 
 
 def may_advise() -> bool:
-    return has_capability(_CAP_SYS_NICE)
+    return _has_pidfds() and has_capability(_CAP_SYS_NICE)
+
+
+def _has_pidfds() -> bool:
+    """A Python that is built for Android before 12 has none."""
+    return hasattr(os, "pidfd_open")
 
 
 def has_free_swap() -> bool:
@@ -68,6 +73,8 @@ def _mappings(process: Pinned) -> list[_Mapping]:
 
 @contextmanager
 def _adviser(process: Pinned, uid: int, advice: Advice) -> Iterator[Callable[[int, int], None]]:
+    if not _has_pidfds():
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     pidfd = os.pidfd_open(process.pid)
 
     def advise(start: int, length: int) -> None:
