@@ -8,6 +8,7 @@ from dipecs_daemon.control.messages import (
     Accepted,
     Actuation,
     Approve,
+    AppUse,
     Cost,
     CostDay,
     Decisions,
@@ -45,6 +46,7 @@ from dipecs_daemon.control.protocol import ControlError, ErrorCode
 __all__ = [
     "Accepted",
     "Actuation",
+    "AppUse",
     "Approve",
     "Client",
     "ControlError",
