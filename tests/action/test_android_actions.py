@@ -12,6 +12,7 @@ from dipecs_action.android.bridge import Bridge, envelope
 from dipecs_action.android.commands import ActivityManager, on_package
 from dipecs_action.android.keep import Buckets
 from dipecs_action.android.warm import PhoneWarmer
+from dipecs_collector.android import phone_apps
 from dipecs_collector.android.phone_apps import PhoneApps
 from dipecs_spec.actions import Outcome
 from dipecs_spec.android import Output, PhoneGone
@@ -109,6 +110,36 @@ async def test_what_is_in_use_protected_the_systems_or_over_the_limit_is_not_com
     effects.append(await phone.release())
     assert {effect.outcome for effect in effects} == {Outcome.NOTHING_TO_DO}
     assert not any("compact" in command for command in phone.commands)
+
+
+@pytest.mark.parametrize("busy", [CHAT, f"{CHAT}:push"])
+async def test_an_app_with_any_process_in_the_foreground_is_not_compacted(phone, busy):
+    phone.write("ps", f"10001 60000 {CHAT}:push\n10001 200000 {CHAT}\n10001 60000 {CHAT}:a\n")
+    phone.write(f"foreground-{busy}", "")
+    assert "in use" in (await phone.release()).detail
+    assert not any("compact" in command for command in phone.commands)
+
+
+async def test_packages_are_listed_once_android_has_started(phone, monkeypatch):
+    monkeypatch.setattr(phone_apps, "FRESH_SECS", 0)
+    apps, booting = PhoneApps(phone), phone.write("booting", "")
+    await apps.load()
+    assert apps.installed == set()
+    booting.unlink()
+    await apps.refresh()
+    assert apps.installed == {CHAT, MAPS}
+    booting.touch()
+    await apps.load()
+    assert apps.installed == {CHAT, MAPS}
+
+
+async def test_a_lease_outlasts_a_start_of_android_but_not_its_app(phone):
+    buckets = phone.buckets()
+    await keep(buckets)
+    phone.write("refuse-get-standby-bucket", "cmd: Can't find service: activity")
+    assert await buckets.undo() == 0
+    phone.write("refuse-get-standby-bucket", "Cannot get standby bucket for non existent package")
+    assert (await buckets.undo(), phone.journal) == (1, {})
 
 
 async def test_what_the_shell_may_not_do_is_unsupported(phone):

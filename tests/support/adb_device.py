@@ -37,7 +37,8 @@ logcat() {
 }
 pm() {
     case $1 in
-    list) ls "$ROOT/app" | sed 's/^/package:/' ;;
+    list) [ -e "$ROOT/booting" ] && echo "cmd: Can't find service: package" && return 20
+        ls "$ROOT/app" | sed 's/^/package:/' ;;
     path) for apk in "$ROOT/app/$2"/*/*.apk; do [ -e "$apk" ] && echo "package:$apk"; done ;;
     esac
 }
@@ -49,7 +50,10 @@ am() {
     case $1 in
     get-standby-bucket) command cat "$ROOT/bucket-$2" ;;
     set-standby-bucket) echo "$3" | sed s/active/10/ >"$ROOT/bucket-$2" ;;
-    send-trim-memory) ;;
+    send-trim-memory)
+        if [ -e "$ROOT/foreground-$2" ]; then
+            echo "Unable to set a background trim level on a foreground process"; return 255
+        fi ;;
     compact)
         if [ -e "$ROOT/old-compact" ]; then level=$4 name=$2; else level=$2 name=$3; fi
         [ "$level" = full ] || { echo "java.lang.IllegalArgumentException"; return 255; }
@@ -72,7 +76,8 @@ def resume(package, secs=None):
 
 def enqueue(package, tag="NULL", secs=None):
     notification = "Notification(channel=c shortcut=null flags=0x10 category=msg vis=PRIVATE)"
-    return entry("notification_enqueue", f"[10001,77,{package},7,{tag},0,{notification},0]", secs)
+    fields, secs = f"[10001,77,{package},7,{tag},0,{notification},0]", secs or time.time()
+    return "".join(entry("notification_enqueue", line, secs) for line in fields.split("\n"))
 
 
 def notification_dump(package, title, text, tag="null"):

@@ -117,9 +117,11 @@ class Buckets:
         """An app that was used since is active by right, and any other value is someone else's."""
         if (self._used_ms(package) or 0) > lease.set_ms:
             return True
-        bucket = await self._bucket(package)
-        if bucket != ACTIVE:
-            return bucket is not None  # None: as while Android starts
+        answer = (await self._am("get-standby-bucket", package)).text.strip()
+        if not answer.isdecimal():  # the app has been removed, or Android is still starting
+            return "non existent package" in answer
+        if int(answer) != ACTIVE:
+            return True
         return not (await self._am("set-standby-bucket", package, str(lease.old))).status
 
     async def _bucket(self, package: str) -> int | None:

@@ -43,18 +43,18 @@ class PhoneReleaser:
         # A compaction takes all that it can, so under a smaller limit the app is only asked.
         may_compact = limit is None or limit >= before
         accepted, lacks = False, []
-        for process in processes:
+        # The main process is asked first, and none is compacted until each has answered.
+        for process in sorted(processes, key=lambda each: each.name):
             try:
                 trim = await self._am("send-trim-memory", process.name, "BACKGROUND")
                 if "foreground process" in trim.text:
-                    if not accepted:
-                        return Effect(Outcome.NOTHING_TO_DO, "Android counts the app as in use")
-                    continue
+                    return Effect(Outcome.NOTHING_TO_DO, "Android counts the app as in use")
                 accepted |= not trim.status or "higher trim level" in trim.text
             except Unsupported as lack:
                 lacks.append(str(lack))
+        for process in processes if may_compact else ():
             try:
-                accepted |= may_compact and await self._compact(process)
+                accepted |= await self._compact(process)
             except Unsupported as lack:
                 lacks.append(str(lack))
         detail = "; ".join(dict.fromkeys(lacks)) or None

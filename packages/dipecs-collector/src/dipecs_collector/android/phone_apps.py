@@ -13,6 +13,8 @@ from dipecs_spec.vocabulary import Transition
 
 #: A reading serves the decisions of this long, so that a burst of them costs the phone one.
 FRESH_SECS = 5
+#: Apps are installed and removed while the phone is served.
+LISTED_SECS = 600
 _MAX_APPS = 4096
 
 
@@ -24,11 +26,10 @@ class PhoneApps:
         self.focused: str | None = None
         self.used_ms: dict[str, int] = {}
         self._shell = shell
-        self._read_at = -math.inf
+        self._read_at = self._listed_at = -math.inf
 
     async def load(self) -> None:
-        self.installed = set(dumps.read_packages((await self._shell(dumps.PACKAGES)).text))
-        self._read_at = -math.inf
+        self._read_at = self._listed_at = -math.inf
         await self.refresh()
 
     async def refresh(self) -> None:
@@ -36,6 +37,15 @@ class PhoneApps:
             await self.processes()
             self.resources = dumps.read_memory((await self._shell(dumps.MEMORY)).text)
             self._read_at = trio.current_time()
+            if self._read_at - self._listed_at >= LISTED_SECS:
+                await self._list_packages()
+
+    async def _list_packages(self) -> None:
+        self._listed_at = trio.current_time()  # a slow listing must not cost every survey its time
+        if packages := dumps.read_packages((await self._shell(dumps.PACKAGES)).text):
+            self.installed = set(packages)
+        else:  # after a reboot adb answers well before the package manager does
+            self._listed_at = -math.inf
 
     async def processes(self) -> Mapping[str, Sequence[PhoneProcess]]:
         """A new reading."""
