@@ -1,17 +1,22 @@
 """The sample lines are model-written, after AOSP's tag definitions."""
 
+import contextlib
+
 import pytest
+import trio
+import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dipecs_collector.android import dumps, facts
 from dipecs_collector.android.adb import choose_device
-from dipecs_collector.android.collector_app import Echoes
+from dipecs_collector.android.collector_app import CHECK_SECS, CollectorRows, Echoes
 from dipecs_collector.android.event_log import _READERS, Line, read_fact, split_line
 from dipecs_collector.android.narrator import Narrator
 from dipecs_collector.android.source import Cursor
+from dipecs_collector.android.unwrapping import Unwrapper
 from dipecs_spec import raw
-from dipecs_spec.android import PhoneGone, is_package
+from dipecs_spec.android import Output, PhoneGone, is_package
 from dipecs_spec.codec import FormatError
 from dipecs_spec.vocabulary import NotificationAction, ScreenMode, Transition
 from tests.support.adb_device import notification_dump
@@ -69,7 +74,7 @@ def test_old_and_new_tags_give_the_same_resume(tag, payload):
             "[0,21,10001,android.process.x,service,{org.a/org.a.S},vendor]",
             facts.Started("org.a", 21, 10001, False),
         ),
-        ("am_proc_died", "[21,org.a:push]", facts.Died("org.a", 21)),
+        ("am_proc_died", "[21,org.a:push]", facts.Died("org.a", 21, True)),
         ("am_proc_died", "[0,21,org.a,985,20]", facts.Died("org.a", 21)),
         (
             "notification_enqueue",
@@ -102,6 +107,7 @@ def test_old_and_new_tags_give_the_same_resume(tag, payload):
         ("power_screen_state", "[1,0,0,0,210]", facts.Screen(ScreenMode.INTERACTIVE)),
         ("wm_set_keyguard_shown", "[1,0,0,set]", facts.Screen(ScreenMode.KEYGUARD_SHOWN)),
         ("wm_set_keyguard_shown", "[0,1,0,0,0,set]", facts.Screen(ScreenMode.KEYGUARD_SHOWN)),
+        ("wm_set_keyguard_shown", "[7,1,0,0,0,set]", None),
         ("battery_level", "[19,3660,352]", facts.Battery(percent=19)),
         ("battery_status", "[4,2,1,2,Li-ion]", facts.Battery(is_charging=False)),
         ("vendor_tag", "[cut", None),
@@ -156,12 +162,12 @@ def test_a_cursor_passes_each_line_once_even_if_the_clock_steps_back():
         return [ms for ms in times if cursor.is_new(Line(str(ms), 0, None, "t", ""), ms)]
 
     cursor, many = Cursor(), range(0, 2_000_000, 100)
-    cursor.reconnected("boot")
+    cursor.rewind("boot")
     assert passed(*many) == list(many)
-    cursor.reconnected("boot")
+    cursor.rewind("boot")
     assert passed(*many, 3_000_000, 55) == [3_000_000, 55]
     passed(4_000_000)
-    cursor.reconnected("another boot")
+    assert [cursor.rewind("another boot") for _ in range(2)] == [True, False]
     assert passed(1, 2) == [1, 2]
 
 
@@ -199,8 +205,53 @@ def test_real_dumps_are_read(data):
         ("A\tno permissions (user in plugdev group); see [url]\n", None, "udev"),
         ("A\trecovery\n", "A", "start Android"),
         ("A\tdevice\n", "B", "attached: A"),
+        ("", "phone.example:5555", "adb connect phone.example:5555"),
     ],
 )
 def test_a_phone_that_cannot_be_used_gets_advice(listing, wanted, advice):
     with pytest.raises(PhoneGone, match=advice):
         choose_device("List of devices attached\n" + listing, wanted)
+
+
+def test_the_death_of_a_tab_is_no_exit_of_the_browser_on_the_screen():
+    events = told(
+        ("wm_resume_activity", "[0,1,2,org.a/.M]"),
+        ("am_proc_died", "[0,7,org.a:sandboxed_process0:org.a.Tab:3,900,19]"),
+        ("am_proc_died", "[0,2,org.a,0,2]"),
+    )
+    assert [(type(event), event.timestamp_ms) for event in events] == [
+        (raw.AppTransition, 0),
+        (raw.AppExited, 2),
+    ]
+
+
+@pytest.mark.parametrize("repeats_heading", [True, False])
+def test_an_entry_with_a_newline_in_its_tag_is_joined_and_a_cut_one_is_not(repeats_heading):
+    head = "03-04 05:06:07.089  1000  1028 I notification_canceled: "
+    start, end = head + "[0|org.a|7|dGFn", head * repeats_heading + "|10001,2,5,5,5,0,1,NULL]"
+    unwrapper = Unwrapper()
+    lines = enumerate([start, start, end, start], 1)
+    entries = [entry for line in lines for entry in unwrapper.feed(*line)] + unwrapper.finish()
+    assert [number for number, _ in entries] == [1, 2, 4]
+    assert (entries[0][1], entries[2][1]) == (start, start)
+    answer = read_fact(split_line(entries[1][1]))
+    assert answer == facts.Answered("org.a", NotificationAction.DISMISSED)
+
+
+async def test_the_collectors_file_is_taken_up_again_after_it_could_not_be_read(autojump_clock):
+    class Phone:
+        def __init__(self):
+            self.sizes, self.starts = ["500", "run-as: couldn't stat", "700", "20"], []
+
+        async def __call__(self, command):
+            return Output(0, self.sizes.pop(0))
+
+        @contextlib.asynccontextmanager
+        async def follow(self, *words):
+            self.starts.append(words[words.index("tail") + 2])
+            yield trio.testing.MemoryReceiveStream()
+
+    phone = Phone()
+    with trio.move_on_after(CHECK_SECS * 3.5):
+        await CollectorRows(phone).follow(None)
+    assert phone.starts == ["+501", "+501", "+1"]

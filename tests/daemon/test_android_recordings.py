@@ -11,6 +11,7 @@ from dipecs_collector.event_rows import Row
 from dipecs_daemon.cli import main
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.recordings import BadRow, LogClock, read_recording, read_switches
+from tests.support.adb_device import CHAT, enqueue
 
 UTC_2024 = LogClock(2024, UTC)
 
@@ -90,6 +91,11 @@ def test_bad_and_late_lines_are_counted_and_the_rest_is_in_order(saved, capsys):
         "org.b",
     ]
     assert "put in order: 1" in capsys.readouterr().err
+
+
+def test_a_notification_whose_tag_ends_in_a_newline_is_one_event(saved):
+    [row] = read_recording(saved(enqueue(CHAT, "dGFn\n")), UTC_2024)
+    assert (row.event.package_name, row.event.category) == (CHAT, "msg")
 
 
 @pytest.mark.parametrize("year", [2023, None])

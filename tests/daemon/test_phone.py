@@ -78,7 +78,7 @@ def test_events_come_once_through_an_unplugging_and_a_reboot(server, phone, daem
 
 
 def test_a_notification_warms_its_app_and_its_text_and_tag_are_kept_nowhere(server, phone, daemon):
-    tag = "zoe@example.org"
+    tag = "zoe@example.org\n"
     phone.write("dumpsys-notification", notification_dump(MAPS, "Zoe", "see zoe-plan.pdf", tag))
     phone.plug()
     serve(daemon, server, phone.serial)
@@ -102,6 +102,26 @@ def test_a_bucket_is_restored_after_a_crash_and_at_a_stop(server, phone, daemon)
     wait_for(lambda: phone.bucket(MAPS) == "30")
     assert "standby bucket 30 to 10" in daemon.cli("keep", MAPS).stdout
     assert (daemon.stop(), phone.bucket(MAPS)) == (0, "30")
+
+
+def test_an_app_that_was_used_while_the_phone_was_away_keeps_its_bucket(server, phone, daemon):
+    phone.plug()
+    serve(daemon, server)
+    for app in (CHAT, MAPS):
+        assert daemon.call(messages.Keep(app=app)).results[0].outcome is Outcome.DONE
+    daemon.stop(signal.SIGKILL)
+    phone.log(*(entry("am_pss", f"[{n}]") for n in range(5000)), resume(CHAT))
+    serve(daemon, server)
+    wait_for(lambda: phone.bucket(MAPS) == "30")
+    assert f"am set-standby-bucket {CHAT} 30" not in phone.commands
+
+
+def test_a_process_from_before_a_reboot_does_not_hide_an_exit(server, phone, daemon):
+    phone.log(entry("am_proc_start", f"[0,50,10001,{CHAT},activity,{{{CHAT}/.Main}}]"))
+    phone.plug()
+    serve(daemon, server)
+    phone.reboot(entry("am_proc_died", f"[0,60,{CHAT},900,19]"))
+    assert wait_for(lambda: seen(daemon, "AppExited"))[0]["package_name"] == CHAT
 
 
 def test_a_phones_events_never_touch_a_local_process_of_that_name_and_pid(
@@ -185,10 +205,12 @@ def test_doctor_checks_a_phone_and_says_what_to_do_about_others(server, phone, t
         result = dipecs("doctor", "--json", "--adb", *serial, env=server.env)
         return result.returncode, json.loads(result.stdout)["adb"]
 
-    phone.log(resume(CHAT))
+    phone.log(resume("org.demo.removed"), enqueue(CHAT, "dGFn\n"))
+    phone.write("app/com.android.shell/1/Shell.apk", "a")
     phone.write("refuse-compact", "Unknown command: compact")
     phone.plug()
     status, checks = doctor()
+    assert checks["app switches"]["reason"] == "2 entries in the event log, 0 not understood"
     off = {name for name, check in checks.items() if not check["works"]}
     assert (status, off) == (0, {"release: compact", "notification text", "collector app"})
     with contextlib.closing(StandInPhone(tmp_path / "other", server, authorized=False)) as other:

@@ -43,7 +43,8 @@ def choose_device(listing: str, wanted: str | None) -> str:
         [wanted] = states
     if wanted not in states:
         others = f" (attached: {attached})" if states else ""
-        raise PhoneGone(f"the phone {wanted} is not attached{others}; {_UNPLUGGED}")
+        advice = f"run `adb connect {wanted}`" if re.search(r":\d+$", wanted) else _UNPLUGGED
+        raise PhoneGone(f"the phone {wanted} is not attached{others}; {advice}")
     if (state := states[wanted]) != "device":
         raise PhoneGone(
             _STATES.get(state, f"the phone is not ready ({state}); start Android on it")

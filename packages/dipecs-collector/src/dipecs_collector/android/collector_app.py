@@ -33,8 +33,15 @@ class CollectorRows:
         self._splitter = LineSplitter()
 
     async def follow(self, feed: Feed) -> None:
-        """Returns if the phone has no such file."""
-        while (size := await collector_file_size(self._adb)) is not None:
+        """Returns if the phone has never had such a file."""
+        while True:
+            size = await collector_file_size(self._adb)
+            if size is None:
+                if self._offset is None:
+                    return
+                # The app's data is cleared, or still encrypted after a reboot.
+                await trio.sleep(CHECK_SECS)
+                continue
             if self._offset is None:
                 self._offset = size
             elif size < self._offset:

@@ -17,7 +17,7 @@ MEMORY = "cat /proc/meminfo"
 PACKAGES = "pm list packages"
 
 _RECORD = re.compile(r"^ {2,6}NotificationRecord\(0x\w+: ", re.MULTILINE)
-_HEADER = re.compile(r"pkg=(\S+) user=\S+ id=(-?\d+) tag=(.*?) (?:importance|score)=")
+_HEADER = re.compile(r"pkg=(\S+) user=\S+ id=(-?\d+) tag=(.*?) (?:importance|score)=", re.DOTALL)
 _EXTRA = re.compile(r"^ {8,}(?:([\w.]+)=|\}$)", re.MULTILINE)
 _STRING = re.compile(r"\w*(?:String|Span)\w* \((.*)\)\s*", re.DOTALL)
 #: Android gives each user 100,000 uids, and that user's apps these.

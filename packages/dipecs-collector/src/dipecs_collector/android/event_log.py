@@ -35,7 +35,9 @@ _LINE = re.compile(
 _COMPONENT = re.compile(r"(?:^|[,{])([\w.]+)/([\w.$]+)(?:$|[,}])")
 _START = re.compile(r"(?:\d+,)?(\d{1,9}),(\d{1,9}),([^,\d][^,]*),([^,]*)(.*)")
 _DEATH = re.compile(r"(?:\d+,)?(\d{1,9}),([^,\d][^,]*)")
-_ENQUEUE = re.compile(r"(?:\d+,\d+,)?([^,]+),(-?\d+),(?:(.*?),)??(?:-?\d+,)?Notification\((.*)")
+_ENQUEUE = re.compile(
+    r"(?:\d+,\d+,)?([^,]+),(-?\d+),(?:(.*?),)??(?:-?\d+,)?Notification\((.*)", re.DOTALL
+)
 _FLAGS = re.compile(r"\bflags=(?:0x([0-9a-f]+)|([A-Z_|]+))")
 _CATEGORY = re.compile(r" category=(\w+)")
 _FLAG_ONGOING_EVENT, _FLAG_FOREGROUND_SERVICE = 0x02, 0x40
@@ -116,7 +118,7 @@ def _started(tag: str, fields: str) -> Fact | None:
 def _died(tag: str, fields: str) -> Fact | None:
     pid, process = _groups(_DEATH.match(fields))
     package = process.partition(":")[0]
-    return Died(package, int(pid)) if is_package(package) else None
+    return Died(package, int(pid), ":" in process) if is_package(package) else None
 
 
 def _posted(tag: str, fields: str) -> Fact | None:
@@ -152,9 +154,11 @@ def _screen(tag: str, fields: str) -> Fact:
     return Screen(modes[fields.partition(",")[0]])
 
 
-def _keyguard(tag: str, fields: str) -> Fact:
-    """The form with more than four fields begins with a display's id."""
+def _keyguard(tag: str, fields: str) -> Fact | None:
+    """The form with more than four fields begins with a display's id. 0 is the phone's own."""
     values = fields.split(",")
+    if len(values) > 4 and int(values[0]):
+        return None
     modes = {"0": ScreenMode.KEYGUARD_HIDDEN, "1": ScreenMode.KEYGUARD_SHOWN}
     return Screen(modes[values[1] if len(values) > 4 else values[0]])
 
@@ -190,3 +194,4 @@ _READERS: dict[str, Callable[[str, str], Fact | None]] = {
     "battery_level": _battery,
     "battery_status": _battery,
 }
+NOTIFICATION_TAGS = frozenset(tag for tag in _READERS if tag.startswith("notification_"))

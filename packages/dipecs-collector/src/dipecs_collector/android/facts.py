@@ -31,8 +31,11 @@ class Started:
 
 @attrs.frozen
 class Died:
+    """A secondary process is named ``package:something``."""
+
     package: str
     pid: int
+    is_secondary: bool = False
 
 
 @attrs.frozen

@@ -38,10 +38,7 @@ class Narrator:
             case facts.Started():
                 return self._start(fact, time_ms)
             case facts.Died():
-                package = self._packages.pop(fact.pid, fact.package)
-                if package in self._packages.values():
-                    return None
-                return raw.AppExited(timestamp_ms=time_ms, package_name=package)
+                return self._death(fact, time_ms)
             case facts.Posted():
                 # A progress bar posts itself again several times a second.
                 return None if fact.is_ongoing and fact.is_update else _posted(fact, time_ms)
@@ -98,6 +95,14 @@ class Narrator:
             io_write_mb=0,
             state=ProcState.UNKNOWN,
         )
+
+    def _death(self, fact: facts.Died, time_ms: int) -> raw.RawEvent | None:
+        package = self._packages.pop(fact.pid, fact.package)
+        # A browser that started before the log begins loses a process with each tab.
+        is_on_screen = self._resumed is not None and self._resumed.package == package
+        if package in self._packages.values() or (fact.is_secondary and is_on_screen):
+            return None
+        return raw.AppExited(timestamp_ms=time_ms, package_name=package)
 
     def _charge(self, fact: facts.Battery, time_ms: int) -> raw.RawEvent | None:
         last = self._battery

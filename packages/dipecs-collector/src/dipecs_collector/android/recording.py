@@ -15,6 +15,7 @@ from dipecs_collector.android.log_times import Years
 from dipecs_collector.android.narrator import Narrator
 from dipecs_collector.android.saved_text import MAX_LINE_CHARS, ZIP_MAGIC, blocks, encoding_of
 from dipecs_collector.android.timeline import Timeline
+from dipecs_collector.android.unwrapping import Unwrapper
 from dipecs_collector.android.usage_stats import read_usage_fact, split_usage_line
 from dipecs_spec.codec import FormatError
 from dipecs_spec.raw import RawEvent
@@ -70,7 +71,7 @@ class Recording:
         """
         try:
             with contextlib.closing(Timeline()) as timeline:
-                for number, text in self._lines():
+                for number, text in self._entries():
                     try:
                         if not self._take(text, timeline):
                             yield None
@@ -95,6 +96,12 @@ class Recording:
             zone = f"{self._own_zone}, the phone's" if self._own_zone else None
             zone = zone or f"{datetime.now().astimezone().tzname()}, this machine's"
             yield f"its times have no time zone; assumed {zone} (--zone sets it)"
+
+    def _entries(self) -> Iterator[tuple[int, str]]:
+        unwrapper = Unwrapper()
+        for number, text in self._lines():
+            yield from unwrapper.feed(number, text)
+        yield from unwrapper.finish()
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         """Those of the sections that matter. Nearly all of a bug report is passed over in bulk."""

@@ -13,6 +13,7 @@ from dipecs_collector.android.event_log import Line, read_fact, split_line
 from dipecs_collector.android.facts import Posted
 from dipecs_collector.android.log_times import Years, in_zone
 from dipecs_collector.android.narrator import Narrator
+from dipecs_collector.android.unwrapping import Unwrapper
 from dipecs_collector.event_rows import LineSplitter
 from dipecs_spec.android import PhoneGone
 from dipecs_spec.codec import FormatError
@@ -43,20 +44,32 @@ class Cursor:
         self._boot_id: str | None = None
         self._last_ms = self._resume_ms = 0
 
-    def reconnected(self, boot_id: str) -> None:
-        self._resume_ms = self._last_ms - _DISORDER_MS if boot_id == self._boot_id else 0
-        self._boot_id = boot_id
+    def rewind(self, boot_id: str) -> bool:
+        """The buffer is about to be read from its start. Returns whether the boot is a new one."""
+        is_new_boot, self._boot_id = boot_id != self._boot_id, boot_id
+        if is_new_boot:
+            self._last_ms = 0
+        self._resume_ms = self._last_ms - _DISORDER_MS
+        return is_new_boot
 
     def is_new(self, line: Line, time_ms: int) -> bool:
         if time_ms < self._resume_ms:
             return False
         self._resume_ms = 0
-        if hash(line) in self._seen:
+        if is_new := self._note(hash(line)):
+            self._last_ms = time_ms
+        return is_new
+
+    def is_new_junk(self, text: str) -> bool:
+        """For a line that has no time."""
+        return self._note(hash(text))
+
+    def _note(self, digest: int) -> bool:
+        if digest in self._seen:
             return False
-        self._seen[hash(line)] = None
+        self._seen[digest] = None
         if len(self._seen) > _REMEMBERED_LINES:
             del self._seen[next(iter(self._seen))]
-        self._last_ms = time_ms
         return True
 
 
@@ -70,7 +83,8 @@ async def logcat_words(adb: Adb) -> list[str]:
 class AdbSource:
     """``connected`` is told the phone's identity before any event of a connection.
 
-    It returns what is to run for as long as that connection lasts.
+    It returns what is to run for as long as that connection lasts. That starts once the events
+    that the phone still held have been told, so it knows what happened while the phone was away.
     """
 
     name = "adb"
@@ -114,7 +128,9 @@ class AdbSource:
     async def _connection(self, feed: Feed) -> None:
         adb = self._adb
         beside = await self._connected(await adb.connect())
-        self._cursor.reconnected((await adb("cat /proc/sys/kernel/random/boot_id")).text)
+        boot_id = (await adb("cat /proc/sys/kernel/random/boot_id")).text
+        if self._cursor.rewind(boot_id):
+            self._narrator = Narrator()  # no death is logged for the processes of the last boot
         words = await logcat_words(adb)
         now_ms = int(datetime.now().timestamp() * 1000)
         battery = dumps.read_battery((await adb(dumps.BATTERY)).text)
@@ -123,8 +139,11 @@ class AdbSource:
                 feed.emit(event)
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(beside)
                 nursery.start_soon(self._add_texts, feed)
+                await self._follow([*words, "-d"], feed)
+                self._cursor.rewind(boot_id)
+                nursery.start_soon(beside)
+                feed.ready()
                 await self._follow(words, feed)
                 raise PhoneGone("the phone's event log has ended; is it unplugged or restarting?")
         finally:
@@ -132,23 +151,23 @@ class AdbSource:
 
     async def _follow(self, words: list[str], feed: Feed) -> None:
         """A line that the end of a connection cuts off comes whole with the next one."""
-        splitter = LineSplitter()
+        splitter, unwrapper = LineSplitter(), Unwrapper()
         async with self._adb.follow(*words) as stream:
-            feed.ready()
             async for chunk in stream:
                 years = Years(None, datetime.now().replace(microsecond=0))
                 for number, text in splitter.feed(bytes(chunk)):
                     if number % _LINES_A_TURN == 0:  # the bus has no back-pressure
                         await trio.lowlevel.checkpoint()
-                    try:
-                        self._take(text.decode(errors="replace"), years, feed)
-                    except FormatError as error:
-                        feed.lost(1)
-                        log.debug("the phone's event log: %s", error)
+                    for _, entry in unwrapper.feed(number, text.decode(errors="replace")):
+                        try:
+                            self._take(entry, years, feed)
+                        except FormatError as error:
+                            feed.lost(1)
+                            log.debug("the phone's event log: %s", error)
 
     def _take(self, text: str, years: Years, feed: Feed) -> None:
         if not (line := split_line(text)):
-            if text.startswith("---"):
+            if text.startswith("---") or not self._cursor.is_new_junk(text):
                 return
             raise FormatError("a line is in no known form")
         time_ms, is_wall = years.read(line)

@@ -12,8 +12,11 @@ from dipecs_collector.android.collector_app import collector_file_size
 from dipecs_collector.android.event_log import read_fact, split_line
 from dipecs_collector.android.facts import Resumed
 from dipecs_collector.android.source import logcat_words
+from dipecs_collector.android.unwrapping import Unwrapper
 from dipecs_spec.android import PhoneGone
 from dipecs_spec.codec import FormatError
+
+_ALWAYS_INSTALLED = "com.android.shell"
 
 
 async def check_phone(serial: str) -> dict[str, Ability]:
@@ -27,7 +30,7 @@ async def check_phone(serial: str) -> dict[str, Ability]:
             "phone": Ability(True, f"{identity}, Android {release}"),
             "app switches": switches,
             **await _readings(adb),
-            "warm": await _warming(adb, last_app or "com.android.shell"),
+            "warm": await _warming(adb, last_app or _ALWAYS_INSTALLED),
             "keep": await _command(adb, "set-standby-bucket"),
             "release: trim": await _command(adb, "send-trim-memory"),
             "release: compact": await _command(adb, "compact"),
@@ -39,7 +42,9 @@ async def check_phone(serial: str) -> dict[str, Ability]:
 async def _event_log(adb: Adb) -> tuple[Ability, str | None]:
     counts: Counter[str] = Counter()
     last_app = None
-    for text in (await adb(shlex.join([*await logcat_words(adb), "-d"]))).text.split("\n"):
+    lines = (await adb(shlex.join([*await logcat_words(adb), "-d"]))).text.split("\n")
+    unwrapper = Unwrapper()
+    for _, text in (entry for each in enumerate(lines) for entry in unwrapper.feed(*each)):
         if line := split_line(text):
             counts["entries"] += 1
             try:
@@ -83,6 +88,8 @@ async def _warming(adb: Adb, package: str) -> Ability:
         files = await app_files(adb, package)
     except Unsupported as error:
         return Ability(False, str(error))
+    if not files and package != _ALWAYS_INSTALLED:  # removed since, or of a work profile
+        return await _warming(adb, _ALWAYS_INSTALLED)
     if files and (await adb(f"head -c 1 {shlex.quote(files[0][0])} | wc -c")).text.strip() == "1":
         return Ability(True, f"{package} has {len(files)} files to read")
     return Ability(False, f"the files of {package} cannot be read")
