@@ -9,7 +9,7 @@ import attrs
 import pytest
 import trio
 
-from dipecs_action import loader, warm
+from dipecs_action import loader, page_cache, warm
 from dipecs_action.warm import Warmer
 from dipecs_spec.actions import Outcome
 from dipecs_spec.intents import ActionType
@@ -215,6 +215,40 @@ def test_after_an_upgrade_the_new_executables_libraries_stand_in(program):
     stale = attrs.evolve(entry(program), mtime_ns=1, inode=1, ranges=((0, 1),))
     prewarm(warmer(stale, executable=str(program)))
     assert resident_fraction(program.with_name("libinner.so.1")) > 0.9
+
+
+@pytest.mark.parametrize("has_profile", [True, False])
+def test_an_upgraded_app_is_not_taken_for_warm(program, has_profile):
+    app = cold_file(program.with_name("app"), 2 * MIB)
+    subject = warmer(*[entry(app)] * has_profile, executable=str(app))
+    trio.run(subject.survey, ["app"])
+    program.replace(app)
+    [cost] = trio.run(subject.survey, ["app"])
+    assert cost.missing_bytes > MIB // 2
+
+
+def test_warming_leaves_the_access_time_alone(tmp_path):
+    file = cold_file(tmp_path / "mailbox", MIB)
+    os.utime(file, ns=(1, file.stat().st_mtime_ns))
+    subject = warmer(entry(file))
+    trio.run(subject.survey, ["app"])
+    assert prewarm(subject).outcome is Outcome.DONE
+    assert file.stat().st_atime_ns == 1
+
+
+def test_a_page_that_arrives_during_the_probe_was_not_cached(tmp_path, monkeypatch):
+    monkeypatch.setattr(page_cache, "_RWF_NOWAIT", 0)  # as on a disk that answers at once
+    with cold_file(tmp_path / "library", MIB).open("rb") as file:
+        assert [page_cache.probe(file.fileno(), 0) for _ in range(2)] == [False, True]
+
+
+def test_root_follows_no_link_that_the_apps_user_cannot_reach():
+    with public_folder() as folder:
+        (folder / "closed").mkdir(mode=0o700)
+        (folder / "closed/link").symlink_to(folder)
+        file = cold_file(folder / "open", MIB)
+        file.chmod(0o644)
+        assert not prewarm(warmer(entry(folder / "closed/link/open"), uid=NOBODY)).evidence.files
 
 
 @pytest.mark.parametrize("line", ["#!{} -x", "#!/usr/bin/env -S A=1 {} -x"])

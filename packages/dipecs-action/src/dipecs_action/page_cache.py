@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import mmap
 import os
+import resource
 import struct
 import sys
 from collections.abc import Callable
@@ -56,11 +57,13 @@ def resident(fd: int, size: int, ranges: Ranges) -> Ranges | None:
 
 def probe(fd: int, offset: int) -> bool:
     """Whether one page is cached, which anyone may ask. A miss starts to read that page."""
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
     try:
         os.preadv(fd, [bytearray(1)], offset, _RWF_NOWAIT)
     except (OSError, NotImplementedError):
         return False  # also where there is no telling: better a warm-up too many
-    return True
+    # The read also succeeds if the disk answers before the call returns.
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == before
 
 
 def disk_address(fd: int) -> Callable[[int], int]:

@@ -1,11 +1,12 @@
 """Opening files on a user's behalf: only regular files, on local disks, that they may read."""
 
 import errno
+import fcntl
 import os
 import pwd
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from dipecs_action.thread_settings import Credentials
@@ -31,8 +32,15 @@ class UserFiles:
         self._user = None if uid == os.geteuid() else _credentials(uid)
         self._folders: dict[str, str] = {}
 
+    def _as_user(self) -> AbstractContextManager[None]:
+        return self._user.assumed() if self._user else nullcontext()
+
     def real_path(self, path: str) -> str:
-        """``os.path.realpath``, except that it stops short of a mount that could hang."""
+        """The user's ``os.path.realpath``, which stops short of a mount that could hang."""
+        with self._as_user():
+            return self._resolve(path)
+
+    def _resolve(self, path: str) -> str:
         if not path.startswith("/") or "\0" in path:
             raise OSError(errno.EINVAL, "not an absolute path")
         real, pending, links = "", path.split("/")[::-1], 0
@@ -66,7 +74,7 @@ class UserFiles:
         if folder not in self._folders:
             self._folders[folder] = self.real_path(f"{folder}/").rstrip("/")
         path = self._checked(f"{self._folders[folder]}/{name}")
-        with self._user.assumed() if self._user else nullcontext():
+        with self._as_user():
             # Opening a device or a FIFO has effects of its own. O_PATH has none, and reopening
             # that descriptor leaves no moment in which to swap the file.
             handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
@@ -79,6 +87,9 @@ class UserFiles:
             finally:
                 os.close(handle)
         try:
+            # Mail readers and cleaners of old files take a new access time for the user's doing.
+            with suppress(PermissionError):  # only the owner and root may keep it
+                fcntl.fcntl(fd, fcntl.F_SETFL, os.O_NONBLOCK | os.O_NOATIME)
             os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
             yield fd, status
         finally:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import attrs
 import trio
@@ -47,16 +48,10 @@ class Warmer:
         profile = self._resolver.profile(app)
         if profile is None or not (profile.files or profile.executable):
             return Effect(Outcome.FAILED, "the app has no launch profile; try `dipecs learn`")
-
-        def wanted(files: UserFiles) -> Sequence[FileRanges]:
-            if profile.executable is None or (profile.files and not _outdated(profile, files)):
-                return profile.files
+        if profile.executable:
             self._dependencies.pop(profile.executable, None)
-            found = {file.path: file for file in self._stand_ins(profile.executable, files)}
-            return [*found.values(), *(file for file in profile.files if file.path not in found)]
-
         try:
-            return await self._load(wanted, authorized.action.max_bytes)
+            return await self._load(partial(self._wanted, profile), authorized.action.max_bytes)
         finally:
             self._probed.pop(app, None)
 
@@ -100,8 +95,7 @@ class Warmer:
             files = UserFiles(uid)
             for app in apps:
                 trio.from_thread.check_cancelled()
-                wanted, executable = profiles[app].files, profiles[app].executable
-                if wanted := wanted or (self._stand_ins(executable, files) if executable else ()):
+                if wanted := self._wanted(profiles[app], files):
                     largest = max(wanted, key=lambda file: file.size)
                     speed = self._disks.speed(files.mounts.holder(largest.path))
                     costs[app], woke_disk = estimate(app, wanted, files, speed)
@@ -126,8 +120,19 @@ class Warmer:
             if app in costs
         )
 
+    def _wanted(self, profile: LaunchProfile, files: UserFiles) -> Sequence[FileRanges]:
+        """The profile, with the executable's libraries if it is empty or predates an upgrade."""
+        if profile.executable is None:
+            return profile.files
+        own = (file for file in profile.files if file.path == profile.executable)
+        if profile.files and not any(_has_changed(file, files) for file in own):
+            return profile.files
+        found = {file.path: file for file in self._stand_ins(profile.executable, files)}
+        return [*found.values(), *(file for file in profile.files if file.path not in found)]
+
     def _stand_ins(self, executable: str, files: UserFiles) -> tuple[FileRanges, ...]:
-        if (found := self._dependencies.get(executable)) is None:
+        found = self._dependencies.get(executable)
+        if not found or _has_changed(found[0], files):
             found = dependencies(executable, files, trio.from_thread.check_cancelled)
             if len(self._dependencies) >= _REMEMBERED_APPS:
                 self._dependencies.clear()
@@ -158,10 +163,7 @@ class Warmer:
         return Effect(outcome, None if outcome is Outcome.DONE else "already in memory", evidence)
 
 
-def _outdated(profile: LaunchProfile, files: UserFiles) -> bool:
-    """Whether the executable was replaced since the profile was learned."""
-    for file in profile.files:
-        if file.path == profile.executable:
-            with suppress(OSError), files.open(file.path) as (_, status):
-                return (status.st_size, status.st_mtime_ns) != (file.size, file.mtime_ns)
+def _has_changed(file: FileRanges, files: UserFiles) -> bool:
+    with suppress(OSError), files.open(file.path) as (_, status):
+        return (status.st_size, status.st_mtime_ns) != (file.size, file.mtime_ns)
     return False
