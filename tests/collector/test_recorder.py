@@ -15,7 +15,7 @@ from dipecs_collector.files.monitor import FanotifyMonitor
 from dipecs_collector.files.places import Places
 from dipecs_collector.proc_source import ProcSource
 from dipecs_collector.recorder import LaunchRecorder
-from dipecs_collector.recording import command, launch, process_files
+from dipecs_collector.recording import command, launch, process_files, residency
 from dipecs_collector.recording.command import record_command
 from dipecs_collector.recording.footprint import Footprint
 from dipecs_collector.recording.opens import Opens
@@ -139,6 +139,21 @@ def test_a_plain_user_learns_the_ranges_of_roots_files(reader):
     assert is_about(of(seen.cached, mapped), THIRD_MIB)
     assert MIB * 0.7 < total(of(seen.cached, held)) < MIB * 1.5
     assert seen.read_bytes >= 2 * MIB and not seen.saw_every_open
+
+
+def test_the_middle_of_a_huge_file_is_seen_and_its_holes_are_not_guessed(tmp_path):
+    size, middle = 8 << 30, 5 << 30
+    with (tmp_path / "image").open("w+b", buffering=0) as file:
+        file.truncate(size)
+        os.pwrite(file.fileno(), os.urandom(MIB), middle)
+        assert is_about(residency.cached_ranges(file.fileno(), size), ((middle, MIB),), 2 * MIB)
+        assert total(residency.Guesser().guess(file.fileno(), size, ())) < size // 32
+
+
+def test_a_page_that_arrives_during_the_probe_is_not_guessed(tmp_path, monkeypatch):
+    monkeypatch.setattr(residency, "_RWF_NOWAIT", 0)  # as on a disk that answers at once
+    with cold_file(tmp_path / "unread", 8 * MIB).open("rb") as file:
+        assert total(residency.Guesser().guess(file.fileno(), 8 * MIB, ())) < MIB
 
 
 def test_a_sandboxed_apps_files_get_the_hosts_paths(reader, tmp_path):

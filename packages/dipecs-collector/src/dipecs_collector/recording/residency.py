@@ -4,8 +4,8 @@ import ctypes
 import mmap
 import os
 import random
+import resource
 import sys
-from contextlib import suppress
 
 from dipecs_collector import libc
 from dipecs_spec.ranges import Ranges, from_flags, merge, widen, within
@@ -14,7 +14,7 @@ PAGE = mmap.PAGESIZE
 
 _WINDOW_BYTES = 256 << 20
 # Of a larger file only the start and the end are looked at.
-_MAX_WINDOWS = 16
+_MAX_WINDOWS = 256
 _SMALL_FILE_BYTES = 1 << 20
 _MARGIN_BYTES = 64 << 10
 _PROBES_PER_FILE = 64
@@ -65,8 +65,18 @@ class Guesser:
         found = [(0, _MARGIN_BYTES), (size - _MARGIN_BYTES, _MARGIN_BYTES)]
         for start in range(0, size, cell):
             self._probes_left -= 1
-            with suppress(OSError, NotImplementedError):
-                offset = random.randrange(start, min(start + cell, size))
-                os.preadv(fd, [bytearray(1)], offset, _RWF_NOWAIT)
+            if _holds_cached_data(fd, random.randrange(start, min(start + cell, size))):
                 found.append((start, cell))
         return within(merge(found), size)
+
+
+def _holds_cached_data(fd: int, offset: int) -> bool:
+    """A read does not block in a hole either, nor if the disk answers before the call returns."""
+    try:
+        if os.lseek(fd, offset, os.SEEK_DATA) != offset:
+            return False
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+        os.preadv(fd, [bytearray(1)], offset, _RWF_NOWAIT)
+    except (OSError, NotImplementedError):
+        return False
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == before
