@@ -24,9 +24,10 @@ def test_learn_then_warm_loads_what_launches_share_and_drops_a_document(tmp_path
 
 
 def test_an_instant_command_that_fails_is_still_learned_and_said_to_have_failed(tmp_path):
-    result = dipecs("learn", "--state-dir", tmp_path, "quick", "--", "sh", "-c", "exit 3")
+    result = dipecs("learn", "--state-dir", tmp_path, "a b", "--", "sh", "-c", "exit 3")
     assert result.returncode == 0
     assert "launches seen: 1" in result.stdout and "status 3" in result.stdout
+    assert "`dipecs warm 'a b'`" in result.stdout
 
 
 @pytest.mark.parametrize(

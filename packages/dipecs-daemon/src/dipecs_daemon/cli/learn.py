@@ -1,6 +1,7 @@
 """``dipecs learn``: run a command and record its launch profile."""
 
 import functools
+import shlex
 from pathlib import Path
 
 import click
@@ -67,7 +68,8 @@ def learn(
     learned = daemon.learn(seen)
     lines = [
         f"{app}: {learned.files} files, {learned.bytes / 2**20:.1f} MiB"
-        f" (launches seen: {learned.launches}). Load them with `dipecs warm {app}`."
+        f" (launches seen: {learned.launches})."
+        f" Load them with `dipecs warm {shlex.quote(app)}`."
     ]
     if recorded.status is None and not recorded.was_interrupted:
         lines.append("The command is still running.")
