@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dipecs_daemon.cli.options import config_option, json_option
+from dipecs_daemon.cli.options import config_option, json_option, state_dir_option
 from dipecs_daemon.cli.output import columns, printable, show
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.settings.change import Change
@@ -23,11 +23,7 @@ from dipecs_spec.codec import FormatError
 def with_editor(command: Callable[..., None]) -> Callable[..., None]:
     """Like ``with_daemon``, but passes ``editor``, which a broken config does not stop."""
 
-    @click.option(
-        "--state-dir",
-        type=click.Path(file_okay=False, readable=False, path_type=Path),
-        help="The daemon's folder, if it was given one. It holds the snapshots.",
-    )
+    @state_dir_option
     @config_option
     @json_option
     @functools.wraps(command)

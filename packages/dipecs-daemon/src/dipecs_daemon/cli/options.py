@@ -10,6 +10,11 @@ import click
 from dipecs_daemon.cli.connection import Connection
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+state_dir_option = click.option(
+    "--state-dir",
+    type=click.Path(file_okay=False, readable=False, path_type=Path),
+    help="The daemon's folder, if it was given one.",
+)
 config_option = click.option(
     "--config", "config_file", type=click.Path(path_type=Path), help="Settings in TOML."
 )
@@ -18,11 +23,7 @@ config_option = click.option(
 def with_daemon(command: Callable[..., None]) -> Callable[..., None]:
     """Adds ``--state-dir``, ``--config`` and ``--json``; passes ``daemon`` and ``as_json``."""
 
-    @click.option(
-        "--state-dir",
-        type=click.Path(file_okay=False, readable=False, path_type=Path),
-        help="The daemon's folder, if it was given one.",
-    )
+    @state_dir_option
     @config_option
     @json_option
     @functools.wraps(command)
