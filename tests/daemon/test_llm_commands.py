@@ -60,6 +60,21 @@ def test_models_are_listed_with_the_configured_one_marked(run):
     assert "typo (configured, but not in" in run("models", model="typo").stdout
 
 
+@pytest.mark.parametrize(
+    ("listed", "shown"),
+    [
+        ([{"id": "llama3.2:latest"}], "llama3.2:latest (configured)\n"),
+        (None, "llama3.2 (configured, but not in the provider's list)\n"),
+    ],
+)
+def test_models_reads_ollamas_list_by_the_running_daemons_config(daemon, tmp_path, listed, shown):
+    with fake_provider(tmp_path, "openai_compatible", tls=False, key=None) as ollama:
+        ollama.script.append(http_ok(json.dumps({"object": "list", "data": listed}).encode()))
+        daemon.start(config=ollama.config(model="llama3.2", daily_requests=0))
+        result = CliRunner().invoke(main, ["models", "--state-dir", str(daemon.state)])
+    assert (result.exit_code, result.stdout) == (0, shown)
+
+
 def test_models_that_cannot_be_listed_give_the_reason_and_the_configured_one(run, server):
     server.script.append(Fails(503, "down for repairs"))
     result = run("models")

@@ -85,7 +85,8 @@ class _ChatCompletions:
         return _string(choice["message"]["content"] or "")
 
     def models(self, page: Json) -> tuple[list[str], Query | None]:
-        return [_string(model["id"]) for model in page["data"]], None
+        listed = page["data"] or ()  # null from an Ollama that has pulled nothing yet
+        return [_string(model["id"]) for model in listed], None
 
 
 class _OpenAi(_ChatCompletions):

@@ -1,16 +1,15 @@
 """``dipecs models``: what the provider offers for ``llm.model``."""
 
-from pathlib import Path
-
 import click
 import trio
 
 from dipecs_agent.llm.client import LlmClient
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
-from dipecs_daemon.cli.options import config_option, json_option
-from dipecs_daemon.cli.output import printable, show
-from dipecs_daemon.config import Config, load_config
+from dipecs_daemon.cli.config import with_editor
+from dipecs_daemon.cli.output import show
+from dipecs_daemon.config import Config
 from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.settings.editor import Editor
 from dipecs_spec.llm import LlmSettings
 
 
@@ -28,20 +27,21 @@ def llm_client(config: Config) -> LlmClient:
 
 
 @click.command()
-@config_option
-@json_option
-def models(config_file: Path | None, as_json: bool) -> None:
+@with_editor
+def models(editor: Editor, as_json: bool) -> None:
     """List the models of the provider in [llm], and mark the configured one."""
-    settings = llm_settings(load_config(config_file))
+    settings = llm_settings(editor.load())
     configured, problem = settings.model, None
     try:
         names = trio.run(LlmClient(settings).list_models)
     except LlmError as error:
         names, problem = [configured], error.explained
-    lines = [name + " (configured)" * (name == configured) for name in names]
-    if configured not in names:
+    # Ollama lists a model with its default tag, and Gemini takes a name with its prefix.
+    spellings = {configured, f"{configured}:latest", configured.removeprefix("models/")}
+    lines = [name + " (configured)" * (name in spellings) for name in names]
+    if spellings.isdisjoint(names):
         lines.append(f"{configured} (configured, but not in the provider's list)")
     listing = {"provider": settings.provider, "configured": configured, "models": names}
     show(as_json, listing | {"error": problem}, lines)
     if problem:
-        raise Failure(printable(f"cannot list the models: {problem}"))
+        raise Failure(f"cannot list the models: {problem}")
