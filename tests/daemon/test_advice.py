@@ -1,6 +1,7 @@
 """A live daemon with a language model, which is a stand-in on loopback."""
 
 import signal
+import time
 
 import pytest
 
@@ -115,6 +116,33 @@ def test_local_decisions_go_on_while_the_model_hangs_and_its_late_answer_is_drop
     assert daemon.stop() == 0
     daemon.start(config="")
     assert routing(advice(daemon, 2)[1]).sent == "\n\n".join(server.requests[1].texts)
+
+
+def test_a_window_that_waited_is_not_sent_once_the_user_has_gone_away(daemon, server):
+    def screen(state):
+        return {"ScreenState": {"timestamp_ms": time.time_ns() // 10**6, "state": state}}
+
+    held = Held(picks(("mail", "warm", 90)))
+    server.script.append(held)
+    start(daemon, server, timeout_secs=600)
+    decide(daemon, notification("mail", "hello"))
+    wait_for(lambda: server.requests)
+    decide(daemon, notification("waited", "hello"))
+    decide(daemon, screen("NonInteractive"))
+    held.release.set()
+    assert "too late" in routing(advice(daemon)[0]).reason
+    decide(daemon, screen("Interactive"))
+    decide(daemon, notification("chat", "hello"))
+    advice(daemon, 2)
+    assert not any(b"waited (0% by habit, just" in request.raw for request in server.requests)
+
+
+def test_no_later_request_tells_of_a_code_or_of_money(daemon, server):
+    start(daemon, server)
+    decide(daemon, notification("sms", "Your verification code is 481516. Payment of $52.10"))
+    decide(daemon, notification("mail", "hello"))
+    [request] = wait_for(lambda: server.requests)
+    assert not any(word in request.texts[1] for word in ("Verification", "Financial", "481516"))
 
 
 def test_failures_are_recorded_and_five_open_the_breaker(daemon, server):

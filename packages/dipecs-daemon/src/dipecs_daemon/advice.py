@@ -115,10 +115,12 @@ class _Desk:
         self._runtime.bus.push_intent(batch, owner)
 
     def _is_stale(self, case: _Case, since_ms: int) -> bool:
+        situation = self._runtime.seat(case.owner).situation()
         return (
             self._was_erased(case)
             or now_ms() - since_ms > self._patience_ms
-            or self._runtime.seat(case.owner).situation().focused != case.situation.focused
+            or situation.away
+            or situation.focused != case.situation.focused
         )
 
     def _was_erased(self, case: _Case) -> bool:
