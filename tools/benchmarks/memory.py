@@ -130,10 +130,14 @@ def print_order(order: str, rows: Sequence[Row], most: float) -> None:
     runs = list(dict.fromkeys(row["run"] for row in rows if row["run"].startswith(order)))
     for label, chosen in [*((run, [run]) for run in runs), (f"**{order}, all**", runs)]:
         alone, helped = totals(rows, "kernel", chosen), totals(rows, "dipecs", chosen)
-        change = helped["faults"] / max(1, alone["faults"]) - 1
-        target = f"{most:+.0%}: {'met' if change <= most else 'MISSED'}" if chosen is runs else ""
+        if alone["faults"]:
+            ratio = helped["faults"] / alone["faults"] - 1
+            change, verdict = f"{ratio:+.0%}", "met" if ratio <= most else "MISSED"
+        else:
+            change, verdict = "", "NOT SHOWN, as the kernel alone had no faults"
+        target = f"{most:+.0%}: {verdict}" if chosen is runs else ""
         moved = (f"{alone[k] >> 10} / {helped[k] >> 10}" for k in ("swap_in", "swap_out", "disk"))
-        cells = (f"{alone['faults']:,} / {helped['faults']:,}", f"{change:+.0%}", *moved, target)
+        cells = (f"{alone['faults']:,} / {helped['faults']:,}", change, *moved, target)
         print(f"| {label} | {' | '.join(cells)} |")
 
 
