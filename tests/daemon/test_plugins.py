@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,12 @@ import trio
 
 from dipecs_daemon.control.messages import Approve, Reload
 from dipecs_daemon.plugins import child
+from dipecs_daemon.plugins.bridge import ACTION_SECS
 from dipecs_daemon.plugins.lines import parse_line
 from dipecs_daemon.plugins.manifest import PluginError
-from dipecs_daemon.plugins.versions import Version
+from dipecs_daemon.plugins.versions import Version, remove_abandoned
 from dipecs_spec.codec import FormatError
+from dipecs_spec.records import DecisionOutcome
 from tests.support.daemon import foreground, notification, sleeper, wait_for
 from tests.support.needs import need_programs, need_root
 from tests.support.pagecache import evict, resident_fraction
@@ -29,6 +32,15 @@ def say(**line): print(json.dumps(line), flush=True)
 def heard(): return map(json.loads, sys.stdin)
 """
 IDLE = "say(type='ready')\n{}\nsys.stdin.read()"
+
+
+@pytest.fixture(autouse=True)
+def copies(tmp_path, monkeypatch):
+    """Where the plugins' copies go, here and in a daemon."""
+    (folder := tmp_path / "copies").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
 
 
 @pytest.fixture
@@ -133,6 +145,122 @@ def test_adding_editing_breaking_and_removing_need_no_restart(daemon, write, tmp
     daemon.config.write_text("")
     daemon.call(Reload())
     wait_for(lambda: state(daemon) is None)
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+def test_a_flood_of_hanging_actions_and_bad_lines_holds_up_no_one_else(daemon, write, tmp_path):
+    flood = f"""
+for _ in range(40):
+    say(type="propose", action="hang", target="sleep", confidence=1)
+    say(type="nonsense")
+    print("x" * 70_000, flush=True)
+open({str(tmp_path / "flooded")!r}, "w").close()
+"""
+    own = "may_propose = ['hang']\nprovides = { hang = 'Low' }"
+    write(IDLE.format(flood), ["backend", "action"], more=own)
+    later = f"""
+import time
+while not os.path.exists({str(tmp_path / "flooded")!r}): time.sleep(0.05)
+say(type="propose", action="KeepAlive", target="later", confidence=1)
+"""
+    write(IDLE.format(later), ["backend"], more="may_propose = ['KeepAlive']", name="other")
+    daemon.start(config='plugins.enabled = ["demo", "other"]')
+    wait_for(lambda: advice(daemon, "later"), 90)
+    assert state(daemon).dropped > 80
+    assert daemon.log.read_text().count("a line was refused") == 3
+
+
+def test_a_plugins_loads_are_bounded_by_the_hourly_budget(daemon, write):
+    code = """
+for window in heard():
+    if app := window["situation"].get("focused"):
+        say(type="propose", action="PreWarmProcess", target=app, confidence=1)
+"""
+    write(IDLE.format(code), ["backend"], more="may_propose = ['PreWarmProcess']")
+    daemon.start(config=ENABLED + "warming.hourly_budget_mb = 1")
+    wait_for(lambda: state(daemon) and state(daemon).active)
+    daemon.send(foreground("first"))
+    [verdict] = wait_for(lambda: advice(daemon, "first"))[0].verdicts
+    assert verdict.action.max_bytes == 2**20
+    daemon.config.write_text(ENABLED + "warming.hourly_budget_mb = 0")
+    daemon.call(Reload())
+    daemon.send(foreground("second"))
+    record = wait_for(lambda: advice(daemon, "second"))[0]
+    assert (record.outcome, record.verdicts) == (DecisionOutcome.OVER_BUDGET, ())
+
+
+def test_a_crash_behind_a_child_of_its_own_is_noticed_and_fails_the_action(daemon, write, tmp_path):
+    pid_file = tmp_path / "pid"
+    code = f"""
+import subprocess
+if not os.path.exists({str(pid_file)!r}):
+    open({str(pid_file)!r}, "w").write(str(subprocess.Popen(["sleep", "600"]).pid))
+    say(type="propose", action="trim", target="sleep", confidence=1)
+    next(line for line in heard() if line["type"] == "act")
+    os._exit(1)
+"""
+    more = "may_propose = ['trim']\nprovides = { trim = 'Low' }"
+    write(IDLE.format(code), ["backend", "action"], more=more)
+    daemon.start(config=ENABLED)
+    wait_for(lambda: state(daemon) and state(daemon).restarts)
+    wait_for(lambda: has_ended(pid_file.read_text()))
+    [result] = wait_for(lambda: advice(daemon, "sleep"))[0].results
+    assert (result.outcome, result.latency_us < ACTION_SECS * 10**6) == ("Failed", True)
+
+
+def test_an_edit_that_crashes_once_ready_gives_way_to_the_last_good_one(daemon, write, copies):
+    write(focusing("first"))
+    daemon.start(config=ENABLED)
+    wait_for(lambda: daemon.status().focused == "first")
+    write(IDLE.format("os._exit(1)"))
+    wait_for(lambda: "ended soon after" in (state(daemon).reason or ""))
+    assert state(daemon).active
+    assert len(list(copies.iterdir())) == 1
+
+
+def test_a_stop_while_a_plugin_starts_leaves_nothing(daemon, write, copies, tmp_path):
+    pid_file = tmp_path / "pid"
+    write(f"import time\nopen({str(pid_file)!r}, 'w').write(str(os.getpid()))\ntime.sleep(600)")
+    daemon.start(config=ENABLED)
+    wait_for(lambda: pid_file.exists() and pid_file.read_text())
+    assert daemon.stop() == 0
+    assert (has_ended(pid_file.read_text()), list(copies.iterdir())) == (True, [])
+
+
+async def test_a_plugin_may_tidy_up_when_its_input_closes(write, nursery, tmp_path, monkeypatch):
+    monkeypatch.setattr(child, "EXIT_SECS", 30)
+    version = Version(write(IDLE.format("") + f"\nopen({str(tmp_path / 'tidy')!r}, 'w')"))
+    running = child.Child(version, None, None)
+    await running.start(nursery)
+    await running.stop()
+    version.close()
+    assert (tmp_path / "tidy").exists()
+
+
+def test_only_the_copies_of_a_killed_daemon_are_removed(write, copies):
+    version = Version(write(""))
+    (copies / "dipecs-plugin-left/demo").mkdir(parents=True)
+    (copies / "dipecs-plugin-link").symlink_to(write(""))
+    remove_abandoned()
+    assert not (copies / "dipecs-plugin-left").exists()
+    assert (version.folder / "main.py").exists()
+    assert (copies / "dipecs-plugin-link/main.py").exists()
+    version.close()
+
+
+def test_root_refuses_a_link_that_others_could_replace(write, tmp_path):
+    need_root()
+    (shared := tmp_path / "shared").mkdir()
+    shared.chmod(0o777)
+    (shared / "demo").symlink_to(write(""))
+    with pytest.raises(PluginError, match="others than root"):
+        Version(shared / "demo")
 
 
 async def test_a_plugin_that_never_reports_ready_is_stopped(write, nursery, monkeypatch):

@@ -1,17 +1,21 @@
 """Joins a plugin's lines to the pipeline: events to the air gap, proposals to the policy."""
 
+import contextlib
 import itertools
+import logging
 from collections import deque
 
+import attrs
 import trio
 
 from dipecs_agent.router import as_intent
-from dipecs_core.bus import ActionBus
 from dipecs_core.policy import LOW_RISK_RELEASE_BYTES
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.plugins.child import Child
 from dipecs_daemon.plugins.lines import Propose, Result
 from dipecs_daemon.plugins.manifest import Manifest, Role
+from dipecs_daemon.runtime import Runtime
+from dipecs_daemon.seat import Seat
 from dipecs_spec.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.context import StructuredContext
 from dipecs_spec.evidence import Reported
@@ -20,25 +24,35 @@ from dipecs_spec.ids import random_id
 from dipecs_spec.intents import (
     ActionType,
     DecisionRoute,
+    HeldBack,
     Idle,
     IntentBatch,
     Proposal,
+    Restraint,
     RiskLevel,
     Routing,
     SuggestedAction,
 )
-from dipecs_spec.records import DecisionRecord
+from dipecs_spec.records import DecisionRecord, Trigger
+from dipecs_spec.situation import Situation
 
 ACTION_SECS = 30
 #: Each proposal makes a decision record, so they come more slowly than events.
 PROPOSALS_PER_SEC = 5
+_WAITING_PROPOSALS = 16
+_LOADS = (ActionType.PRE_WARM_PROCESS, ActionType.PREFETCH_FILE)
+
+log = logging.getLogger(__name__)
 
 
 class Bridge:
-    def __init__(self, name: str, bus: ActionBus) -> None:
+    def __init__(self, name: str, runtime: Runtime) -> None:
         self.child: Child | None = None
         self._name = name
-        self._bus = bus
+        self._runtime = runtime
+        self._proposer, self._proposals = trio.open_memory_channel[tuple[Owner, Proposal]](
+            _WAITING_PROPOSALS
+        )
         self._owners: deque[tuple[str, Owner]] = deque(maxlen=64)
         self._numbers = itertools.count(1)
         self._awaited: dict[int, trio.MemorySendChannel[Result]] = {}
@@ -53,7 +67,8 @@ class Bridge:
             self._owners.append((context.window_id, record.owner))
             self.child.send(type="window", context=context, situation=record.situation)
 
-    async def propose(self, line: Propose, manifest: Manifest) -> None:
+    def propose(self, line: Propose, manifest: Manifest) -> bool:
+        """False if too many wait. Reading cannot pause for them: a result may be the next line."""
         target = app_id(line.target)
         if line.action in manifest.provides:
             name = f"{self._name}.{line.action}"
@@ -70,19 +85,50 @@ class Bridge:
             suggested_actions=(action,),
             rationale_tags=(f"plugin:{self._name}",),
         )
+        owner = dict(self._owners).get(line.window_id or "", self._runtime.uid)
+        try:
+            self._proposer.send_nowait((owner, proposal))
+        except trio.WouldBlock:
+            return False
+        return True
+
+    async def decide_proposals(self) -> None:
+        """One at a time, and not by way of the bus, where slow ones would hold up all advice."""
+        async for owner, proposal in self._proposals:
+            try:
+                await self._decide(self._runtime.seat(owner), proposal)
+            except Exception:
+                log.exception("a proposal of plugin:%s could not be decided", self._name)
+            await trio.sleep(1 / PROPOSALS_PER_SEC)
+
+    async def _decide(self, seat: Seat, proposal: Proposal) -> None:
+        answer: Proposal | HeldBack = proposal
+        if proposal.suggested_actions[0].action_type in _LOADS:
+            # Without a forecast, the survey measures no app's files.
+            told = attrs.evolve(seat.situation(), forecast=())
+            answer = _within_means(proposal, await seat.host.survey(told))
+        await seat.decider.consider(Trigger.ADVICE, self._batch(answer), seat.situation)
+
+    def _batch(self, answer: Proposal | HeldBack) -> IntentBatch:
         batch = IntentBatch(
             window_id=random_id(),
-            intents=(as_intent(proposal, random_id(), DecisionRoute.PLUGIN),),
+            intents=(),
             generated_at_ms=now_ms(),
             model=f"plugin:{self._name}",
             routes=(Routing(DecisionRoute.PLUGIN, f"plugin:{self._name} proposed it"),),
         )
-        self._bus.push_intent(batch, dict(self._owners).get(line.window_id or ""))
-        await trio.sleep(1 / PROPOSALS_PER_SEC)
+        if isinstance(answer, HeldBack):
+            return attrs.evolve(batch, held_back=(answer,))
+        return attrs.evolve(batch, intents=(as_intent(answer, random_id(), DecisionRoute.PLUGIN),))
 
     def settle(self, line: Result) -> None:
         if sender := self._awaited.pop(line.id, None):
             sender.send_nowait(line)
+
+    def abandon_actions(self) -> None:
+        """The process that was asked is gone."""
+        while self._awaited:
+            self._awaited.popitem()[1].close()
 
     async def perform(self, authorized: AuthorizedAction) -> Effect:
         """The ``Executor`` of the plugin's own actions."""
@@ -93,10 +139,25 @@ class Bridge:
             if self.child and self.child.send(
                 type="act", id=number, action=name, target=action.target
             ):
-                with trio.move_on_after(ACTION_SECS):
+                with trio.move_on_after(ACTION_SECS), contextlib.suppress(trio.EndOfChannel):
                     result = await answers.receive()
                     figures = tuple(result.evidence.items())
                     return Effect(result.outcome, None, Reported(figures) if figures else None)
             return Effect(Outcome.FAILED, "the plugin did not answer")
         finally:
             self._awaited.pop(number, None)
+
+
+def _within_means(proposal: Proposal, situation: Situation) -> Proposal | HeldBack:
+    """A plugin's loads are charged to the hourly budget, so the budget bounds them too."""
+    [action] = proposal.suggested_actions
+    system, allowance = situation.system, situation.allowance
+    if system and system.battery_is_low and not system.is_charging:
+        return HeldBack(action.action_type, action.target or "", Restraint.LOW_BATTERY)
+    if allowance is None:
+        return proposal
+    if not allowance.bytes_left:
+        return HeldBack(action.action_type, action.target or "", Restraint.OVER_BUDGET)
+    if action.max_bytes is None or action.max_bytes > allowance.bytes_left:
+        action = attrs.evolve(action, max_bytes=allowance.bytes_left)
+    return attrs.evolve(proposal, suggested_actions=(action,))

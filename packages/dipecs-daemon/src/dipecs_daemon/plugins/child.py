@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 import trio
 
@@ -15,6 +15,8 @@ from dipecs_daemon.plugins.versions import Version
 from dipecs_spec.codec import FormatError, to_json
 
 READY_SECS = 10
+#: How long a plugin has to end by itself once its standard input is closed.
+EXIT_SECS = 1
 MAX_LINE_BYTES = 64 * 1024
 #: A faster plugin is made to wait, by its pipe filling up.
 LINES_PER_SEC = 200
@@ -29,14 +31,14 @@ class Child:
     def __init__(
         self,
         version: Version,
-        heard: Callable[["Child", Line], Awaitable[None]],
+        heard: Callable[["Child", Line], None],
         refused: Callable[[FormatError], None],
     ) -> None:
         self.version = version
         self.ended = trio.Event()
         self._heard = heard
         self._refused = refused
-        self._is_ready = False
+        self._is_ready = self._group_is_killed = False
         self._answered = trio.Event()
         self._running = trio.CancelScope()
         self._outbox, self._unsent = trio.open_memory_channel[bytes](_UNSENT_LINES)
@@ -83,19 +85,33 @@ class Child:
             with self._running:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._write, process.stdin)
+                    nursery.start_soon(self._outlive, process)
                     await self._read(process.stdout)
                     nursery.cancel_scope.cancel()
         finally:
-            # The leader is not reaped yet, so the group's id cannot be anyone else's.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            with trio.move_on_after(1) as reaping:
-                reaping.shield = True
+            with trio.CancelScope(shield=True):
                 await process.stdin.aclose()
+                if not self._group_is_killed:
+                    with trio.move_on_after(EXIT_SECS):
+                        await process.wait()
+                    self._kill_group(process)
                 await process.stdout.aclose()
-                await process.wait()
+                with trio.move_on_after(EXIT_SECS):
+                    await process.wait()
             self.ended.set()
             self._answered.set()
+
+    async def _outlive(self, process: trio.Process) -> None:
+        """The plugin's own children would keep its pipe open, and hide that it has ended."""
+        await process.wait()
+        self._kill_group(process)
+        self._running.deadline = trio.current_time() + EXIT_SECS  # for its last lines
+
+    def _kill_group(self, process: trio.Process) -> None:
+        """Only once, and at once: the id is free for reuse when the group's last member is gone."""
+        self._group_is_killed = True
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
 
     async def _write(self, stdin: trio.abc.SendStream) -> None:
         with contextlib.suppress(trio.BrokenResourceError):
@@ -105,12 +121,12 @@ class Child:
     async def _read(self, stdout: trio.abc.ReceiveStream) -> None:
         splitter = LineSplitter()
         async for chunk in stdout:
-            for _, text in splitter.feed(chunk):
-                await self._take(text)
+            for _, text in splitter.feed(bytes(chunk)):
+                self._take(text)
                 await trio.sleep(1 / LINES_PER_SEC)
             await trio.sleep(len(chunk) / MAX_LINE_BYTES / 10)  # for output with no lines in it
 
-    async def _take(self, text: bytes) -> None:
+    def _take(self, text: bytes) -> None:
         try:
             if len(text) > MAX_LINE_BYTES:
                 raise FormatError("the line is longer than 64 KiB")
@@ -122,6 +138,6 @@ class Child:
             self._is_ready = True
             self._answered.set()
         elif self._is_ready:
-            await self._heard(self, line)
+            self._heard(self, line)
         else:
             self._refused(FormatError("it came before ready"))

@@ -16,6 +16,9 @@ from dipecs_spec.sources import Feed, Unavailable
 
 #: How often the folder is looked at. Only a daemon with plugins pays for this.
 LOOK_SECS = 1.0
+#: An edit is broken too if its process ends this soon after it was ready.
+TRIAL_SECS = 5
+_REFUSALS_LOGGED = 20
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +26,15 @@ log = logging.getLogger(__name__)
 class Plugin:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.name = f"plugin:{folder.name}"
-        self.bridge = Bridge(folder.name, runtime.bus)
+        self.bridge = Bridge(folder.name, runtime)
         self._folder = folder
         self._actions = runtime.plugin_actions
         self._tried: Listing | None = None
         self._good: Version | None = None
         self._edit_problem: str | None = None
-        self._last_refusal: str | None = None
+        self._previous: Version | None = None
+        self._trial_ends = 0.0
+        self._refusals: set[str] = set()
 
     @property
     def is_edited(self) -> bool:
@@ -41,6 +46,8 @@ class Plugin:
         try:
             async with trio.open_nursery() as nursery:
                 while True:
+                    if trio.current_time() > self._trial_ends:
+                        self._keep(self._good)
                     if self.is_edited or self._good is None:
                         await self._try_folder(nursery)
                     child = self.bridge.child or await self._restart(nursery)
@@ -48,14 +55,23 @@ class Plugin:
                     feed.ready(problem and f"running the last good version; the edit: {problem}")
                     with trio.move_on_after(LOOK_SECS):
                         await child.ended.wait()
+                        if self._previous:
+                            self._keep(self._previous)
+                            self._edit_problem = "it ended soon after it was ready"
                         raise Unavailable("its process ended", lasting=False)
         finally:
             self._adopt(None)
+            self.bridge.abandon_actions()
 
     def close(self) -> None:
-        if self._good:
-            self._good.close()
-        self._good = None
+        self._keep(None)
+
+    def _keep(self, version: Version | None) -> None:
+        """End the trial, if there is one, in this version's favour."""
+        for other in {self._good, self._previous} - {version}:
+            if other:
+                other.close()
+        self._good, self._previous = version, None
 
     async def _try_folder(self, nursery: trio.Nursery) -> None:
         """The old process stops only when the new one is ready."""
@@ -63,9 +79,11 @@ class Plugin:
         if not self._tried:
             self.close()
             raise Unavailable("it has no folder", f"put it in {self._folder}", lasting=False)
+        self._keep(self._good)
+        self._refusals.clear()
         version = None
         try:
-            version = Version(self._folder)
+            version = await trio.to_thread.run_sync(Version, self._folder)
             child = await self._start(version, nursery)
         except BaseException as error:
             if version:
@@ -74,15 +92,12 @@ class Plugin:
                 raise
             self._edit_problem = str(error)
             return
-        old_child, old_version = self.bridge.child, self._good
-        self._good, self._edit_problem = version, None
+        old_child = self.bridge.child
+        self._good, self._previous, self._edit_problem = version, self._good, None
+        self._trial_ends = trio.current_time() + TRIAL_SECS
         self._adopt(child)
-        try:
-            if old_child:
-                await old_child.stop()
-        finally:
-            if old_version:
-                old_version.close()
+        if old_child:
+            await old_child.stop()
 
     async def _restart(self, nursery: trio.Nursery) -> Child:
         if self._good is None:
@@ -100,24 +115,26 @@ class Plugin:
         return child
 
     def _adopt(self, child: Child | None) -> None:
-        prefix = f"{self._folder.name}."
-        for name in [name for name in self._actions if name.startswith(prefix)]:
+        # By executor, not by name: a plugin of the same name may be taking this one's place.
+        for name in [name for name, own in self._actions.items() if own == self.bridge.perform]:
             del self._actions[name]
         self.bridge.child = child
         for name in child.version.manifest.provides if child else ():
-            self._actions[prefix + name] = self.bridge.perform
+            self._actions[f"{self._folder.name}.{name}"] = self.bridge.perform
 
-    async def _heard(self, child: Child, line: Line) -> None:
+    def _heard(self, child: Child, line: Line) -> None:
         if isinstance(line, Event):
             self._feed.emit(line.event)
         elif isinstance(line, Propose):
-            self._feed.count(1)
-            await self.bridge.propose(line, child.version.manifest)
+            if self.bridge.propose(line, child.version.manifest):
+                self._feed.count(1)
+            else:
+                self._refused(FormatError("too many proposals wait already"))
         elif isinstance(line, Result):
             self.bridge.settle(line)
 
     def _refused(self, error: FormatError) -> None:
         self._feed.lost(1)
-        if self._last_refusal != str(error):
-            self._last_refusal = str(error)
+        if str(error) not in self._refusals and len(self._refusals) < _REFUSALS_LOGGED:
+            self._refusals.add(str(error))
             log.warning("%s: a line was refused: %s", self.name, error)

@@ -9,6 +9,7 @@ import trio
 from dipecs_daemon.places import default_config
 from dipecs_daemon.plugins.manifest import NAME
 from dipecs_daemon.plugins.plugin import LOOK_SECS, Plugin
+from dipecs_daemon.plugins.versions import remove_abandoned
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.supervisor import Supervisor
 
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 async def run(runtime: Runtime) -> None:
     running: dict[Path, trio.CancelScope] = {}
+    await trio.to_thread.run_sync(remove_abandoned)
     async with trio.open_nursery() as nursery:
         while True:
             enabled = _enabled(runtime)
@@ -50,6 +52,7 @@ async def _keep_running(folder: Path, runtime: Runtime, scope: trio.CancelScope)
         while True:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(supervisor.run)
+                nursery.start_soon(plugin.bridge.decide_proposals)
                 # An edit may have mended a plugin that is down, so it ends the back-off.
                 await trio.sleep(LOOK_SECS)
                 while plugin.bridge.child or not plugin.is_edited:  # noqa: ASYNC110

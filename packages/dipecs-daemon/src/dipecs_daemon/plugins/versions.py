@@ -1,9 +1,12 @@
 """A private copy of a plugin's folder. A plugin runs from it, so an edit cannot break it."""
 
+import contextlib
+import fcntl
 import os
 import shutil
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,6 +14,7 @@ from dipecs_daemon.plugins.manifest import PluginError, read_manifest, read_sche
 
 MAX_FILES = 1000
 MAX_BYTES = 64 * 2**20
+_PREFIX = "dipecs-plugin-"
 
 #: Each entry's path, mode, owner, size and time of last change.
 Listing: TypeAlias = tuple[tuple[str, int, int, int, int], ...]
@@ -38,11 +42,13 @@ class Version:
     """Raises ``PluginError`` if the folder is unsafe, too large or wrongly declared."""
 
     def __init__(self, source: Path) -> None:
-        self._copy = tempfile.TemporaryDirectory(prefix="dipecs-plugin-")
-        self.folder = Path(self._copy.name, source.name)
+        self._held = contextlib.ExitStack()
         try:
-            source = source.resolve()
-            _check(source)
+            copy = self._held.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX))
+            self._held.enter_context(_locked(Path(copy), fcntl.LOCK_SH))
+            self.folder = Path(copy, source.name)
+            link, source = source.absolute(), source.resolve()
+            _check(source, link)
             ignored = shutil.ignore_patterns(".git", "__pycache__")
             shutil.copytree(source, self.folder, symlinks=True, ignore=ignored)
             self.manifest = read_manifest(self.folder)
@@ -54,10 +60,30 @@ class Version:
             raise
 
     def close(self) -> None:
-        self._copy.cleanup()
+        self._held.close()
 
 
-def _check(folder: Path) -> None:
+def remove_abandoned() -> None:
+    """The copies that a killed daemon left. An empty one may be about to be locked."""
+    for copy in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError), _locked(copy, fcntl.LOCK_EX | fcntl.LOCK_NB) as folder:
+            if os.fstat(folder).st_uid == os.geteuid() and os.listdir(folder):  # noqa: PTH208
+                shutil.rmtree(copy)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, how: int) -> Iterator[int]:
+    """The lock also keeps systemd-tmpfiles from ageing a copy away under a running plugin."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, how)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _check(folder: Path, link: Path) -> None:
+    """Whoever can replace a link to the folder chooses what runs."""
     entries = listing(folder)
     if len(entries) > MAX_FILES or sum(size for _, _, _, size, _ in entries) > MAX_BYTES:
         raise PluginError(f"a plugin has {MAX_FILES} files and 64 MiB at most")
@@ -66,7 +92,7 @@ def _check(folder: Path) -> None:
     if os.geteuid() != 0:
         return
     rights = [(mode, uid) for _, mode, uid, *_ in entries]
-    for above in map(Path.stat, folder.parents):
+    for above in map(Path.stat, (*folder.parents, *link.parents)):
         # In a sticky folder such as /tmp, nobody can replace what is root's.
         rights.append((0 if above.st_mode & stat.S_ISVTX else above.st_mode, above.st_uid))
     if any(uid != 0 or mode & (stat.S_IWGRP | stat.S_IWOTH) for mode, uid in rights):
