@@ -126,6 +126,12 @@ def test_in_crowded_memory_a_launch_is_left_alone_until_it_is_over():
     assert held(SWITCH, available_mb=1000, io_stall_pct=15) is None
 
 
+def test_in_crowded_memory_only_a_clear_favourite_is_warmed():
+    launches, small = (cold("a", 400), cold("b", 400)), memory(700, 1000)
+    assert plan({"a": 0.4, "b": 0.3}, *launches, resources=small)[0] == {}
+    assert list(plan({"a": 0.6, "b": 0.3}, *launches, resources=small)[0]) == ["a"]
+
+
 def test_the_files_of_the_app_in_use_are_not_room():
     browser = AppMemory(app="browser", file_bytes=400 * MB, anon_bytes=0, swap_bytes=0)
     _, held = plan(

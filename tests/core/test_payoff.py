@@ -92,10 +92,10 @@ def test_only_the_head_start_of_a_warm_up_is_time_saved(payoff):
     assert payoff.launched("gimp", 0, NOW - 3000)[0].saved_ms == 1000
 
 
-def test_no_time_is_claimed_for_a_launch_that_was_not_measured(payoff):
+def test_a_launch_that_was_not_measured_is_neither_hit_nor_miss(payoff):
     warm(payoff)
-    [settlement] = payoff.launched("gimp", None, NOW)
-    assert (settlement.hit, settlement.saved_ms) == (True, 0)
+    assert payoff.launched("gimp", None, NOW) == []
+    assert payoff.expire(NOW + PATIENCE_MS) == []
 
 
 @pytest.mark.parametrize("step", [PATIENCE_MS, -PATIENCE_MS])

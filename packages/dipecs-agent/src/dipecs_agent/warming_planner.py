@@ -22,6 +22,8 @@ from dipecs_spec.warming import LaunchCost, WarmingSettings
 
 #: The policy denies anything less, so proposing it would only fill the history.
 MIN_CONFIDENCE = 0.3
+#: Where a load evicts another app, only a clear favourite is worth it.
+CROWDED_CONFIDENCE = 0.7
 #: Less than this is not felt.
 MIN_GAIN_MS = 50
 MAX_WARM_UPS = 3
@@ -71,7 +73,8 @@ class WarmingPlanner:
         room = _room(situation)
         # Where not everything fits, a warm-up beside a launch evicts what the launch has just
         # read, and both read it again.
-        if _cache_needed(options) > room and _launch_is_under_way(context, situation):
+        crowded = _cache_needed(options) > room
+        if crowded and _launch_is_under_way(context, situation):
             obstacle = obstacle or Restraint.IO_PRESSURE
         hourly = self.settings.hourly_budget_mb << 20
         bytes_left = situation.allowance.bytes_left if situation.allowance else hourly
@@ -91,6 +94,8 @@ class WarmingPlanner:
                 or _cache_needed(ahead) > room
             ):
                 reason = Restraint.OVER_BUDGET
+            if not reason and crowded and option.confidence < CROWDED_CONFIDENCE:
+                reason = Restraint.GAIN_TOO_SMALL
 
             actions = []
             if reason:

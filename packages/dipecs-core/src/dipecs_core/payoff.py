@@ -99,15 +99,20 @@ class Payoff:
             for warm_up in reversed(self._ledger.open)
             if warm_up.app == app and warm_up.ended_ms - warm_up.took_ms <= now_ms
         ]
+        if launch_read_bytes is None:  # nothing is proved either way
+            if warm_ups:
+                rest = tuple(each for each in self._ledger.open if each not in warm_ups)
+                self._save(attrs.evolve(self._ledger, open=rest))
+            return expired
         largest = max((warm_up.read_bytes for warm_up in warm_ups), default=0)
-        spared = max(0, largest - (launch_read_bytes or 0))
+        spared = max(0, largest - launch_read_bytes)
         outcomes = []
         for warm_up in warm_ups:
             used = min(spared, warm_up.read_bytes)
             spared -= used
             # The launch waited for whatever was still being read when it began.
             ahead_ms = warm_up.took_ms - max(0, warm_up.ended_ms - now_ms)
-            saved_ms = 0 if launch_read_bytes is None else ahead_ms * used // warm_up.read_bytes
+            saved_ms = ahead_ms * used // warm_up.read_bytes
             outcomes.append((warm_up, used, saved_ms))
         return expired + self._settle(outcomes, now_ms)
 

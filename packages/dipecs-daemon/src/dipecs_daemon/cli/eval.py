@@ -106,6 +106,8 @@ def _lines(counts: dict[str, int], result: Evaluation) -> Iterator[str]:
         for name, of in result.models.items()
     ]
     yield from columns([("Model", "Hit@1", "Hit@3", "Hit@5", "MRR"), *accuracy])
+    if not result.calibration.bins:
+        return
     yield ""
     yield f"Calibration of the first guess: off by {result.calibration.error:.1%} on average"
     bins = [
