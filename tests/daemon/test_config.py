@@ -51,6 +51,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, variant):
         ('mode = "ask"', "the nearest is policy.mode"),
         ("[polcy]", "the nearest is policy"),
         ('[llm]\nprovider = "claude"\nmodle = "m"', "the nearest is llm.model"),
+        ('plugins.enabled = ["../up"]', "expected folder names"),
         ('policy.mode = "yolo"', "observe, ask, auto, unattended at policy.mode"),
         ('memory.protected = "blender"', "expected a list at memory.protected"),
         ("window_secs = 0", "at window_secs"),
@@ -63,7 +64,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, variant):
         ('sources.exclude_folders = ["Documents"]', "start with / or ~/"),
         ('sources.exclude_folders = ["~no-such-user/x"]', "start with / or ~/"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_bad_config_names_the_cause(load, content, message):
     with pytest.raises(BadInput, match=message):

@@ -60,6 +60,15 @@ def test_file_activity_is_a_list_of_pairs():
     assert summary["file_activity"] == [["Image", 1]]
 
 
+@pytest.mark.parametrize(
+    "path", ["/报告.pdf", "/latin-1-\udce9.pdf", "/\x1b\x9b.pdf"], ids=range(3)
+)
+def test_any_path_survives_as_printable_ascii(path):
+    text = to_json(events.accessed(path), RawEvent)
+    assert (text.isascii(), text.isprintable()) == (True, True)
+    assert from_json(text, RawEvent).file_path == path
+
+
 def test_unknown_keys_are_ignored():
     data = {"ScreenState": {"timestamp_ms": 1000, "state": "Interactive", "later": 1}}
     assert structure(data, RawEvent) == events.screen()

@@ -4,6 +4,7 @@ A variant of a union is an object with one key, its class name. Errors name the 
 and never quote its value, which may be private.
 """
 
+import contextlib
 import json
 import types
 import typing
@@ -13,6 +14,7 @@ from typing import Annotated, Any, TypeVar, overload
 
 import attrs
 import cattrs
+import msgspec
 from cattrs.cols import list_structure_factory
 from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
@@ -209,7 +211,7 @@ def _make_converter() -> cattrs.Converter:
 
 
 _converter = _make_converter()
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def _describe(error: BaseException, _: type | None) -> str:
@@ -239,11 +241,19 @@ def unstructure(value: object, kind: Any = None) -> Any:
 
 def to_json(value: object, kind: Any = None) -> str:
     """One line of compact ASCII JSON."""
-    return _encode(_converter.unstructure(value, kind))
+    data = _converter.unstructure(value, kind)
+    with contextlib.suppress(UnicodeEncodeError):
+        if (text := msgspec.json.encode(data)).isascii():
+            return text.decode()
+    return _encode(data)  # several times slower, but it escapes, even a path that is no UTF-8
 
 
 def parse_json(text: str | bytes) -> Any:
     """``json.loads`` with errors that hold none of the text."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        pass  # the slower parser takes the escapes of a path that is no UTF-8, or names the column
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

@@ -1,6 +1,5 @@
 """What a plugin declares, in its ``plugin.toml``."""
 
-import re
 import tomllib
 from enum import StrEnum
 from pathlib import Path
@@ -12,8 +11,7 @@ import referencing
 
 from dipecs_spec.codec import FormatError, parse_json, structure
 from dipecs_spec.intents import BUILT_IN_ACTIONS, RiskLevel
-
-NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
+from dipecs_spec.plugins import NAME
 
 
 class PluginError(Exception):

@@ -1,19 +1,15 @@
 """Runs the plugins that the config enables, and no others."""
 
 import contextlib
-import logging
 from pathlib import Path
 
 import trio
 
 from dipecs_daemon.places import default_config
-from dipecs_daemon.plugins.manifest import NAME
 from dipecs_daemon.plugins.plugin import LOOK_SECS, Plugin
 from dipecs_daemon.plugins.versions import remove_abandoned
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.supervisor import Supervisor
-
-log = logging.getLogger(__name__)
 
 
 async def run(runtime: Runtime) -> None:
@@ -34,10 +30,7 @@ def _enabled(runtime: Runtime) -> set[Path]:
     settings = runtime.config.plugins
     beside_config = (runtime.config_file or default_config()).parent
     folder = beside_config / Path(settings.folder or "plugins").expanduser()
-    names = set(filter(NAME.fullmatch, settings.enabled))
-    if names != settings.enabled:
-        log.error("plugins.enabled takes folder names of letters, digits, - and _")
-    return {folder / name for name in names}
+    return {folder / name for name in settings.enabled}
 
 
 async def _keep_running(folder: Path, runtime: Runtime, scope: trio.CancelScope) -> None:
