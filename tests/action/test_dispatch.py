@@ -99,3 +99,18 @@ async def test_a_proposed_load_is_not_begun_twice_but_a_typed_one_waits(nursery,
     again = await busy.execute(authorized(WARM, "app", DecisionRoute.RULE_BASED))
     assert again.outcome is Outcome.NOTHING_TO_DO
     assert (await busy.execute(authorized(WARM, "app"))).outcome is Outcome.DONE
+
+
+async def test_predicted_loads_that_wait_give_way_to_a_launch(autojump_clock):
+    async def launch_meanwhile(action):
+        busy.give_way()
+        return await done(action)
+
+    busy = executor(launch_meanwhile)
+    guess, rule = DecisionRoute.LOCAL_EVALUATOR, DecisionRoute.RULE_BASED
+    batch = [
+        authorized(WARM, app, route) for app, route in zip("abc", (guess, guess, rule), strict=True)
+    ]
+    results = await busy.execute_batch([*batch, authorized(KEEP, "d", guess)])
+    assert [result.outcome for result in results[1:]] == ["Cancelled", "Done", "Done"]
+    assert (await busy.execute(batch[1])).outcome == "Done"

@@ -12,7 +12,7 @@ import trio
 from dipecs_action import loader, page_cache, warm
 from dipecs_action.warm import Warmer
 from dipecs_spec.actions import Outcome
-from dipecs_spec.intents import ActionType
+from dipecs_spec.intents import ActionType, DecisionRoute
 from dipecs_spec.profiles import FileRanges, LaunchProfile
 from tests.support.authorize import authorized
 from tests.support.feeds import until
@@ -350,6 +350,32 @@ async def test_cancelling_returns_at_once_and_a_stuck_disk_piles_up_no_threads(
         answer.set()
     await until(lambda: not subject._loading.borrowed_tokens)
     assert resident_fraction(file) < 0.7
+
+
+@pytest.mark.parametrize(
+    ("route", "launched", "outcome"),
+    [
+        ("LocalEvaluator", "other", "Cancelled"),
+        ("LocalEvaluator", "app", "Done"),
+        ("RuleBased", "other", "Done"),
+    ],
+)
+async def test_a_guess_gives_way_to_another_apps_launch(
+    tmp_path, monkeypatch, route, launched, outcome
+):
+    subject, read = warmer(entry(cold_file(tmp_path / "library", 48 * MIB))), os.preadv
+
+    def launch_meanwhile(*arguments):
+        trio.from_thread.run_sync(subject.give_way, launched)
+        return read(*arguments)
+
+    monkeypatch.setattr(os, "preadv", launch_meanwhile)
+    effect = await subject.prewarm(
+        authorized(ActionType.PRE_WARM_PROCESS, "app", DecisionRoute(route))
+    )
+    assert effect.outcome == outcome
+    assert effect.evidence.read_bytes > 0
+    assert (effect.evidence.read_bytes < 16 * MIB) == (outcome == "Cancelled")
 
 
 def test_the_survey_tells_what_is_missing_without_loading_it(tmp_path):

@@ -12,6 +12,9 @@ from dipecs_spec.intents import ActionType, DecisionRoute, SuggestedAction
 
 #: Proposals beyond this many unfinished actions would be stale before their turn came.
 MAX_UNFINISHED = 32
+GAVE_WAY = "it gave way to a launch"
+
+_LOADS = (ActionType.PRE_WARM_PROCESS, ActionType.PREFETCH_FILE)
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +33,17 @@ class ActionExecutor:
             ActionType.PLUGIN_ACTION: trio.StrictFIFOLock(),
         }
         self._unfinished: list[tuple[ActionType, str | None]] = []
+        self._launches = 0
+
+    def give_way(self) -> None:
+        """An app is starting. Predicted loads that still wait for their turn do not get it."""
+        self._launches += 1
 
     async def execute(self, authorized: AuthorizedAction) -> ActionResult:
         """``latency_us`` is the executor's own time, without the wait for its turn."""
+        return await self._execute(authorized, self._launches)
+
+    async def _execute(self, authorized: AuthorizedAction, launches: int) -> ActionResult:
         if not isinstance(authorized, AuthorizedAction):
             raise TypeError("only an AuthorizedAction can be executed")
         action = authorized.action
@@ -42,6 +53,9 @@ class ActionExecutor:
         self._unfinished.append(key)
         try:
             async with self._lanes[action.action_type]:
+                is_guess = authorized.is_predicted and action.action_type in _LOADS
+                if is_guess and launches != self._launches:
+                    return _result(action, Effect(Outcome.CANCELLED, GAVE_WAY), 0)
                 started = time.monotonic_ns()
                 effect = await self._attempt(authorized)
                 return _result(action, effect, (time.monotonic_ns() - started) // 1000)
@@ -58,11 +72,12 @@ class ActionExecutor:
         ``on_result`` hears of each as it ends, and so of those that ended before a cancellation.
         """
         results: dict[int, ActionResult] = {}
+        launches = self._launches
 
         async def run(lane: trio.StrictFIFOLock | None) -> None:
             for index, authorized in enumerate(batch):
                 if self._lanes.get(authorized.action.action_type) is lane:
-                    results[index] = await self.execute(authorized)
+                    results[index] = await self._execute(authorized, launches)
                     if on_result:
                         on_result(authorized, results[index])
 
@@ -82,7 +97,7 @@ class ActionExecutor:
         if action.action_type not in self._executors:
             return Effect(Outcome.UNSUPPORTED, "nothing here can carry out this action")
         if authorized.route is not DecisionRoute.USER:
-            is_load = action.action_type in (ActionType.PRE_WARM_PROCESS, ActionType.PREFETCH_FILE)
+            is_load = action.action_type in _LOADS
             if is_load and (action.action_type, action.target) in self._unfinished:
                 return Effect(Outcome.NOTHING_TO_DO, "it is being loaded already")
             if len(self._unfinished) >= MAX_UNFINISHED:

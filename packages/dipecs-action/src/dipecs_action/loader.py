@@ -69,11 +69,15 @@ class Load:
     def __init__(self, max_bytes: int | None) -> None:
         self._max_bytes = MAX_PROFILE_BYTES if max_bytes is None else max_bytes
         self.evidence = Loaded(files=0, skipped_files=0, requested_bytes=0, read_bytes=0)
-        self.hit_limit = False
+        self.hit_limit = self.gave_way = False
         self.read_errors = 0
         self.seeks = 0
         self.secs = 0.0
         self.disk: Mount | None = None
+
+    def give_way(self) -> None:
+        """End after the reads that are in flight. Any thread may call this."""
+        self.gave_way, self._max_bytes = True, 0
 
     def run(
         self, wanted: Sequence[FileRanges], files: UserFiles, check_cancelled: Callable[[], None]

@@ -9,6 +9,7 @@ import trio
 
 from dipecs_action.dependencies import dependencies
 from dipecs_action.disk_speed import Disks
+from dipecs_action.dispatch import GAVE_WAY
 from dipecs_action.launch_cost import estimate
 from dipecs_action.loader import Load
 from dipecs_action.user_files import UserFiles
@@ -33,6 +34,7 @@ class Warmer:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._disks = Disks()
+        self._under_way: dict[Load, AuthorizedAction] = {}
         # A cancelled thread is left behind, but keeps its place here until it ends. So a disk
         # that stops answering holds three threads, and no more.
         self._loading = trio.CapacityLimiter(2)
@@ -51,9 +53,15 @@ class Warmer:
         if profile.executable:
             self._dependencies.pop(profile.executable, None)
         try:
-            return await self._load(partial(self._wanted, profile), authorized.action.max_bytes)
+            return await self._load(partial(self._wanted, profile), authorized)
         finally:
             self._probed.pop(app, None)
+
+    def give_way(self, app: str) -> None:
+        """This app is starting, so predicted loads of anything else stop."""
+        for load, authorized in self._under_way.items():
+            if authorized.is_predicted and authorized.action.target != app:
+                load.give_way()
 
     async def prefetch(self, authorized: AuthorizedAction) -> Effect:
         """Load the file behind a handle: all of it, or the head and tail of a large one."""
@@ -63,7 +71,6 @@ class Warmer:
         path = self._resolver.path(handle)
         if path is None:
             return Effect(Outcome.FAILED, "the file is no longer in the catalog")
-        max_bytes = authorized.action.max_bytes
 
         def wanted(files: UserFiles) -> Sequence[FileRanges]:
             size = mtime_ns = inode = 0
@@ -74,7 +81,7 @@ class Warmer:
                 ranges = ((0, HEAD_BYTES), (size - TAIL_BYTES, TAIL_BYTES))
             return [FileRanges(path=path, size=size, mtime_ns=mtime_ns, inode=inode, ranges=ranges)]
 
-        return await self._load(wanted, max_bytes)
+        return await self._load(wanted, authorized)
 
     async def survey(self, apps: Sequence[str]) -> tuple[LaunchCost, ...]:
         """What launching each app would cost now. A stalled disk shortens the answer."""
@@ -140,15 +147,19 @@ class Warmer:
         return found
 
     async def _load(
-        self, wanted: Callable[[UserFiles], Sequence[FileRanges]], max_bytes: int | None
+        self, wanted: Callable[[UserFiles], Sequence[FileRanges]], authorized: AuthorizedAction
     ) -> Effect:
-        load, uid = Load(max_bytes), self._resolver.uid
+        load, uid = Load(authorized.action.max_bytes), self._resolver.uid
 
         def work() -> None:
             files = UserFiles(uid)
             load.run(wanted(files), files, trio.from_thread.check_cancelled)
 
-        await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._loading)
+        self._under_way[load] = authorized
+        try:
+            await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._loading)
+        finally:
+            del self._under_way[load]
         evidence = load.evidence
         self._disks.measured(load.disk, evidence.read_bytes, load.seeks, load.secs)
         if not evidence.files:
@@ -158,6 +169,8 @@ class Warmer:
             return Effect(Outcome.FAILED, "the disk reported a read error", evidence)
         gained = (evidence.resident_after_bytes or 0) > (evidence.resident_before_bytes or 0)
         outcome = Outcome.DONE if evidence.read_bytes or gained else Outcome.NOTHING_TO_DO
+        if load.hit_limit and load.gave_way:
+            return Effect(Outcome.CANCELLED, GAVE_WAY, evidence)
         if load.hit_limit:
             return Effect(outcome, "stopped at the byte limit", evidence)
         return Effect(outcome, None if outcome is Outcome.DONE else "already in memory", evidence)

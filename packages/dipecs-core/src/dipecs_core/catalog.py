@@ -32,9 +32,16 @@ class Catalog:
         self._processes = processes
         self._executable_of = executable_of
         self._cache: dict[str, LaunchProfile | None] = {}
+        self._names: set[str] | None = None
 
     def knows(self, target: str) -> bool:
         return bool(self.path(target) or self.profile(target))
+
+    def has_learned(self, app: str) -> bool:
+        """Asked at every exec, so it neither decodes a profile nor disturbs the cache."""
+        if self._names is None:
+            self._names = set(self._profiles)
+        return app in self._names
 
     def profile(self, app: str) -> LaunchProfile | None:
         if learned := self._learned(app):
@@ -56,6 +63,7 @@ class Catalog:
         """Refine the app's profile. Past the limit, the least recently launched app's goes."""
         profile = refine(self._learned(seen.app), seen)
         self._cache.pop(seen.app, None)
+        self._names = None
         self._profiles[seen.app] = profile
         for app in list(self._profiles)[:-MAX_PROFILES]:
             del self._profiles[app]
@@ -64,6 +72,7 @@ class Catalog:
     def forget(self, app: str | None) -> None:
         self.handles.forget(app)
         self._cache.clear()
+        self._names = None
         for known in list(self._profiles):
             if app in (None, known):
                 del self._profiles[known]

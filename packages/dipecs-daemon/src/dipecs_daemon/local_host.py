@@ -21,6 +21,7 @@ from dipecs_daemon.config import Config
 from dipecs_spec.actions import ActionResult, AuthorizedAction, Effect, Executor, Outcome
 from dipecs_spec.evidence import Loaded
 from dipecs_spec.intents import ActionType, DecisionRoute
+from dipecs_spec.processes import AppProcess
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 from dipecs_spec.resources import Resources
 from dipecs_spec.situation import Situation
@@ -67,6 +68,17 @@ class LocalHost:
             }
         )
         self.configure(config)
+        tracker.launch_listeners.append(self._give_way)
+        self._has_entry = tracker.has_entry
+
+    def _give_way(self, root: AppProcess) -> None:
+        """I/O priority is not enough: many disks ignore it, and a load takes memory as well.
+
+        Any user's launch counts, if it is that of an app and no passing command.
+        """
+        if self._has_entry(root.id.pid) or self._catalog.has_learned(root.app):
+            self.executor.give_way()
+            self._warmer.give_way(root.app)
 
     def configure(self, config: Config) -> None:
         self._payoff.settings = config.warming
@@ -122,7 +134,7 @@ class LocalHost:
     def account(self, record_id: str, authorized: AuthorizedAction, result: ActionResult) -> None:
         if not isinstance(result.evidence, Loaded) or result.target is None:
             return
-        predicted = authorized.route not in (DecisionRoute.RULE_BASED, DecisionRoute.USER)
+        predicted = authorized.is_predicted
         if result.action_type is ActionType.PRE_WARM_PROCESS:
             took_ms = result.latency_us // 1000
             self._payoff.warmed(

@@ -144,7 +144,7 @@ class Seat:
 
         record = await self.decider.decide(trigger, context, self.situation, judged)
         judged()
-        if record.outcome is DecisionOutcome.ACTED:
+        if record.outcome in (DecisionOutcome.ACTED, DecisionOutcome.CANCELLED):
             self._tried_in_vain = frozenset()
             self._recheck_in(FIRST_RECHECK_SECS)
         elif record.decision:

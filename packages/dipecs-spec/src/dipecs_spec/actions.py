@@ -21,6 +21,11 @@ class AuthorizedAction:
     def __init__(self) -> None:
         raise TypeError("only PolicyEngine.evaluate makes an AuthorizedAction")
 
+    @property
+    def is_predicted(self) -> bool:
+        """Whether it rests on a guess, and not on a rule or the user's word."""
+        return self.route not in (DecisionRoute.RULE_BASED, DecisionRoute.USER)
+
 
 class Outcome(StrEnum):
     DONE = "Done"
