@@ -132,6 +132,12 @@ def test_in_crowded_memory_only_a_clear_favourite_is_warmed():
     assert list(plan({"a": 0.6, "b": 0.3}, *launches, resources=small)[0]) == ["a"]
 
 
+def test_the_app_that_has_just_ended_crowds_memory_too():
+    small = memory(700, 1000)
+    assert list(plan({"a": 0.3}, cold("a"), resources=small)[0]) == ["a"]
+    assert plan({"a": 0.3}, cold("a"), cold("ended", 400), resources=small)[0] == {}
+
+
 def test_the_files_of_the_app_in_use_are_not_room():
     browser = AppMemory(app="browser", file_bytes=400 * MB, anon_bytes=0, swap_bytes=0)
     _, held = plan(

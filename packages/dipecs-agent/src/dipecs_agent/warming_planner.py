@@ -73,7 +73,7 @@ class WarmingPlanner:
         room = _room(situation)
         # Where not everything fits, a warm-up beside a launch evicts what the launch has just
         # read, and both read it again.
-        crowded = _cache_needed(options) > room
+        crowded = sum(app.profile_bytes for app in situation.launches if not app.is_running) > room
         if crowded and _launch_is_under_way(context, situation):
             obstacle = obstacle or Restraint.IO_PRESSURE
         hourly = self.settings.hourly_budget_mb << 20

@@ -54,6 +54,7 @@ class LocalHost:
         self._plugin_actions = plugin_actions
         self._reported: Resources | None = None
         self._reported_at = 0.0
+        self._last_launched: list[str] = []
         self._forgotten: dict[str | None, int] = {}
         self._warmer = Warmer(self._catalog)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
@@ -79,6 +80,8 @@ class LocalHost:
         if self._has_entry(root.id.pid) or self._catalog.has_learned(root.app):
             self.executor.give_way()
             self._warmer.give_way(root.app)
+            if root.uid == self._catalog.uid:
+                self._last_launched = [root.app]
 
     def configure(self, config: Config) -> None:
         self._payoff.settings = config.warming
@@ -95,6 +98,8 @@ class LocalHost:
     async def survey(self, situation: Situation) -> Situation:
         resources = self._read_resources(situation.resources)
         forecast, focused = situation.forecast, situation.focused
+        # No forecast holds the latest app, but its files take room in the cache like the others'.
+        cached = [prediction.app for prediction in forecast] + self._last_launched
         return attrs.evolve(
             situation,
             focused_is_running=focused is not None and self.runs(focused),
@@ -102,7 +107,7 @@ class LocalHost:
             resources=resources,
             allowance=self._payoff.allowance(now_ms()),
             running=await self._memory.survey(resources, forecast, focused),
-            launches=await self._warmer.survey([prediction.app for prediction in forecast]),
+            launches=await self._warmer.survey(list(dict.fromkeys(cached))),
         )
 
     def _read_resources(self, reported: Resources | None) -> Resources | None:
@@ -164,5 +169,6 @@ class LocalHost:
         now = now_ms()
         recent = {name: at for name, at in self._forgotten.items() if 0 <= now - at < 600_000}
         self._forgotten = recent | {app: now}
+        self._last_launched = []
         self._catalog.forget(app)
         self._payoff.forget(app)
