@@ -109,7 +109,8 @@ def _walk(
         at, goal = mapping.start, min(limit, done + expected)
         while at < mapping.end and done < goal:
             # Strides grow with the distance, or a sparse terabyte would take minutes.
-            stride = max(min(limit - done, CHUNK_BYTES), min((at - mapping.start) // 64, 1 << 30))
+            least = min(max((at - mapping.start) >> 10, 256 << 10), 1 << 30)
+            stride = max(least, min(limit - done, CHUNK_BYTES))
             length = min(-(-stride // mmap.PAGESIZE) * mmap.PAGESIZE, mapping.end - at)
             advise(at, length)
             at, done = at + length, moved()
