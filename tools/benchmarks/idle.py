@@ -71,7 +71,9 @@ def main() -> None:
     parser.add_argument("--secs", type=float, default=60)
     secs = parser.parse_args().secs
     print(
-        "| Setup | CPU, % of a core | RSS, MiB | Bytes written | Sources on |\n|---|---|---|---|---|"
+        "| Setup | CPU, % of a core | RSS, MiB | Bytes written | Sources on |",
+        "|---|---|---|---|---|",
+        sep="\n",
     )
     setups = [
         ("Every source", [], 0.1),

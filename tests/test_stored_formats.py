@@ -1,0 +1,33 @@
+"""A state file of each released format opens whole. The fixtures, of made-up data, never change."""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+from dipecs_core.payoff import Ledger, Payoff
+from dipecs_core.stores.database import Database
+from dipecs_core.stores.records import Query
+from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_daemon.control.messages import Cost
+from dipecs_daemon.habits import Habits, StoredModel
+from dipecs_spec.leases import Lease
+from dipecs_spec.profiles import LaunchProfile
+from dipecs_spec.warming import WarmingSettings
+
+
+def test_format_1_opens_whole(tmp_path):
+    path = Path(shutil.copy(Path(__file__).with_name("fixtures") / "format-1.db", tmp_path))
+    with contextlib.closing(Database.recovering(path)) as database:
+        records = SqliteRecords(database).find(Query())
+        assert [len(record.situation.forecast) for record in records] == [8] * 6
+        assert {result.is_intact for record in records for result in record.results} == {True}
+        [file] = database.table("profiles", 1000, LaunchProfile).get("editor").files
+        assert (file.path, file.ranges) == ("/usr/bin/editor", ((0, 4096),))
+        [score] = database.table("leases", 0, Lease).get("1000:score:5:editor").change.scores
+        assert (score.process.pid, score.old, score.new) == (77, 0, 44)
+        habits = Habits(database.table("models", 1000, StoredModel), 0)
+        assert habits.forecast(1_700_002_000_000)[0].app == "mail"
+        totals = Payoff(database.table("payoffs", 1000, Ledger), WarmingSettings()).totals()
+        assert (totals.hits, totals.saved_ms) == (1, 250)
+        assert database.table("switches", 1000, bool).get("paused") is True
+        assert database.table("costs", 0, Cost).get("2023-11-14").cpu_ms == 30
