@@ -6,7 +6,7 @@ from dipecs_spec.context import ContextSummary, StructuredContext
 from dipecs_spec.intents import ActionType, HeldBack, Proposal, Restraint
 from dipecs_spec.memory import AppMemory
 from dipecs_spec.resources import Resources
-from dipecs_spec.sanitized import AppExited, AppLaunched, SanitizedEvent, SystemStatus
+from dipecs_spec.sanitized import AppLaunched, SanitizedEvent, SystemStatus
 from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.vocabulary import LocationType, NetworkType, RingerMode, SourceTier
 from dipecs_spec.warming import Allowance, LaunchCost, WarmingSettings
@@ -100,36 +100,14 @@ def test_the_limits_of_one_plan_stay_within_the_allowance():
     assert sum(each.suggested_actions[0].max_bytes for each in proposals.values()) <= 450 * MB
 
 
-def test_an_app_is_not_loaded_at_the_cost_of_a_likelier_one_that_is_warm():
+def test_nothing_is_loaded_at_the_cost_of_another_likely_app():
     launches = cold("warm", 500, 0, missing_bytes=0), cold("gimp", 400)
     small = memory(900, 1000)
-    assert plan({"warm": 0.6, "gimp": 0.3}, *launches, resources=small)[1] == {
+    assert plan({"warm": 0.3, "gimp": 0.6}, *launches, resources=small)[1] == {
         "warm": Restraint.ALREADY_WARM,
         "gimp": Restraint.OVER_BUDGET,
     }
-    assert "gimp" in plan({"gimp": 0.6, "warm": 0.3}, *launches, resources=small)[0]
-
-
-def test_in_crowded_memory_a_launch_is_left_alone_until_it_is_over():
-    def held(context, available_mb=700, **stall):
-        launches = cold("a", 300), cold("b", 300)
-        resources = memory(available_mb, 1000, **stall)
-        return plan({"a": 0.6, "b": 0.3}, *launches, context=context, resources=resources)[1].get(
-            "a"
-        )
-
-    ended = attrs.evolve(LAUNCH, event_type=AppExited(package_name="kate"))
-    assert held(SWITCH) is Restraint.IO_PRESSURE
-    assert held(RECHECK, io_stall_pct=15) is Restraint.IO_PRESSURE
-    assert held(RECHECK) is None
-    assert held(attrs.evolve(RECHECK, events=(LAUNCH, ended)), io_stall_pct=15) is None
-    assert held(SWITCH, available_mb=1000, io_stall_pct=15) is None
-
-
-def test_in_crowded_memory_only_a_clear_favourite_is_warmed():
-    launches, small = (cold("a", 400), cold("b", 400)), memory(700, 1000)
-    assert plan({"a": 0.4, "b": 0.3}, *launches, resources=small)[0] == {}
-    assert list(plan({"a": 0.6, "b": 0.3}, *launches, resources=small)[0]) == ["a"]
+    assert "gimp" in plan({"gimp": 0.6, "warm": 0.02}, *launches, resources=small)[0]
 
 
 def test_the_app_that_has_just_ended_crowds_memory_too():

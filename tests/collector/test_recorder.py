@@ -280,6 +280,26 @@ async def test_a_short_launch_is_learned_only_with_a_desktop_entry(
     assert bool(seen) == has_entry
 
 
+async def test_a_command_that_runs_through_many_helpers_is_a_job_and_not_learned(
+    watched, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(launch, "SHORT_LIVED_SECS", 60)
+    monkeypatch.setattr(launch, "MIN_SECS", 60)
+    monkeypatch.setattr(launch, "JOB_HELPERS", 3)
+    _, recorder, seen, start = watched
+    job = tmp_path / "job"
+    job.write_text("#!/bin/sh\nwhile :; do sleep 0.4; done\n")
+    job.chmod(0o755)
+    process = await start(job)
+    try:
+        await until(lambda: recorder.recording)
+        await until(lambda: not recorder.recording)
+        assert (process.poll(), seen) == (None, [])
+    finally:
+        process.kill()
+        await process.wait()
+
+
 async def test_a_crowd_of_commands_leaves_room_for_an_app(watched, monkeypatch):
     tracker, recorder, _, _ = watched
     monkeypatch.setattr(tracker, "has_entry", lambda pid: pid == 2**30)

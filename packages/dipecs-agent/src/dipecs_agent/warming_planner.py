@@ -16,21 +16,20 @@ from dipecs_spec.intents import (
     SuggestedAction,
 )
 from dipecs_spec.resources import Resources
-from dipecs_spec.sanitized import AppExited, AppLaunched, AppTransition
+from dipecs_spec.sanitized import AppLaunched, AppTransition
 from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.warming import LaunchCost, WarmingSettings
 
 #: The policy denies anything less, so proposing it would only fill the history.
 MIN_CONFIDENCE = 0.3
-#: Where a load evicts another app, only a clear favourite is worth it.
-CROWDED_CONFIDENCE = 0.7
+#: An app less likely than this has no claim to room in the cache.
+CONTENDER_CONFIDENCE = 0.1
 #: Less than this is not felt.
 MIN_GAIN_MS = 50
 MAX_WARM_UPS = 3
 MAX_HOT_FILES = 2
 HOT_FILE_BYTES = 16 << 20
 IO_STALL_PCT = 30
-LAUNCH_STALL_PCT = 10
 THRASHING_PCT = 20
 
 
@@ -70,12 +69,8 @@ class WarmingPlanner:
     ) -> Iterator[Proposal | HeldBack]:
         options = _options(situation)
         obstacle = warming_obstacle(situation)
-        room = _room(situation)
-        # Where not everything fits, a warm-up beside a launch evicts what the launch has just
-        # read, and both read it again.
-        crowded = sum(app.profile_bytes for app in situation.launches if not app.is_running) > room
-        if crowded and _launch_is_under_way(context, situation):
-            obstacle = obstacle or Restraint.IO_PRESSURE
+        if not obstacle and _cache_needed(options, situation) > _room(situation):
+            obstacle = Restraint.OVER_BUDGET
         hourly = self.settings.hourly_budget_mb << 20
         bytes_left = situation.allowance.bytes_left if situation.allowance else hourly
         # Hot files have no known residency. A switch asks for them once; a recheck never does.
@@ -86,16 +81,10 @@ class WarmingPlanner:
         for option in sorted(options, key=lambda option: -option.gain_ms):
             app, cost = option.prediction.app, option.cost
             reason = _needless(option, situation) or obstacle
-            # A likelier app keeps its room, whether it is warm or not.
-            ahead = (o for o in options if o in chosen or o.confidence >= option.confidence)
             if not reason and (
-                len(chosen) == MAX_WARM_UPS
-                or (cost.missing_bytes if cost else 1) > bytes_left
-                or _cache_needed(ahead) > room
+                len(chosen) == MAX_WARM_UPS or (cost.missing_bytes if cost else 1) > bytes_left
             ):
                 reason = Restraint.OVER_BUDGET
-            if not reason and crowded and option.confidence < CROWDED_CONFIDENCE:
-                reason = Restraint.GAIN_TOO_SMALL
 
             actions = []
             if reason:
@@ -191,14 +180,15 @@ def _room(situation: Situation) -> float:
     return (resources.available_bytes - in_use - resources.total_bytes // 10) * 3 // 4
 
 
-def _cache_needed(options: Iterable[_Option]) -> int:
-    return sum(each.cost.profile_bytes for each in options if each.cost and not each.is_running)
+def _cache_needed(options: Iterable[_Option], situation: Situation) -> int:
+    """What the apps that may well be launched take together, the latest one among them.
 
-
-def _launch_is_under_way(context: StructuredContext, situation: Situation) -> bool:
-    """The stall is a 10 s average: it shows a launch late, and outlasts an app that has ended."""
-    for event in reversed(context.events):
-        if isinstance(event.event_type, AppLaunched | AppExited):
-            return isinstance(event.event_type, AppLaunched)
-    stall_pct = situation.resources.io_stall_pct if situation.resources else None
-    return (stall_pct or 0) >= LAUNCH_STALL_PCT
+    Where that does not fit, each load evicts an app that is about as likely. The kernel's own
+    choice, the most recent apps, then does better than any guess.
+    """
+    unlikely = {each.prediction.app for each in options if each.confidence < CONTENDER_CONFIDENCE}
+    return sum(
+        cost.profile_bytes
+        for cost in situation.launches
+        if not cost.is_running and cost.app not in unlikely
+    )

@@ -14,6 +14,10 @@ from dipecs_collector._native import ffi, lib
 
 # The first record after a quiet spell is read at once. In a storm, records gather for this long.
 _GATHER_SECS = 0.025
+# In a build, waking up costs more than the records do.
+_GATHER_IN_STORM_SECS = 0.2
+_STORM_DRAINS = 8
+_LULL_SECS = 0.2
 _CALL = struct.Struct("=QiiIIII")
 
 Writer = Literal["processes", "binder"]
@@ -65,6 +69,7 @@ class Ring:
         self._mapping = ExitStack()
         self._turn = trio.Lock()
         self._next_drain = -math.inf
+        self._busy_drains = 0
 
     @asynccontextmanager
     async def written_by(self, writer: Writer) -> AsyncIterator[None]:
@@ -108,7 +113,10 @@ class Ring:
         self._lose("processes", totals[0] - self._totals_lost[0])
         self._lose("binder", totals[1] - self._totals_lost[1])
         self._totals_lost = totals
-        self._next_drain = trio.current_time() + _GATHER_SECS
+        now = trio.current_time()
+        self._busy_drains = self._busy_drains + 1 if now < self._next_drain + _LULL_SECS else 0
+        is_storm = self._busy_drains >= _STORM_DRAINS
+        self._next_drain = now + (_GATHER_IN_STORM_SECS if is_storm else _GATHER_SECS)
 
     def _deliver(self, writer: Writer, records: Any, count: int) -> None:
         batch = self._waiting.get(writer)

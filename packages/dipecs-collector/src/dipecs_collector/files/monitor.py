@@ -37,6 +37,8 @@ _GATHER_IN_FLOOD_SECS = 0.02
 #: A program opens its libraries before its launch is recognised, so those opens wait this long.
 _HOLD_SECS = 0.5
 _MOST_HELD = 2 * QUEUE_EVENTS
+#: Any other written file may be a download, and costs finding out who wrote it.
+_BUILD_PRODUCTS = frozenset((b"o", b"s", b"d", b"a", b"lo", b"res", b"pyc", b"class", b"rmeta"))
 
 _Opens: TypeAlias = list[tuple[int, list[Touch]]]
 _Uses: TypeAlias = list[tuple[AppProcess | None, list[Touch]]]
@@ -70,8 +72,10 @@ class _Held:
 
 def _is_notable(touch: Touch) -> bool:
     mask, _, name = touch
-    written = mask & (CLOSE_WRITE | MOVED_TO)
-    return bool(written) or name.rpartition(b".")[2].lower() in PERSONAL_EXTENSIONS
+    extension = name.rpartition(b".")[2].lower()
+    if mask & (CLOSE_WRITE | MOVED_TO):
+        return extension not in _BUILD_PRODUCTS
+    return extension in PERSONAL_EXTENSIONS
 
 
 class FanotifyMonitor:

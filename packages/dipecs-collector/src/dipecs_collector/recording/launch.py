@@ -27,6 +27,8 @@ LINGER_SECS = 0.5
 MAX_CPU_SECS = 1.0
 #: A launch that reads less than this from storage was warm.
 WARM_BYTES = 1 << 20
+#: A command that has run through this many helpers is a job, such as a build, and no launch.
+JOB_HELPERS = 16
 
 _QUIET_PAGES = 64
 # How many times as long as it has worked the recorder rests.
@@ -105,6 +107,8 @@ class Recording:
             self.alive -= asked - alive
             self.consider(children)
             self.light &= (footprint.read_bytes or 0) < WARM_BYTES
+            if not self.has_entry and sum(self.pids.values()) - len(self.alive) >= JOB_HELPERS:
+                return None
             age = self.age
             if not self.alive or age > max(1, 2 * adopted_at):
                 adopted_at = age
