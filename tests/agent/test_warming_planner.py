@@ -110,10 +110,11 @@ def test_nothing_is_loaded_at_the_cost_of_another_likely_app():
     assert "gimp" in plan({"gimp": 0.6, "warm": 0.02}, *launches, resources=small)[0]
 
 
-def test_the_app_that_has_just_ended_crowds_memory_too():
+def test_the_app_used_last_crowds_memory_too():
     small = memory(700, 1000)
     assert list(plan({"a": 0.3}, cold("a"), resources=small)[0]) == ["a"]
-    assert plan({"a": 0.3}, cold("a"), cold("ended", 400), resources=small)[0] == {}
+    for latest in (cold("ended", 600), cold("open", 600, is_running=True)):
+        assert plan({"a": 0.3}, cold("a"), latest, resources=small)[0] == {}
 
 
 def test_the_files_of_the_app_in_use_are_not_room():

@@ -66,7 +66,7 @@ def test_an_item_that_stays_keeps_its_comment(settings):
         (["keep_records", "5"], "keep_records", 5),
         (["policy.warm_on_battery", "Off"], "policy.warm_on_battery", False),
         (["plugins.enabled", "b, a,"], "plugins.enabled", ["a", "b"]),
-        (["plugins.enabled", '["a,b", "c"]'], "plugins.enabled", ["a,b", "c"]),
+        (["memory.protected", '["a,b", "c"]'], "memory.protected", ["a,b", "c"]),
         (["plugins.enabled", "[a, b]"], "plugins.enabled", ["a", "b"]),
         (["policy.ignored_apps", ""], "policy.ignored_apps", []),
         (["policy.blocked_actions", "keep-alive"], "policy.blocked_actions", ["KeepAlive"]),

@@ -70,7 +70,9 @@ def test_a_notification_warms_the_app_that_was_seen_to_run(daemon, program, tmp_
     assert b"zq7" not in written + daemon.stored_bytes()
     verified = dipecs("replay", recording, "--json", "--config", daemon.config)
     assert (verified.returncode, verified.stderr) == (0, "")
-    assert json.loads(verified.stdout.splitlines()[-1])["summary"]["traces"] >= 2
+    assert json.loads(verified.stdout.splitlines()[-1])["summary"]["traces"] == len(
+        daemon.windows()
+    )
 
 
 def test_no_personal_data_reaches_a_file(daemon, data, tmp_path):

@@ -175,8 +175,9 @@ def _room(situation: Situation) -> float:
     if resources is None:
         return math.inf
     # The kernel counts the files of running apps as available. Their sum has each shared page
-    # once for each process, so it is capped.
-    in_use = min(sum(app.file_bytes for app in situation.running), resources.available_bytes // 2)
+    # once for each process, so it is capped. Their profiles hold their next launch as well.
+    mapped = min(sum(app.file_bytes for app in situation.running), resources.available_bytes // 2)
+    in_use = max(mapped, sum(app.profile_bytes for app in situation.launches if app.is_running))
     return (resources.available_bytes - in_use - resources.total_bytes // 10) * 3 // 4
 
 
