@@ -19,10 +19,13 @@ INLINE uint64_t positive(int64_t count) { return count > 0 ? count : 0; }
 INLINE uint64_t resident_pages(struct mm_struct *mm)
 {
     struct mm_struct___old *old = (void *)mm;
-    if (FIELD_EXISTS(old->rss_stat.count))
-        return positive(old->rss_stat.count[FILE_PAGES].counter) +
-               positive(old->rss_stat.count[ANON_PAGES].counter) +
-               positive(old->rss_stat.count[SHMEM_PAGES].counter);
+    if (FIELD_EXISTS(old->rss_stat.count)) {
+        /* Linux 6.1's verifier cannot follow an access into an array of a typedef. */
+        int64_t count[4];
+        probe_read_kernel(count, sizeof count, &old->rss_stat.count);
+        return positive(count[FILE_PAGES]) + positive(count[ANON_PAGES]) +
+               positive(count[SHMEM_PAGES]);
+    }
     return positive(mm->rss_stat[FILE_PAGES].count) + positive(mm->rss_stat[ANON_PAGES].count) +
            positive(mm->rss_stat[SHMEM_PAGES].count);
 }
