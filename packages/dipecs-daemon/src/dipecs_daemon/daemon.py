@@ -26,6 +26,7 @@ from dipecs_daemon.places import SYSTEM_SOCKET, Places
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.sources import all_sources
 from dipecs_daemon.supervisor import start_sources
+from dipecs_daemon.systemd import Systemd
 from dipecs_daemon.trace_files import TraceFile
 from dipecs_spec.profiles import LaunchObservation
 from dipecs_spec.sources import Source
@@ -53,13 +54,19 @@ class Options:
     devices: Sequence[Callable[[Runtime], Sequence[Source]]] = ()
 
 
-async def serve(options: Options, ready: Callable[[], None]) -> None:
+async def serve(options: Options, tell_parent: Callable[[], None]) -> None:
     """Run until SIGINT or SIGTERM. Beside a system daemon, a user's daemon only feeds it."""
-    stop = trio.Event()
+    stop, systemd = trio.Event(), Systemd()
+
+    def ready() -> None:
+        tell_parent()
+        systemd.ready()
+
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a runtime to reload
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_watch_signals, signals, stop)
+            nursery.start_soon(_watch_signals, signals, stop, systemd)
+            nursery.start_soon(systemd.feed_watchdog)
             if not _must_hand_over(options):
                 await _run(options, ready, stop)
             if not stop.is_set():
@@ -70,8 +77,9 @@ async def serve(options: Options, ready: Callable[[], None]) -> None:
             nursery.cancel_scope.cancel()
 
 
-async def _watch_signals(signals: AsyncIterator[int], stop: trio.Event) -> None:
+async def _watch_signals(signals: AsyncIterator[int], stop: trio.Event, systemd: Systemd) -> None:
     async for _ in signals:
+        systemd.stopping()
         stop.set()
 
 

@@ -1,0 +1,39 @@
+"""Tells systemd that the daemon is ready, and that it is still alive. See sd_notify(3)."""
+
+import contextlib
+import os
+import socket
+
+import trio
+
+
+class Systemd:
+    """Does nothing where systemd did not start this process."""
+
+    def __init__(self) -> None:
+        # Taken out of the environment, so that no child speaks for the daemon.
+        address = os.environ.pop("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._watchdog_usec = int(os.environ.pop("WATCHDOG_USEC", 0))
+        if os.environ.pop("WATCHDOG_PID", str(os.getpid())) != str(os.getpid()):
+            self._watchdog_usec = 0
+
+    def ready(self) -> None:
+        self._send("READY=1")
+
+    def stopping(self) -> None:
+        self._send("STOPPING=1")
+
+    async def feed_watchdog(self) -> None:
+        """From trio's thread, since that is the one whose standstill would stop everything."""
+        while self._watchdog_usec:
+            self._send("WATCHDOG=1")
+            await trio.sleep(self._watchdog_usec / 3e6)
+
+    def _send(self, state: str) -> None:
+        if self._address:
+            with (
+                contextlib.suppress(OSError),
+                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as link,
+            ):
+                link.sendto(state.encode(), self._address)
