@@ -92,6 +92,13 @@ def llama(session: nox.Session) -> None:
 
 
 @nox.session
+def faults(session: nox.Session) -> None:
+    """Kills, full disks, storms and long runs, as in ``nox -s faults -- storms``. Needs root."""
+    _install(session, "tests")
+    session.run("python", "-m", "tools.faults", *session.posargs)
+
+
+@nox.session
 def benchmarks(session: nox.Session) -> None:
     """One benchmark, as in ``nox -s benchmarks -- scan``."""
     name, *arguments = session.posargs or [""]
