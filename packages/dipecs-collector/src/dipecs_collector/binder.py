@@ -1,10 +1,10 @@
 """The headers of Binder calls. The payload is never read."""
 
-import time
 from pathlib import Path
 
 import trio
 
+from dipecs_collector.clock import now_ms
 from dipecs_collector.ring import Call, Ring
 from dipecs_spec.processes import ProcessTable
 from dipecs_spec.raw import BinderTransaction
@@ -75,7 +75,7 @@ class BinderProbe:
                 sent = calls[: int(allowance)]
                 allowance -= len(sent)
                 for call in sent:
-                    event = describe(call, self._processes, time.time_ns() // 1_000_000)
+                    event = describe(call, self._processes, now_ms())
                     feed.emit(event, call.uid)
                 feed.count(len(every_call) - len(calls))
                 feed.lost(batch.lost + len(calls) - len(sent))

@@ -1,11 +1,11 @@
 """Launches, and when each becomes an event."""
 
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
 import attrs
 
+from dipecs_collector.clock import now_ms
 from dipecs_spec.processes import AppProcess
 from dipecs_spec.raw import AppExited, AppLaunched
 
@@ -98,7 +98,7 @@ class Launches:
         )
 
     def settle(self, now: float) -> None:
-        timestamp_ms = time.time_ns() // 1_000_000
+        timestamp_ms = now_ms()
         for launch, due in list(self.on_trial.items()):
             if launch.has_entry or (due <= now and launch.members):
                 del self.on_trial[launch]

@@ -4,12 +4,12 @@ import contextlib
 import math
 import os
 import select
-import time
 from pathlib import Path
 
 import attrs
 import trio
 
+from dipecs_collector.clock import now_ms
 from dipecs_collector.pollpri import wait_priority
 from dipecs_collector.resources import pressure_files, read_resources, read_stall
 from dipecs_spec.raw import ResourceState
@@ -145,4 +145,4 @@ class PressureSource:
             resources = attrs.evolve(resources, memory_stall_pct=pct)
         if (pct := stalls.get("io")) is not None:
             resources = attrs.evolve(resources, io_stall_pct=pct)
-        feed.emit(ResourceState(timestamp_ms=time.time_ns() // 1_000_000, resources=resources))
+        feed.emit(ResourceState(timestamp_ms=now_ms(), resources=resources))

@@ -1,11 +1,11 @@
 """Battery, network and memory: read every 30 s, and emitted only when they matter anew."""
 
-import time
 from pathlib import Path
 
 import trio
 
 from dipecs_collector.battery import read_battery
+from dipecs_collector.clock import now_ms
 from dipecs_collector.network import read_network
 from dipecs_collector.resources import PROC, read_resources
 from dipecs_spec.raw import ResourceState, SystemState
@@ -48,7 +48,7 @@ class SystemSource:
     def _read(self) -> tuple[SystemState, Resources | None]:
         battery = read_battery(self._sys_root)
         state = SystemState(
-            timestamp_ms=time.time_ns() // 1_000_000,
+            timestamp_ms=now_ms(),
             battery_pct=battery.percent,
             is_charging=battery.is_charging,
             network=read_network(self._proc_root, self._sys_root),

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import time
 from pathlib import Path
 
 import trio
 
+from dipecs_collector.clock import now_ms
 from dipecs_collector.desktop import gnome, wlroots, x11
 from dipecs_collector.desktop.apps import Apps
 from dipecs_collector.desktop.window import CannotTell, Report, Window
@@ -107,7 +107,5 @@ class _Focus:
         return app or None
 
     def _emit(self, app: str, transition: Transition) -> None:
-        event = AppTransition(
-            timestamp_ms=time.time_ns() // 1_000_000, package_name=app, transition=transition
-        )
+        event = AppTransition(timestamp_ms=now_ms(), package_name=app, transition=transition)
         self._feed.emit(event, owner=os.getuid())

@@ -1,13 +1,13 @@
 """Desktop notifications, seen by a monitor of the session bus."""
 
 import os
-import time
 from typing import Any, TypeVar
 
 import attrs
 from jeepney import message_bus
 from jeepney.bus_messages import Monitoring
 
+from dipecs_collector.clock import now_ms
 from dipecs_collector.desktop.apps import Apps
 from dipecs_collector.desktop.bus import SESSION_REMEDY, Bus, open_bus, session_bus
 from dipecs_collector.desktop.bus_message import Message
@@ -153,7 +153,7 @@ class _Board:
         self, app: str, title: str, text: str, category: str, *, is_ongoing: bool, has_picture: bool
     ) -> None:
         event = NotificationPosted(
-            timestamp_ms=time.time_ns() // 1_000_000,
+            timestamp_ms=now_ms(),
             package_name=app,
             category=category or None,
             raw_title=title,
@@ -168,7 +168,7 @@ class _Board:
         shown = self._shown.pop(key, None)
         if shown and action:
             event = NotificationInteraction(
-                timestamp_ms=time.time_ns() // 1_000_000,
+                timestamp_ms=now_ms(),
                 package_name=shown.app,
                 notification_key=str(key),
                 action=action,

@@ -1,12 +1,12 @@
 """Lock, idleness and sleep, from the screen saver and from logind."""
 
 import os
-import time
 from collections.abc import Awaitable, Callable
 
 import trio
 from jeepney import DBusAddress, Properties, message_bus, new_method_call
 
+from dipecs_collector.clock import now_ms
 from dipecs_collector.desktop.bus import (
     SESSION_REMEDY,
     Bus,
@@ -156,7 +156,7 @@ class _Screen:
             self._feed.count(1)
             return
         self._last[aspect] = mode, now
-        event = ScreenState(timestamp_ms=time.time_ns() // 1_000_000, state=mode)
+        event = ScreenState(timestamp_ms=now_ms(), state=mode)
         self._feed.emit(event, owner=os.getuid())
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import attrs
 
+from dipecs_collector.clock import now_ms
 from dipecs_collector.files.account import Account
 from dipecs_collector.files.fanotify import CLOSE_WRITE, MOVED_TO, OPEN
 from dipecs_collector.files.handlers import opens_with
@@ -127,7 +128,7 @@ def _status(path: str) -> os.stat_result | None:
 
 def _event(seen: Sighting, path: str, uid: int, access_type: FsAccessType) -> FileSystemAccess:
     return FileSystemAccess(
-        timestamp_ms=time.time_ns() // 1_000_000,
+        timestamp_ms=now_ms(),
         pid=seen.process.id.pid if seen.process else 0,
         uid=uid,
         file_path=path,

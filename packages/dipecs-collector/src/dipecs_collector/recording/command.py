@@ -13,6 +13,7 @@ import attrs
 import trio
 
 from dipecs_collector import libc
+from dipecs_collector.clock import now_ms
 from dipecs_collector.files.places import Places
 from dipecs_collector.recording import process_files
 from dipecs_collector.recording.footprint import MAX_PROCESSES, Footprint
@@ -59,7 +60,7 @@ async def record_command(
     """
     places = Places(exclude)
     footprint = Footprint(places)
-    started_ms = time.time_ns() // 1_000_000
+    started_ms = now_ms()
     read_before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
     interrupted = False
     with (
