@@ -1,13 +1,18 @@
 """Which actions a process has the rights for, and how to get the others."""
 
-import re
-from pathlib import Path
+from enum import IntEnum
 
 import attrs
 
-_CAP_FOWNER = 3
-_CAP_SYS_NICE = 23
-_CAP_SYS_RESOURCE = 24
+from dipecs_action.pinned import field, read_file
+
+_SERVICE = "install the system service: sudo dipecs service install"
+
+
+class Capability(IntEnum):
+    FOWNER = 3
+    SYS_NICE = 23
+    SYS_RESOURCE = 24
 
 
 @attrs.frozen
@@ -19,21 +24,23 @@ class Ability:
     remedy: str | None = None
 
 
+def has_capability(capability: Capability, pid: int | None = None) -> bool:
+    [held] = field(read_file(f"/proc/{pid or 'self'}/status"), b"CapEff")
+    return bool(int(held, 16) >> capability & 1)
+
+
 def abilities(pid: int | None = None) -> dict[str, Ability]:
     """Of the process with this pid, or of this one."""
-    status = Path(f"/proc/{pid or 'self'}/status").read_bytes()
-    [held] = (int(mask, 16) for mask in re.findall(rb"^CapEff:\s*(\w+)", status, re.MULTILINE))
-    has_swap = not re.search(rb"^SwapTotal:\s*0 ", Path("/proc/meminfo").read_bytes(), re.MULTILINE)
     warm = keep = release = Ability(True)
-    if not held >> _CAP_FOWNER & 1:
+    if not has_capability(Capability.FOWNER, pid):
         reason = "the kernel hides which pages of system files are cached, so that is estimated"
-        warm = Ability(True, reason, "run dipecsd as root, or with CAP_FOWNER")
-    if not held >> _CAP_SYS_RESOURCE & 1:
+        warm = Ability(True, reason, f"it needs CAP_FOWNER; {_SERVICE}")
+    if not has_capability(Capability.SYS_RESOURCE, pid):
         reason = "no OOM score may go below 0, so the other apps' are raised"
-        keep = Ability(True, reason, "run dipecsd as root with CAP_SYS_RESOURCE")
-    if not held >> _CAP_SYS_NICE & 1:
+        keep = Ability(True, reason, f"it needs CAP_SYS_RESOURCE; {_SERVICE}")
+    if not has_capability(Capability.SYS_NICE, pid):
         reason = "process_madvise is refused; only an app with a cgroup of its own can be shrunk"
-        release = Ability(False, reason, "run dipecsd as root, or with CAP_SYS_NICE")
-    elif not has_swap:
+        release = Ability(False, reason, f"it needs CAP_SYS_NICE; {_SERVICE}")
+    elif not int(field(read_file("/proc/meminfo"), b"SwapTotal")[0]):
         release = Ability(True, "with no swap, only file pages can go", "set up zram or swap")
     return {"warm": warm, "keep": keep, "release": release}

@@ -6,9 +6,10 @@ from contextlib import suppress
 
 import attrs
 
+from dipecs_action.abilities import Capability, has_capability
 from dipecs_action.cgroups import Cgroup, own_cgroups
 from dipecs_action.leases import JournalError, Leases
-from dipecs_action.pinned import has_capability, pin_each
+from dipecs_action.pinned import pin_each
 from dipecs_action.scores import LOWEST
 from dipecs_spec.actions import Effect, Outcome
 from dipecs_spec.evidence import Kept
@@ -21,7 +22,6 @@ from dipecs_spec.processes import AppProcess, ProcessId
 MARGINS = (487, 443, 229)
 #: ``memory.low`` of each rank, in percent of memory.
 LOW_PCT = (30, 20, 10)
-_CAP_SYS_RESOURCE = 24
 
 
 @attrs.frozen
@@ -53,7 +53,7 @@ class Keeper:
         self.total_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._uid = uid
         self._leases = leases
-        self._may_lower = has_capability(_CAP_SYS_RESOURCE)
+        self._may_lower = has_capability(Capability.SYS_RESOURCE)
         self._forget()
         leases.when_undone(uid, self._forget)
 

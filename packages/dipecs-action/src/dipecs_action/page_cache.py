@@ -7,21 +7,13 @@ import mmap
 import os
 import resource
 import struct
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+from dipecs_action.libc import MAP_FAILED, libc, mmap64
 from dipecs_spec.ranges import Ranges, from_flags, intersect, merge
 
 PAGE = mmap.PAGESIZE
-
-_libc = ctypes.CDLL(None, use_errno=True)
-_mmap = _libc.mmap if sys.maxsize > 2**32 else _libc.mmap64
-_mmap.restype = ctypes.c_void_p
-_mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
-_libc.mincore.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p)
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
-_MAP_FAILED = ctypes.c_void_p(-1).value
 
 _FS_IOC_FIEMAP = 0xC020660B
 _FIEMAP = struct.Struct("=QQIIII")
@@ -31,12 +23,12 @@ _RWF_NOWAIT = 8  # not every build of Python names it
 
 
 def _mincore(fd: int, offset: int, length: int) -> bytes:
-    address = _mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
-    if address == _MAP_FAILED:
+    address = mmap64(None, length, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
+    if address == MAP_FAILED:
         raise OSError(ctypes.get_errno(), "the file cannot be mapped")
     flags = ctypes.create_string_buffer(-(-length // PAGE))
-    failed = _libc.mincore(address, length, flags)
-    _libc.munmap(address, length)
+    failed = libc.mincore(address, length, flags)
+    libc.munmap(address, length)
     if failed:
         raise OSError(ctypes.get_errno(), "mincore failed")
     return flags.raw

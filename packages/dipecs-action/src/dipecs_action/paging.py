@@ -12,12 +12,11 @@ from enum import IntEnum
 import attrs
 import trio
 
-from dipecs_action.pinned import Pinned, Usage, field, has_capability, read_file
+from dipecs_action.abilities import Capability, has_capability
+from dipecs_action.libc import libc
+from dipecs_action.pinned import Pinned, Usage, field, read_file
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.syscall.restype = ctypes.c_long
 _SYS_PROCESS_MADVISE = 440  # the same on every architecture but Alpha and MIPS
-_CAP_SYS_NICE = 23
 #: One call covers this much at most, since nothing can interrupt it.
 CHUNK_BYTES = 8 << 20
 
@@ -51,7 +50,7 @@ class _Mapping:
 
 
 def may_advise() -> bool:
-    return _has_pidfds() and has_capability(_CAP_SYS_NICE)
+    return _has_pidfds() and has_capability(Capability.SYS_NICE)
 
 
 def _has_pidfds() -> bool:
@@ -85,7 +84,7 @@ def _adviser(process: Pinned, uid: int, advice: Advice) -> Iterator[Callable[[in
         call, fd, count, what, flags = map(
             ctypes.c_long, (_SYS_PROCESS_MADVISE, pidfd, 1, advice, 0)
         )
-        if _libc.syscall(call, fd, vector, count, what, flags) < 0:
+        if libc.syscall(call, fd, vector, count, what, flags) < 0:
             code = ctypes.get_errno()
             # The process goes on running, and may have unmapped or locked the range.
             if code not in (errno.ENOMEM, errno.EINVAL, errno.EBADF, errno.EAGAIN):

@@ -114,7 +114,3 @@ def pin_each(processes: Iterable[AppProcess], uid: int) -> Iterator[Pinned]:
     for process in processes:
         with suppress(OSError), pin(process.id, uid) as pinned:
             yield pinned
-
-
-def has_capability(number: int) -> bool:
-    return bool(int(field(read_file("/proc/self/status"), b"CapEff")[0], 16) >> number & 1)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import attrs
 
-_libc = ctypes.CDLL(None, use_errno=True)
+from dipecs_action.libc import libc
 
 # libc has no wrapper for ioprio_set, and its setgroups changes every thread of the process.
 _GENERIC = (30, 159)
@@ -34,14 +34,14 @@ _IDLE_CLASS = 3 << 13
 def idle_io_priority() -> Iterator[None]:
     """This thread's reads yield to all others, under the schedulers that have priorities."""
     # ioprio_get follows ioprio_set in every table.
-    old = _libc.syscall(_IOPRIO_SET + 1, *_THIS_THREAD) if _IOPRIO_SET > 0 else 0
-    _libc.syscall(_IOPRIO_SET, *_THIS_THREAD, _IDLE_CLASS)
+    old = libc.syscall(_IOPRIO_SET + 1, *_THIS_THREAD) if _IOPRIO_SET > 0 else 0
+    libc.syscall(_IOPRIO_SET, *_THIS_THREAD, _IDLE_CLASS)
     try:
         yield
     finally:
         # Some kernels report a default priority that they then refuse to set.
-        if _libc.syscall(_IOPRIO_SET, *_THIS_THREAD, old):
-            _libc.syscall(_IOPRIO_SET, *_THIS_THREAD, 0)
+        if libc.syscall(_IOPRIO_SET, *_THIS_THREAD, old):
+            libc.syscall(_IOPRIO_SET, *_THIS_THREAD, 0)
 
 
 @attrs.frozen
@@ -63,8 +63,8 @@ class Credentials:
 
     def _apply(self) -> bool:
         groups = (ctypes.c_uint32 * len(self.groups))(*self.groups)
-        failed = _libc.syscall(_SETGROUPS, len(groups), groups)
-        for change, value in ((_libc.setfsgid, self.gid), (_libc.setfsuid, self.uid)):
+        failed = libc.syscall(_SETGROUPS, len(groups), groups)
+        for change, value in ((libc.setfsgid, self.gid), (libc.setfsuid, self.uid)):
             # These report no error. They return the old value, so the second call tells.
             change(ctypes.c_uint32(value))
             failed |= ctypes.c_uint32(change(ctypes.c_uint32(value))).value != value

@@ -54,7 +54,7 @@ class LocalHost:
         self._plugin_actions = plugin_actions
         self._reported: Resources | None = None
         self._reported_at = 0.0
-        self._last_launched: list[str] = []
+        self._last_launched: str | None = None
         self._forgotten: dict[str | None, int] = {}
         self._warmer = Warmer(self._catalog)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
@@ -81,7 +81,7 @@ class LocalHost:
             self.executor.give_way()
             self._warmer.give_way(root.app)
             if root.uid == self._catalog.uid:
-                self._last_launched = [root.app]
+                self._last_launched = root.app
 
     def configure(self, config: Config) -> None:
         self._payoff.settings = config.warming
@@ -99,7 +99,7 @@ class LocalHost:
         resources = self._read_resources(situation.resources)
         forecast, focused = situation.forecast, situation.focused
         # No forecast holds the latest app, but its files take room in the cache like the others'.
-        cached = [prediction.app for prediction in forecast] + self._last_launched
+        cached = filter(None, (*(prediction.app for prediction in forecast), self._last_launched))
         return attrs.evolve(
             situation,
             focused_is_running=focused is not None and self.runs(focused),
@@ -169,6 +169,6 @@ class LocalHost:
         now = now_ms()
         recent = {name: at for name, at in self._forgotten.items() if 0 <= now - at < 600_000}
         self._forgotten = recent | {app: now}
-        self._last_launched = []
+        self._last_launched = None
         self._catalog.forget(app)
         self._payoff.forget(app)
