@@ -23,6 +23,7 @@ from dipecs_daemon.errors import BadInput
 from dipecs_daemon.extensions import run_extensions
 from dipecs_daemon.feeder import feed_system_daemon
 from dipecs_daemon.places import SYSTEM_SOCKET, Places
+from dipecs_daemon.processing import finish, process
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.sources import all_sources
 from dipecs_daemon.supervisor import start_sources
@@ -117,7 +118,7 @@ async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) ->
             log.info("undid %d changes that the last run left behind", left_over)
         try:
             async with trio.open_nursery() as processing:
-                await processing.start(runtime.run)
+                await processing.start(process, runtime)
                 async with trio.open_nursery() as edges:
                     edges.start_soon(_reload_on_hangup, runtime)
                     edges.start_soon(run_extensions, runtime)
@@ -128,7 +129,7 @@ async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) ->
                     ready()
                     await _wait_for_the_end(options, stop)
                     edges.cancel_scope.cancel()
-                await runtime.finish(GRACE_SECS)
+                await finish(runtime, GRACE_SECS)
                 processing.cancel_scope.cancel()
         finally:
             if not options.dry_run:

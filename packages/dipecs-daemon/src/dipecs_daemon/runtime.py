@@ -3,17 +3,16 @@
 A command that finds no daemon builds one of these for itself, with no sources.
 """
 
-import contextlib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import trio
 
 from dipecs_action.leases import Leases
 from dipecs_collector.tracker import AppTracker
-from dipecs_core.bus import ActionBus, Advice, Envelope
+from dipecs_core.bus import ActionBus, Envelope
 from dipecs_core.stores.database import Database
 from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_daemon.clock import now_ms
@@ -33,15 +32,10 @@ from dipecs_spec.actions import Executor
 from dipecs_spec.fields import Owner
 from dipecs_spec.leases import Lease
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
-from dipecs_spec.raw import FileSystemAccess, ResourceState, SystemState
-from dipecs_spec.records import Trigger
 from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.sources import SourceStatus
 
 BUS_CAPACITY = 4096
-#: Events handled in one go before the socket and the sources get a turn.
-_BURST = 128
-_ADVICE_AT_ONCE = 4
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +71,9 @@ class Runtime:
         self.reconfigured = trio.Event()
         self.recorded: Recorded | None = None
         self.seats: dict[Owner, Seat] = {}
+        #: The latest readings of the whole machine, for seats that are made later.
+        self.machine_state: dict[type, Envelope] = {}
         self._local_hosts: dict[int, LocalHost] = {}
-        self._machine_state: dict[type, Envelope] = {}
         self._tasks: trio.Nursery | None = None
 
     @property
@@ -89,7 +84,7 @@ class Runtime:
         if owner not in self.seats:
             assert isinstance(owner, int), "a device's seat is made by add_seat"
             self.add_seat(owner, self._local_host(owner))
-            for envelope in self._machine_state.values():
+            for envelope in self.machine_state.values():
                 self.seats[owner].accept(envelope)
         return self.seats[owner]
 
@@ -194,72 +189,10 @@ class Runtime:
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
         return self._local_host(seen.uid).learn(self.exclusions.visible(seen))
 
-    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """The processing task: events from the bus go to their owners' seats."""
-        async with trio.open_nursery() as self._tasks:
-            for seat in self.seats.values():
-                self._tasks.start_soon(seat.run)
-            self._tasks.start_soon(self.leases.run)
-            self._tasks.start_soon(self._take_advice, self._tasks)
-            self.seat(self.uid)
-            task_status.started()
-            while True:
-                for number, envelope in enumerate(await self.bus.receive_raw_events(), 1):
-                    self._deliver(envelope)
-                    if number % _BURST == 0:
-                        await trio.lowlevel.cancel_shielded_checkpoint()
-
-    async def _take_advice(self, nursery: trio.Nursery) -> None:
-        slots = trio.Semaphore(_ADVICE_AT_ONCE)
-
-        async def consider(advice: Advice) -> None:
-            seat = self.seat(self.uid if advice.owner is None else advice.owner)
-            await seat.decider.consider(Trigger.ADVICE, advice.batch, seat.situation)
-            slots.release()
-
-        with contextlib.suppress(trio.ClosedResourceError):
-            while True:
-                await slots.acquire()
-                nursery.start_soon(consider, await self.bus.receive_intent())
-
-    async def finish(self, grace_secs: float) -> None:
-        """Decide the open windows, undo every change, and save what was learned."""
-        await trio.lowlevel.checkpoint()
-        for envelope in self.bus.take_raw_events():
-            self._deliver(envelope)
-        self.bus.close()
-        async with trio.open_nursery() as nursery:
-            for seat in list(self.seats.values()):
-                await nursery.start(seat.close_window)
-                nursery.start_soon(seat.decider.stop, grace_secs)
-        for seat in list(self.seats.values()):
-            seat.decider.is_held = True
-            await seat.decider.stop()
-            await seat.host.undo()
-        try:
-            for seat in self.seats.values():
-                seat.habits.save()
-            self.cost.save()
-        except OSError as error:
-            log.warning("what was learned could not be saved: %s", error)
-
-    def _deliver(self, envelope: Envelope) -> None:
-        try:
-            for seat in self._seats_for(envelope):
-                seat.accept(envelope)
-        except Exception:
-            log.exception("an event from %s could not be handled", envelope.source)
-            self.bus.dropped[envelope.source] += 1
-
-    def _seats_for(self, envelope: Envelope) -> Sequence[Seat]:
-        event = envelope.event
-        if envelope.owner is not None:
-            if isinstance(event, FileSystemAccess) and self.exclusions.hides(
-                envelope.owner, event.file_path
-            ):
-                return []
-            return [self.seat(envelope.owner)]
-        if isinstance(event, SystemState | ResourceState):
-            self._machine_state[type(event)] = envelope
-            return [seat for owner, seat in self.seats.items() if isinstance(owner, int)]
-        return [self.seat(self.uid)]
+    def go_live(self, tasks: trio.Nursery) -> None:
+        """From now on windows close and leases expire, in tasks of this nursery."""
+        self._tasks = tasks
+        for seat in self.seats.values():
+            tasks.start_soon(seat.run)
+        tasks.start_soon(self.leases.run)
+        self.seat(self.uid)
