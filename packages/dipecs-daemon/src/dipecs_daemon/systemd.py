@@ -6,6 +6,9 @@ import socket
 
 import trio
 
+#: At boot the queue of systemd's socket can be full, and a lost READY=1 fails the start.
+_SEND_SECS = 5
+
 
 class Systemd:
     """Does nothing where systemd did not start this process."""
@@ -34,6 +37,8 @@ class Systemd:
         if self._address:
             with (
                 contextlib.suppress(OSError),
-                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as link,
+                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link,
             ):
-                link.sendto(state.encode(), self._address)
+                link.settimeout(_SEND_SECS)
+                link.connect(self._address)
+                link.send(state.encode())

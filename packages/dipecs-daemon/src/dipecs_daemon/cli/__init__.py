@@ -31,6 +31,8 @@ _COMMANDS = {
     "config": "config",
     "ask": "ask",
     "models": "models",
+    "service": "service",
+    "completion": "completion",
 }
 
 

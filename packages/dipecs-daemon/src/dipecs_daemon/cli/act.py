@@ -3,7 +3,7 @@
 import click
 
 from dipecs_daemon.cli.connection import Connection
-from dipecs_daemon.cli.options import with_daemon
+from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import columns, show
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import Actuation, Approve, GetStatus, Keep, Release, Warm
@@ -30,7 +30,7 @@ def _act(daemon: Connection, as_json: bool, request: Actuation[DecisionRecord]) 
 
 
 @click.command()
-@click.argument("app")
+@click.argument("app", shell_complete=complete_app)
 @with_daemon
 def warm(daemon: Connection, as_json: bool, app: str) -> None:
     """Load what APP reads as it starts. It is not started."""
@@ -38,7 +38,7 @@ def warm(daemon: Connection, as_json: bool, app: str) -> None:
 
 
 @click.command()
-@click.argument("app")
+@click.argument("app", shell_complete=complete_app)
 @with_daemon
 def keep(daemon: Connection, as_json: bool, app: str) -> None:
     """Protect the running APP when memory runs short, for one lease."""
@@ -47,7 +47,7 @@ def keep(daemon: Connection, as_json: bool, app: str) -> None:
 
 
 @click.command()
-@click.argument("app")
+@click.argument("app", shell_complete=complete_app)
 @click.option("--max-mb", type=click.IntRange(1, 2**30), help="Release this many MiB at most.")
 @with_daemon
 def release(daemon: Connection, as_json: bool, app: str, max_mb: int | None) -> None:

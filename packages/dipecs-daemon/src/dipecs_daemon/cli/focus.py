@@ -6,7 +6,7 @@ import click
 
 from dipecs_collector.tracker import AppTracker
 from dipecs_daemon.cli.connection import Connection
-from dipecs_daemon.cli.options import with_daemon
+from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import show
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import FeedEvents, GetStatus
@@ -16,7 +16,7 @@ from dipecs_spec.vocabulary import Transition
 
 
 @click.command()
-@click.argument("app")
+@click.argument("app", shell_complete=complete_app)
 @with_daemon
 def focus(daemon: Connection, as_json: bool, app: str) -> None:
     """Tell the daemon that APP now has the focus. APP is an id, a window class or a name."""

@@ -11,7 +11,7 @@ from dipecs_collector.recording.command import MAX_SECS, record_command
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.head_start import head_start
 from dipecs_daemon.cli.log_clock import with_log_clock
-from dipecs_daemon.cli.options import with_daemon
+from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import printable, show
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.recordings import LogClock
@@ -19,7 +19,7 @@ from dipecs_spec.fields import MAX_APP_ID_CHARS, app_id
 
 
 @click.command()
-@click.argument("app", required=False)
+@click.argument("app", required=False, shell_complete=complete_app)
 @click.argument("command", nargs=-1, metavar="-- COMMAND...")
 @click.option(
     "--from",

@@ -1,6 +1,7 @@
 """The options that subcommands share."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 import click
 
 from dipecs_daemon.cli.connection import Connection
+from dipecs_daemon.control.client import Client
+from dipecs_daemon.control.messages import GetStatus
+from dipecs_daemon.control.protocol import ControlError
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 state_dir_option = click.option(
@@ -31,3 +35,17 @@ def with_daemon(command: Callable[..., None]) -> Callable[..., None]:
         command(daemon=Connection(state_dir, config_file), **arguments)
 
     return run
+
+
+def complete_app(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    """The apps that a running daemon knows. bash inserts a name unquoted, so only plain ones."""
+    socket = Connection(context.params.get("state_dir"), None).socket()
+    if socket is None:
+        return []
+    try:
+        with Client(socket, timeout_secs=2) as client:
+            status = client.call(GetStatus())
+    except (OSError, ControlError):
+        return []
+    apps = {app for app in (*status.running, *status.profiles) if app.startswith(typed)}
+    return sorted(app for app in apps if re.fullmatch(r"\w[\w.+-]*", app))

@@ -3,7 +3,7 @@
 import click
 
 from dipecs_daemon.cli.connection import Connection
-from dipecs_daemon.cli.options import with_daemon
+from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import show
 from dipecs_daemon.control.messages import Forget, GetStatus, Pause, Predict, Resume, Undo, Why
 from dipecs_daemon.views.standing import known_apps, meant_by
@@ -36,7 +36,7 @@ def undo(daemon: Connection, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("app", required=False)
+@click.argument("app", required=False, shell_complete=complete_app)
 @with_daemon
 def forget(daemon: Connection, as_json: bool, app: str | None) -> None:
     """Erase APP, or everything, from the model, the profiles and the records."""

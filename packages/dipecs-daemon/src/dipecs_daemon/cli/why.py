@@ -9,7 +9,7 @@ import click
 
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.moments import span_ms
-from dipecs_daemon.cli.options import with_daemon
+from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import show
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import GetStatus, Predict, Verify, Why
@@ -33,7 +33,7 @@ def _span(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 
 @click.command()
-@click.argument("app", required=False)
+@click.argument("app", required=False, shell_complete=complete_app)
 @click.option("--since", metavar="TIME", callback=_span, help="30m, 2h, yesterday, 2025-03-31...")
 @click.option("--until", metavar="TIME", callback=_span, help="The same; a day counts to its end.")
 @click.option(

@@ -1,0 +1,1 @@
+"""The systemd units, and putting them in place."""

@@ -1,0 +1,177 @@
+"""Installs and removes the units. Every refusal comes before the first change."""
+
+import itertools
+import os
+import sys
+from pathlib import Path
+
+import attrs
+
+from dipecs_daemon.config import load_config
+from dipecs_daemon.errors import Failure
+from dipecs_daemon.instance import is_locked
+from dipecs_daemon.places import Places
+from dipecs_daemon.service import trust
+from dipecs_daemon.service.systemctl import BOOTED, Scope, logged_in, systemctl, systemctl_as
+from dipecs_daemon.service.units import NAME, Unit, units_of
+
+
+@attrs.frozen(kw_only=True)
+class Outcome:
+    """``units`` were written or removed. ``pid`` is that of the service's daemon."""
+
+    units: tuple[str, ...]
+    pid: int | None
+    state_dir: str
+    notes: tuple[str, ...]
+
+
+def install(user: bool) -> Outcome:
+    """Again, it rewrites the units and restarts the daemon, which is how an upgrade ends."""
+    _require_manager(user)
+    units = daemon, _ = units_of(user)
+    texts = {unit: unit.text(sys.executable) for unit in units}
+    for unit in units:
+        _require_unedited(unit)
+    state_dir = Places.of(None).state_dir
+    if not _main_pid(daemon.scope) and is_locked(state_dir):
+        raise Failure(
+            "a dipecsd that was started by hand is running."
+            " End it first: `dipecs status` shows the pid to kill"
+        )
+    config, notes = load_config(None), []
+    if not user:
+        code = trust.code_of(sys.executable)
+        trust.require_only_root_writes(code)
+        if not trust.everyone_reads(code):
+            notes.append(
+                f"Other users cannot run {sys.executable}, so they get no desktop feeder."
+                " Install DiPECS and its Python where all may read them, such as /opt/dipecs."
+            )
+    if config.llm:
+        needs = "its key" if user else "its key and the network"
+        notes.append(f"For [llm], a drop-in must give the service {needs}: see docs/service.md.")
+    for unit, text in texts.items():
+        _write(unit.path, text)
+    for unit in units:
+        systemctl(unit.scope, "enable", "--no-reload", unit.path.name)
+    systemctl(daemon.scope, "daemon-reload")
+    try:
+        systemctl(daemon.scope, "restart", NAME)
+    except Failure:
+        raise Failure(
+            "the units are installed, but the daemon did not start."
+            f" `journalctl {daemon.scope.value} -u {NAME}` says why"
+        ) from None
+    if not user:
+        notes += _start_feeders()
+    return Outcome(
+        units=tuple(str(unit.path) for unit in units),
+        pid=_main_pid(daemon.scope),
+        state_dir=str(state_dir),
+        notes=tuple(notes),
+    )
+
+
+def uninstall(user: bool) -> Outcome:
+    """As it stops, the daemon undoes its changes. The state, the config and drop-ins stay."""
+    _require_manager(user)
+    daemon, _ = units = units_of(user)
+    present = [unit for unit in units if os.path.lexists(unit.path)]
+    notes = []
+    if daemon in present:
+        systemctl(daemon.scope, "stop", NAME)
+    for unit in present:
+        if unit.is_edited():
+            kept = _free_name(unit.path)
+            kept.hardlink_to(unit.path)
+            notes.append(f"{unit.path.name} was changed by hand, and is kept as {kept}.")
+        systemctl(unit.scope, "disable", "--no-reload", unit.path.name)
+        unit.path.unlink(missing_ok=True)
+        if (drop_ins := Path(f"{unit.path}.d")).exists():
+            notes.append(f"The drop-ins stay in {drop_ins}.")
+    if present:
+        systemctl(daemon.scope, "daemon-reload")
+        if not user:
+            _stop_feeders()
+    return Outcome(
+        units=tuple(str(unit.path) for unit in present),
+        pid=None,
+        state_dir=str(Places.of(None).state_dir),
+        notes=tuple(notes),
+    )
+
+
+def _require_manager(user: bool) -> None:
+    if not BOOTED.is_dir():
+        raise Failure(
+            "systemd does not run this machine. Have its init or your session start"
+            " `dipecsd --no-daemon`; `dipecs service install --print` shows what that needs"
+        )
+    if user and os.geteuid() == 0:
+        raise Failure("root's daemon is the system daemon: leave out --user, or leave out sudo")
+    if not user and os.geteuid() != 0:
+        raise Failure("the system service needs root: use sudo, or --user for your own daemon")
+    if user:
+        try:
+            systemctl(Scope.USER, "show", "--property=Version")
+        except Failure:
+            raise Failure(
+                "your own systemd does not answer. Log in as this user, not through su or sudo"
+            ) from None
+
+
+def _require_unedited(unit: Unit) -> None:
+    manager = f"systemctl {unit.scope.value}"
+    if unit.path.resolve() == Path(os.devnull):
+        raise Failure(f"{unit.path} is masked; `{manager} unmask {unit.path.name}` ends that")
+    if unit.is_edited():
+        raise Failure(
+            f"{unit.path} was written or changed by hand. Move what you need of it to a drop-in"
+            f" (`{manager} edit {unit.path.name}`), remove the file, and install again"
+        )
+
+
+def _main_pid(scope: Scope) -> int | None:
+    return int(systemctl(scope, "show", "--property=MainPID", "--value", NAME)) or None
+
+
+def _write(path: Path, text: str) -> None:
+    """Whole or not at all, and readable by every user's manager whatever the umask."""
+    if not path.parent.exists():
+        path.parent.mkdir(parents=True)
+        path.parent.chmod(0o755)
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        with draft.open("wb") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _free_name(path: Path) -> Path:
+    names = (Path(f"{path}.edited-{number}") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _start_feeders() -> list[str]:
+    """A user's own daemon is restarted too, so that it hands over at once."""
+    notes = []
+    for user in logged_in():
+        systemctl_as(user, "daemon-reload")
+        has_desktop = systemctl_as(user, "is-active", "graphical-session.target")
+        if not systemctl_as(user, "--no-block", "restart" if has_desktop else "try-restart", NAME):
+            notes.append(f"The feeder of {user.pw_name} could not be started.")
+    return notes
+
+
+def _stop_feeders() -> None:
+    """Where a user has a unit of their own, its feeder becomes a whole daemon again."""
+    for user in logged_in():
+        systemctl_as(user, "daemon-reload")
+        has_own = systemctl_as(user, "cat", NAME)
+        systemctl_as(user, "--no-block", "try-restart" if has_own else "stop", NAME)
