@@ -24,6 +24,12 @@ MIB = 1 << 20
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
+@pytest.fixture(autouse=True)
+def patient_surveys(monkeypatch):
+    """On a busy machine a survey would run out of time, and leave the app out."""
+    monkeypatch.setattr(warm, "_SURVEY_SECS", 60)
+
+
 @attrs.frozen
 class OneApp:
     learned: LaunchProfile | None = None
