@@ -176,7 +176,7 @@ trio.run(main)
 """
     said = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert said.startswith("True eBPF needs CAP_BPF and CAP_PERFMON")
-    assert "run dipecsd as root" in said
+    assert "sudo dipecs service install" in said
 
 
 def test_without_libbpf_the_reader_steps_down_and_names_the_package(tmp_path):

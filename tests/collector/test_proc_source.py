@@ -22,7 +22,7 @@ from tests.support.needs import need, need_programs, need_root
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    monkeypatch.setattr(proc_source, "POLL_SECS", 0.1)
+    monkeypatch.setattr("dipecs_collector.tasks.POLL_SECS", 0.1)
     with Machine(tmp_path, monkeypatch) as machine:
         machine.entry("org.x.Viewer", machine.program("viewer"))
         machine.program("paint")
@@ -32,7 +32,7 @@ def machine(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def connector():
     try:
-        trio.run(proc_connector.probe)
+        proc_connector.probe()
     except Unavailable as why:
         need(False, f"process events: {why.reason}")
     return ProcEventsSource
@@ -252,7 +252,7 @@ from tests.support.feeds import RecordingFeed
 async def run(source):
     with tracker.AppTracker(scope=os.getpid()) as apps, trio.move_on_after(1):
         await source(apps).run(feed)
-feed, proc_connector.PROBE_SECS = RecordingFeed(), 0.2
+feed = RecordingFeed()
 """
     return subprocess.run([*command, prelude + code], capture_output=True, text=True, timeout=120)
 

@@ -209,6 +209,20 @@ def notification_bus():
 
 
 class X11Desktop(_Programs):
+    def launch(self, *display):
+        """Xvfb, which asks for a cookie, with openbox. Without ``display`` it takes a free one."""
+        authority = self.folder / "authority"
+        fields = b"", b"", b"MIT-MAGIC-COOKIE-1", os.urandom(16)
+        authority.write_bytes(b"\xff\xff" + b"".join(len(f).to_bytes(2) + f for f in fields))
+        options = "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", "640x480x24"
+        command = "Xvfb", *display, *options, "-auth", authority
+        self.process = self.start(*command, stdout=subprocess.PIPE)
+        self.env = {"DISPLAY": f":{_first_line(self.process)}", "XAUTHORITY": str(authority)}
+        started = self.folder / "started"
+        self.start("openbox", "--sm-disable", "--startup", f"touch {started}")
+        wait_for(started.exists, "openbox")
+        started.unlink()
+
     def open_window(self, name, title="untitled", program="xterm"):
         """Start a terminal with this window class, and give it the focus. Returns its process."""
         process = self.start(program, "-class", name, "-T", title, "-e", "sleep", "600")
@@ -224,29 +238,10 @@ class X11Desktop(_Programs):
 
 
 @contextlib.contextmanager
-def x11_desktop():
-    """Xvfb, which asks for a cookie, with openbox."""
+def x11_desktop(*display):
     need_programs("Xvfb", "openbox", "xterm", "xdotool")
     with X11Desktop() as desktop:
-        authority = desktop.folder / "authority"
-        fields = b"", b"", b"MIT-MAGIC-COOKIE-1", os.urandom(16)
-        authority.write_bytes(b"\xff\xff" + b"".join(len(f).to_bytes(2) + f for f in fields))
-        options = [
-            "-displayfd",
-            "1",
-            "-nolisten",
-            "tcp",
-            "-noreset",
-            "-screen",
-            "0",
-            "640x480x24",
-            "-auth",
-        ]
-        desktop.process = desktop.start("Xvfb", *options, authority, stdout=subprocess.PIPE)
-        desktop.env = {"DISPLAY": f":{_first_line(desktop.process)}", "XAUTHORITY": str(authority)}
-        started = desktop.folder / "started"
-        desktop.start("openbox", "--sm-disable", "--startup", f"touch {started}")
-        wait_for(started.exists, "openbox")
+        desktop.launch(*display)
         yield desktop
 
 

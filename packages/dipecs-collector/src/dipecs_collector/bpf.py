@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dipecs_collector._native import ffi, lib
+from dipecs_collector.privilege import INSTALL_SERVICE
+from dipecs_collector.shortage import is_shortage
 from dipecs_spec.sources import Unavailable
 
 log = logging.getLogger(__name__)
@@ -27,14 +29,14 @@ def explain(error: int) -> Unavailable:
     if error == errno.EPERM:
         return Unavailable(
             "eBPF needs CAP_BPF and CAP_PERFMON, outside any user namespace",
-            "run dipecsd as root",
+            INSTALL_SERVICE,
         )
     if error == errno.ELIBACC:
         return Unavailable(
             "libbpf 1.0 or later is not installed",
             "install it (Debian and Ubuntu: libbpf1; Fedora and Arch: libbpf)",
         )
-    if error in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+    if is_shortage(error):
         return Unavailable(f"eBPF could not be loaded: {os.strerror(error)}", lasting=False)
     return Unavailable(
         f"the kernel did not take the eBPF program: {os.strerror(error)}",

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from dipecs_collector.proc_reader import Change, ProcessChange, ProcReader
 from dipecs_collector.process_tree import ProcessTree, has_ended
+from dipecs_collector.shortage import is_shortage
 from dipecs_collector.slow_reads import Pending
+from dipecs_collector.tasks import Tasks, read_tasks
 
 #: For so long a new process is watched for an exec, which changes no pid.
 YOUNG_SECS = 6.0
@@ -24,10 +26,12 @@ class Census:
         self._tree = tree
         self._reader = reader
         self._proc_root = proc_root
+        self._tasks: Tasks | None = None
 
     def scan(self, *, is_first: bool = False, after_loss: bool = False) -> None:
         """Read every process."""
-        tree = self._tree
+        tree, self._tasks = self._tree, None
+        tasks = self._read_tasks()
         may_miss_execs = after_loss or not self.has_events
         live, suspects = [], []
         for process in self._reader.scan():
@@ -52,6 +56,23 @@ class Census:
         # The reader reports no exit of a process that began and ended between two scans.
         unseen = [pid for pid, node in tree.nodes.items() if not node.is_scanned]
         self.examine({*unseen, *tree.stale}.difference(process.pid for process in suspects))
+        self._tasks = tasks
+
+    def catch_up(self) -> None:
+        """Just after a scan, look only at what has started since, or was reported to change."""
+        old, tasks = self._tasks, self._read_tasks()
+        if old is None or tasks is None:
+            self.scan()
+            return
+        self.glance(tasks.pids_since(old))
+        self.examine(list(self._tree.stale))
+        self._tasks = tasks
+
+    def _read_tasks(self) -> Tasks | None:
+        try:
+            return read_tasks(self._proc_root)
+        except OSError:  # Android hides the file
+            return None
 
     def sweep(self) -> None:
         """Compare the list of pids with the table."""
@@ -122,6 +143,8 @@ def _is_process(pid: int) -> bool:
     """Threads take pids too, and /proc answers for them as if they were processes."""
     try:
         os.close(os.pidfd_open(pid))
-    except OSError:
+    except OSError as error:
+        if is_shortage(error.errno):
+            raise
         return False
     return True

@@ -11,7 +11,9 @@ import trio
 
 from dipecs_collector.clock import now_ms
 from dipecs_collector.pollpri import wait_priority
+from dipecs_collector.privilege import INSTALL_SERVICE
 from dipecs_collector.resources import pressure_files, read_resources, read_stall
+from dipecs_collector.shortage import is_shortage
 from dipecs_spec.raw import ResourceState
 from dipecs_spec.sources import Feed, Unavailable
 
@@ -95,20 +97,22 @@ class PressureSource:
             await self._report(triggers, feed)
 
     def _arm(self, rule: _Rule) -> _Trigger:
-        paths = [path for path in pressure_files(rule.resource, self._scope) if read_stall(path)]
-        if not paths:
+        for path in pressure_files(rule.resource, self._scope):
+            try:
+                return _Trigger(rule, path)
+            except OSError as error:
+                if is_shortage(error.errno):
+                    reason = f"a PSI trigger cannot be set: {error.strerror}"
+                    raise Unavailable(reason, lasting=False) from None
+                problem = error.strerror
+        if read_stall(path) is None:
             raise Unavailable(
                 "the kernel shows no pressure figures (PSI)",
                 "boot a kernel built with CONFIG_PSI, with psi=1 on its command line",
             )
-        for path in paths:
-            try:
-                return _Trigger(rule, path)
-            except OSError as error:
-                problem = error.strerror
         raise Unavailable(
             f"the kernel refuses a PSI trigger: {problem}",
-            "run the system daemon, or Linux 6.5 or later, where every user may set one",
+            f"{INSTALL_SERVICE}, or use Linux 6.5 or later, where every user may set one",
         )
 
     async def _report(self, triggers: list[_Trigger], feed: Feed) -> None:

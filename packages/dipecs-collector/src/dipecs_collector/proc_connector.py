@@ -8,11 +8,10 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import trio
-
+from dipecs_collector.privilege import INSTALL_SERVICE
+from dipecs_collector.shortage import is_shortage
 from dipecs_spec.sources import Unavailable
 
-PROBE_SECS = 2.0
 BUFFER_BYTES = 2 << 20
 MAX_BATCH = 4096
 
@@ -31,18 +30,17 @@ _REQUEST = struct.Struct("=IHHII IIIIHH I")
 _KIND_AT = 36
 _EVENT = struct.Struct(f"={_KIND_AT}x I 16x II 4x")
 
-_REMEDY = "run dipecsd as a system service, outside any container"
+_REMEDY = f"{INSTALL_SERVICE}, outside any container"
 
 
-async def probe() -> None:
+def probe() -> None:
     """Start a thread and listen for it: a container's listener hears nothing, or foreign pids."""
-    with subscription([FORK], threads=True) as connector, trio.move_on_after(PROBE_SECS):
+    with subscription([FORK], threads=True) as connector:
+        # The kernel queues the event before the thread runs, so there is nothing to wait for.
         thread = threading.Thread(target=lambda: None)
         thread.start()
-        while True:
-            await trio.lowlevel.wait_readable(connector)
-            if any(child == thread.native_id for _, _, child in receive(connector)[0]):
-                return
+        if any(child == thread.native_id for _, _, child in receive(connector)[0]):
+            return
     raise Unavailable("the process connector is silent, as it is in a container", _REMEDY)
 
 
@@ -101,7 +99,10 @@ def _request(connector: socket.socket, operation: int) -> None:
 def _unavailable(error: OSError) -> Unavailable:
     if error.errno == errno.EPERM:
         return Unavailable("the process connector needs CAP_NET_ADMIN", _REMEDY)
-    return Unavailable(f"the process connector cannot be opened: {error.strerror}", _REMEDY)
+    reason = f"the process connector cannot be opened: {error.strerror}"
+    if is_shortage(error.errno):
+        return Unavailable(reason, lasting=False)
+    return Unavailable(reason, _REMEDY)
 
 
 def _attach_filter(connector: socket.socket, kinds: Sequence[int], threads: bool) -> None:

@@ -30,7 +30,7 @@ class ProcEventsSource:
 
     async def run(self, feed: Feed) -> None:
         tracker = self._tracker
-        await probe()
+        probe()
         while True:
             if self._is_outranked():
                 feed.standby(f"{tracker.feeder} reports the same events")

@@ -16,6 +16,7 @@ import attrs
 
 from dipecs_collector import bpf
 from dipecs_collector._native import ffi, lib
+from dipecs_collector.shortage import is_shortage
 from dipecs_spec.sources import Unavailable
 from dipecs_spec.vocabulary import ProcState
 
@@ -181,6 +182,8 @@ class ProcReader:
             self._check_open()
             if self._iterator is not None:
                 count = _scan_tasks(self._scanner, self._iterator)
+                if is_shortage(-count):
+                    _check(count)
                 if count < 0:
                     self._iterator, self.stepped_down = None, bpf.explain(-count)
             if self._iterator is None:

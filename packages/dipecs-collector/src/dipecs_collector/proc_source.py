@@ -1,21 +1,19 @@
 """Launches and exits as events, with scanning where no better source tells of processes."""
 
 import logging
-import os
 import threading
 import time
 from collections import deque
-from pathlib import Path
 
 import trio
 
+from dipecs_collector.tasks import await_change, read_tasks
 from dipecs_collector.tracker import AppTracker
 from dipecs_spec.raw import AppLaunched
-from dipecs_spec.sources import Feed
+from dipecs_spec.sources import Feed, StepDown
 
 log = logging.getLogger(__name__)
 
-POLL_SECS = 1.0
 #: The share of a core for full scans, which alone find an exec in an old process.
 SCAN_SHARE = 0.0005
 MAX_SCAN_SECS = 30.0
@@ -37,11 +35,11 @@ class ProcSource:
                 async with trio.open_nursery() as scanning:
                     if tracker.feeder is None:
                         scanning.start_soon(self._scan, feed)
-                    feed.ready(self._note())
+                    self._report(feed)
                     await tracker.feeder_changed()
                     scanning.cancel_scope.cancel()
 
-    def _note(self) -> str:
+    def _report(self, feed: Feed) -> None:
         tracker, reader = self._tracker, self._tracker.reader
         how = f"method: {reader.method}"
         if reader.stepped_down:
@@ -52,7 +50,8 @@ class ProcSource:
             how: True,
             "/proc has hidepid: other users' processes are hidden": self._is_partial,
         }
-        return "; ".join(note for note, holds in notes.items() if holds)
+        remedy = reader.stepped_down.remedy if reader.stepped_down else None
+        feed.ready(StepDown("; ".join(note for note, holds in notes.items() if holds), remedy))
 
     async def _publish(self, feed: Feed) -> None:
         while True:
@@ -63,14 +62,13 @@ class ProcSource:
                 verb = "launched" if isinstance(report.event, AppLaunched) else "exited"
                 log.debug("%s %s, pid %d", report.event.package_name, verb, report.pid)
                 feed.emit(report.event, report.uid)
-            feed.ready(self._note())
+            self._report(feed)
             await self._tracker.wait()
 
     async def _scan(self, feed: Feed) -> None:
         tracker, stop = self._tracker, threading.Event()
-        loadavg = tracker.proc_root / "loadavg"
         costs = deque([0.0], maxlen=2)
-        tasks, next_scan = _await_tasks(loadavg, None, 0, stop), 0.0
+        tasks, next_scan = read_tasks(tracker.proc_root), 0.0
         try:
             while True:
                 if next_scan <= time.monotonic():
@@ -81,26 +79,9 @@ class ProcSource:
                     next_scan = time.monotonic() + min(min(costs) / SCAN_SHARE, MAX_SCAN_SECS)
                 until, old = time.monotonic() if tracker.has_young else next_scan, tasks
                 tasks = await trio.to_thread.run_sync(
-                    _await_tasks, loadavg, old, until, stop, abandon_on_cancel=True
+                    await_change, tracker.proc_root, old, until, stop, abandon_on_cancel=True
                 )
-                tracker.glance(None if tasks == old else range(old[1], tasks[1] + 1))
-                feed.ready(self._note())
+                tracker.glance(tasks.pids_since(old))
+                self._report(feed)
         finally:
             stop.set()
-
-
-def _await_tasks(
-    loadavg: Path, old: tuple[int, int] | None, until: float, stop: threading.Event
-) -> tuple[int, int]:
-    """The number of tasks and the newest pid, once they differ from ``old`` or time is up.
-
-    If neither moves, nothing has started or ended. A thread waits for that at a small part of
-    what it costs to wake trio.
-    """
-    with loadavg.open("rb", buffering=0) as file:
-        while True:
-            is_stopped = old is not None and stop.wait(POLL_SECS)
-            count, pid = os.pread(file.fileno(), 128, 0).partition(b"/")[2].split()
-            tasks = int(count), int(pid)
-            if tasks != old or is_stopped or time.monotonic() >= until:
-                return tasks

@@ -13,6 +13,7 @@ from dipecs_collector.launches import Launches
 from dipecs_collector.ownership import Family, Heritage, Node, place, read_heritage
 from dipecs_collector.proc_reader import ProcessChange, ProcReader
 from dipecs_collector.roles import Role
+from dipecs_collector.shortage import is_shortage
 from dipecs_collector.slow_reads import SlowReads, Stuck
 from dipecs_collector.units import Unit, parse_unit
 from dipecs_spec.processes import ProcessId
@@ -171,7 +172,9 @@ class ProcessTree:
         try:
             with open(f"{directory}/cgroup", "rb", buffering=0) as file:  # noqa: PTH123
                 unit = parse_unit(os.fsdecode(file.read(_MAX_CGROUP_BYTES)))
-        except OSError:
+        except OSError as error:
+            if is_shortage(error.errno):  # or a system service would pass for an app
+                raise
             unit = Unit()
         if self._scope:
             return attrs.evolve(unit, is_session_service=False) if unit.is_session_service else unit

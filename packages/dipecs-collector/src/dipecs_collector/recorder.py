@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -117,17 +117,16 @@ class LaunchRecorder:
     async def _record_if_it_lasts(self, recording: Recording) -> None:
         await trio.sleep(max(0, SHORT_LIVED_SECS - recording.age))
         self._waiting.remove(recording)
-        now = self._tracker.find(recording.root.id.pid)
-        if now and now.id == recording.root.id and self._begin(recording):
-            await self._record(recording)
+        with _contained(recording):
+            now = self._tracker.find(recording.root.id.pid)
+            if now and now.id == recording.root.id and self._begin(recording):
+                await self._record(recording)
 
     async def _record(self, recording: Recording) -> None:
         key, seen = _key(recording), None
         try:
-            with trio.move_on_after(2 * MAX_SECS):
+            with _contained(recording), trio.move_on_after(2 * MAX_SECS):
                 seen = await recording.run(self._exclude, self._report)
-        except OSError as error:
-            _log.warning("could not record a launch of %s: %s", key[1], error.strerror)
         finally:
             if self._recordings.get(key) is recording:
                 del self._recordings[key]
@@ -144,6 +143,17 @@ class LaunchRecorder:
     def _report(self, seen: LaunchObservation) -> None:
         if seen.files or not (seen.provisional or seen.read_bytes is None):
             self._on_observation(seen)
+
+
+@contextmanager
+def _contained(recording: Recording) -> Iterator[None]:
+    """No supervisor stands behind the recorder, and a profile is not worth the daemon."""
+    try:
+        yield
+    except OSError as error:
+        _log.warning("could not record a launch of %s: %s", recording.root.app, error.strerror)
+    except Exception:
+        _log.exception("could not record a launch of %s", recording.root.app)
 
 
 def _key(recording: Recording) -> _Key:

@@ -10,26 +10,23 @@ from typing import Self
 
 import trio
 
+from dipecs_collector.agenda import Agenda
+from dipecs_collector.app_names import app_named
 from dipecs_collector.census import Census
-from dipecs_collector.installed_apps import normalised
 from dipecs_collector.launches import Report
 from dipecs_collector.proc_reader import ProcReader
 from dipecs_collector.process_tree import ProcessTree
 from dipecs_collector.resources import PROC
+from dipecs_collector.shortage import is_shortage
 from dipecs_collector.slow_reads import PATIENCE_SECS, STUCK_SECS
 from dipecs_spec.processes import AppProcess, ProcessId
 
 #: Sources of process events, best first.
 FEEDERS = ("ebpf", "proc_events")
-#: Most processes of a build are gone by then, and so cost nothing to identify.
-GRACE_SECS = 0.06
-STORM_GRACE_SECS = 0.3
-STORM_SWEEP_SECS = 5.0
-STORM_EXECS_PER_SEC = 12
-STORM_MEMORY_SECS = 2.0
 BATCH_SECS = 0.04
 RESCAN_SECS = 0.5
-SWEEP_SECS = 1.0
+#: One decision asks what is running several times. For so long, one scan serves them all.
+FRESH_SECS = 0.2
 MAX_STALE = 32_768
 UNATTENDED_SECS = 600.0
 
@@ -56,13 +53,8 @@ class AppTracker:
         self._uid = uid
         self._feeders: list[str] = []
         self._feeder_changed = trio.Event()
-        self._alarm: trio.CancelScope | None = None
-        self._due = math.inf
+        self._agenda = Agenda()
         self._scanned = -math.inf
-        self._scan_due = math.inf
-        self._sweep_due = math.inf
-        self._executed = -math.inf
-        self._exec_rate = 0.0
         self._prune_due = time.monotonic() + UNATTENDED_SECS
 
     def __enter__(self) -> Self:
@@ -96,7 +88,7 @@ class AppTracker:
         if not 0 < pid < 2**31:
             return None
         tree = self._tree
-        if self._prune_due <= time.monotonic():
+        if not self._agenda.is_attended and self._prune_due <= time.monotonic():
             self._prune()
         node = tree.nodes.get(pid)
         is_current = node is not None and pid not in tree.stale
@@ -123,7 +115,7 @@ class AppTracker:
         return bool(node and node.launch and node.launch.has_entry)
 
     def running(self, uid: int) -> Mapping[str, Sequence[AppProcess]]:
-        self._scan()
+        self._refresh()
         apps: dict[str, list[AppProcess]] = {}
         for launch in self._tree.launches:
             if launch.uid == uid and launch.members:
@@ -132,16 +124,8 @@ class AppTracker:
 
     def app_named(self, name: str, uid: int) -> str:
         """The id for a window class, Wayland app id, desktop-entry hint or display name."""
-        apps = self._tree.apps.latest(uid)
-        name = name.strip()
-        if entry := apps.named(name) or apps.named(name := name.removesuffix(".desktop")):
-            return entry.package or entry.id
-        folded = normalised(name)
-        running = {launch.app for launch in self._tree.launches if launch.uid == uid}
-        if name in running:
-            return name
-        alike = (app for app in running if folded in map(normalised, (app, Path(app).stem)))
-        return min(alike, key=len, default=folded)
+        running = (launch.app for launch in self._tree.launches if launch.uid == uid)
+        return app_named(name, self._tree.apps.latest(uid), running)
 
     def executable_of(self, app: str, uid: int) -> str | None:
         """The file that an installed app would run. The caller checks that the user may read it."""
@@ -152,12 +136,11 @@ class AppTracker:
 
     def executed(self, pid: int) -> None:
         now = time.monotonic()
-        decay = math.exp((self._executed - now) / STORM_MEMORY_SECS)
-        self._exec_rate, self._executed = self._exec_rate * decay + 1 / STORM_MEMORY_SECS, now
+        self._agenda.count_exec(now)
         stale = self._tree.stale
         if len(stale) < MAX_STALE:
             stale[pid] = now
-            self._wake_in(self._grace + BATCH_SECS)
+            self._agenda.wake_in(self._agenda.grace + BATCH_SECS)
         else:
             self.rescan()
 
@@ -166,20 +149,20 @@ class AppTracker:
         if pid in tree.nodes:
             tree.drop(pid)
             if tree.launches.has_emptied or pid == self.scope:
-                self._wake_in(BATCH_SECS)
+                self._agenda.wake_in(BATCH_SECS)
         elif pid in tree.stale:
             del tree.stale[pid]
             tree.launches.short_lived += 1
-            self._sweep_soon()
+            self._agenda.sweep_soon()
 
     def rescan(self) -> None:
         """Events were lost."""
         wait = self._scanned + RESCAN_SECS - time.monotonic()
-        if wait <= 0:
-            self._scan(after_loss=True)
+        if wait > 0:
+            self._agenda.scan_in(wait)
         else:
-            self._scan_due = self._scanned + RESCAN_SECS
-            self._wake_in(wait)
+            self._agenda.scan_due = 0  # should this scan fail, it stays due
+            self._scan(after_loss=True)
 
     @property
     def descendants(self) -> set[int]:
@@ -218,8 +201,7 @@ class AppTracker:
         self._census.young.clear()
         self._feeder_changed.set()
         self._feeder_changed = trio.Event()
-        self._scan_due = time.monotonic()  # for what happened in between
-        self._wake_in(0)
+        self._agenda.scan_in(0)  # for what happened in between
 
     @property
     def has_young(self) -> bool:
@@ -233,28 +215,28 @@ class AppTracker:
 
     def settle(self) -> tuple[list[Report], int]:
         """Do what is due. Returns the new events, and how many short-lived processes ended."""
-        tree, launches = self._tree, self._tree.launches
+        tree, launches, agenda = self._tree, self._tree.launches, self._agenda
         now = time.monotonic()
-        if self._scan_due <= now:
+        if agenda.scan_due <= now:
             self._scan(after_loss=True)
-        grace = self._grace
+        grace = agenda.grace
         ripe = [pid for pid, at in tree.stale.items() if at is None or at + grace <= now]
         for launch, due in launches.on_trial.items():
             if due <= now and not launch.has_entry:
                 ripe += launch.members
         self._census.examine(ripe)
         # No event tells of a fork, and a fork may carry on when the process we know has ended.
-        if self._sweep_due <= now or launches.is_exit_due:
-            self._sweep_due = math.inf
+        if agenda.sweep_due <= now or launches.is_exit_due:
             self._census.sweep()
+            agenda.sweep_due = math.inf
         self._follow_up()
         counted = launches.short_lived
         launches.settle(now)
         if launches.short_lived > counted and self._feeders:
-            self._sweep_soon()
-        self._due = min(self._scan_due, self._sweep_due, *launches.on_trial.values())
+            agenda.sweep_soon()
+        agenda.due = min(agenda.scan_due, agenda.sweep_due, *launches.on_trial.values())
         if tree.stale:
-            self._due = min(self._due, now + grace)
+            agenda.due = min(agenda.due, now + grace)
         news = list(launches.reports), launches.short_lived
         launches.reports.clear()
         launches.short_lived = 0
@@ -262,40 +244,25 @@ class AppTracker:
 
     async def wait(self) -> None:
         """Sleep until ``settle`` has work."""
-        self._prune_due = math.inf
+        await self._agenda.wait()
+
+    def _refresh(self) -> None:
+        """Short of descriptors, the table stays as it is: executors check each process anyway."""
         try:
-            with trio.move_on_after(max(0, self._due - time.monotonic())) as alarm:
-                self._alarm = alarm
-                await trio.sleep_forever()
-        finally:
-            self._alarm = None
-
-    @property
-    def _is_storm(self) -> bool:
-        return self._exec_rate > STORM_EXECS_PER_SEC
-
-    @property
-    def _grace(self) -> float:
-        return STORM_GRACE_SECS if self._is_storm else GRACE_SECS
-
-    def _wake_in(self, seconds: float) -> None:
-        due = time.monotonic() + seconds
-        if due < self._due:
-            self._due = due
-            if self._alarm:
-                self._alarm.relative_deadline = min(self._alarm.relative_deadline, seconds)
-
-    def _sweep_soon(self) -> None:
-        if self._sweep_due == math.inf:
-            wait = STORM_SWEEP_SECS if self._is_storm else SWEEP_SECS
-            self._sweep_due = time.monotonic() + wait
-            self._wake_in(wait)
+            if self._agenda.is_attended and time.monotonic() - self._scanned < FRESH_SECS:
+                self._census.catch_up()
+                self._follow_up()
+            else:
+                self._scan()
+        except OSError as error:
+            if not is_shortage(error.errno):
+                raise
 
     def _scan(self, *, after_loss: bool = False) -> None:
+        self._census.scan(after_loss=after_loss)
         self._scanned = time.monotonic()
         if after_loss:
-            self._scan_due = math.inf
-        self._census.scan(after_loss=after_loss)
+            self._agenda.scan_due = math.inf
         self._follow_up()
 
     def _prune(self) -> None:
@@ -307,9 +274,9 @@ class AppTracker:
     def _follow_up(self) -> None:
         launches = self._tree.launches
         if self._tree.stale or launches.has_emptied:
-            self._wake_in(self._grace)
+            self._agenda.wake_in(self._agenda.grace)
         while launches.started:
-            self._wake_in(0)
+            self._agenda.wake_in(0)
             root = launches.started.popleft()
             for listener in self.launch_listeners:
                 listener(root)

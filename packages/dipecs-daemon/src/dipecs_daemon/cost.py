@@ -19,14 +19,16 @@ class CostMeter:
         self._days = days
         self._started = time.monotonic()
         self._saved = Cost(0, 0, 0)
+        self._resident_pages = 0
 
     def now(self) -> Cost:
         """Since this process started."""
-        resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+        with contextlib.suppress(OSError):  # with no descriptor left, the last reading stands
+            self._resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
         return Cost(
             uptime_ms=round((time.monotonic() - self._started) * 1000),
             cpu_ms=round(time.process_time() * 1000),
-            rss_bytes=resident_pages * os.sysconf("SC_PAGE_SIZE"),
+            rss_bytes=self._resident_pages * os.sysconf("SC_PAGE_SIZE"),
         )
 
     def save(self) -> None:

@@ -9,7 +9,7 @@ import trio
 from dipecs_core.bus import ActionBus, Envelope
 from dipecs_spec.fields import Owner
 from dipecs_spec.raw import RawEvent
-from dipecs_spec.sources import Source, SourceStatus, Unavailable
+from dipecs_spec.sources import Source, SourceStatus, StepDown, Unavailable
 from dipecs_spec.vocabulary import SourceTier
 
 E = TypeVar("E", bound=Exception)
@@ -76,7 +76,7 @@ class Supervisor:
         )
 
     def ready(self, note: str | None = None) -> None:
-        self._report(True, note)
+        self._report(True, note and str(note), note.remedy if isinstance(note, StepDown) else None)
 
     def standby(self, reason: str) -> None:
         self._report(False, reason)

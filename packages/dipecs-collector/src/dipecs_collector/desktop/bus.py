@@ -32,6 +32,11 @@ def session_bus() -> BusAddress | None:
     return _locate("the session bus", "DBUS_SESSION_BUS_ADDRESS", runtime and f"{runtime}/bus")
 
 
+def no_bus(reason: str) -> Unavailable:
+    """The usual socket comes and goes with its bus."""
+    return Unavailable(reason, SESSION_REMEDY, lasting=not os.environ.get("XDG_RUNTIME_DIR"))
+
+
 def system_bus() -> BusAddress | None:
     return _locate("the system bus", "DBUS_SYSTEM_BUS_ADDRESS", "/run/dbus/system_bus_socket")
 

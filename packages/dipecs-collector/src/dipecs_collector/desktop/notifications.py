@@ -9,7 +9,7 @@ from jeepney.bus_messages import Monitoring
 
 from dipecs_collector.clock import now_ms
 from dipecs_collector.desktop.apps import Apps
-from dipecs_collector.desktop.bus import SESSION_REMEDY, Bus, open_bus, session_bus
+from dipecs_collector.desktop.bus import Bus, no_bus, open_bus, session_bus
 from dipecs_collector.desktop.bus_message import Message
 from dipecs_collector.desktop.sender import Sender, is_watched, read_sender, sending_app
 from dipecs_spec.raw import NotificationInteraction, NotificationPosted
@@ -45,7 +45,7 @@ class NotificationSource:
     async def run(self, feed: Feed) -> None:
         address = session_bus()
         if address is None:
-            raise Unavailable("there is no session bus", SESSION_REMEDY)
+            raise no_bus("there is no session bus")
         # The bus disconnects a monitor that speaks, so questions need a connection of their own.
         async with open_bus(address, feed) as monitor, open_bus(address, feed) as questions:
             if await monitor.call(Monitoring().BecomeMonitor(_RULES), "") is None:

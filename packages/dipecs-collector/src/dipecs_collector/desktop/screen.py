@@ -11,6 +11,7 @@ from dipecs_collector.desktop.bus import (
     SESSION_REMEDY,
     Bus,
     BusAddress,
+    no_bus,
     open_bus,
     session_bus,
     system_bus,
@@ -52,7 +53,7 @@ class ScreenSource:
                 if address:
                     screen.hoped_for.add(address.name)
                     nursery.start_soon(screen.stay_on, address, follow, nursery.cancel_scope)
-        raise screen.failure
+        raise screen.failure or no_bus("there is no session bus and no system bus")
 
 
 class _Screen:
@@ -62,7 +63,7 @@ class _Screen:
         self._heard: set[str] = set()
         #: The buses that are connected, or being connected to.
         self.hoped_for: set[str] = set()
-        self.failure = Unavailable("there is no session bus and no system bus", SESSION_REMEDY)
+        self.failure: Unavailable | None = None
 
     async def stay_on(
         self,
@@ -78,7 +79,7 @@ class _Screen:
                 async with open_bus(address, self._feed) as bus:
                     await follow(bus, address.name)
             except Unavailable as failure:
-                if self.failure.lasting:
+                if self.failure is None or self.failure.lasting:
                     self.failure = failure
             self.hoped_for.discard(address.name)
             if address.name in self._heard:

@@ -12,7 +12,7 @@ from dipecs_collector.files.places import Places, is_personal
 from dipecs_collector.files.sightings import Sifter, Sighting
 from dipecs_collector.inotify import Inotify, Mask
 from dipecs_spec.raw import FileSystemAccess
-from dipecs_spec.sources import Feed, Unavailable
+from dipecs_spec.sources import Feed, StepDown, Unavailable
 
 #: A user's watches are few, and editors need them too.
 _MOST_FOLDERS = 256
@@ -42,10 +42,11 @@ async def watch_folders(
                     lack.remedy,
                     lasting=False,
                 )
-            feed.ready(
+            note = (
                 f"{lack.reason}: inotify watches the download and document folders,"
                 " and cannot tell which app opens a file"
             )
+            feed.ready(StepDown(note, lack.remedy))
             stale = False
             while not stale:
                 stale = await _report(inotify, folders, sifter, feed, tell)

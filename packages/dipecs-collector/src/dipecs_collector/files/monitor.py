@@ -26,6 +26,8 @@ from dipecs_collector.files.marks import mark_disks
 from dipecs_collector.files.places import MOUNTINFO, Places
 from dipecs_collector.files.sightings import PERSONAL_EXTENSIONS, Sifter, Sighting
 from dipecs_collector.pollpri import wait_priority
+from dipecs_collector.privilege import INSTALL_SERVICE
+from dipecs_collector.shortage import is_shortage
 from dipecs_spec.processes import AppProcess
 from dipecs_spec.raw import FileSystemAccess
 from dipecs_spec.sources import Feed, Unavailable
@@ -106,10 +108,13 @@ class FanotifyMonitor:
             descriptors = DescriptorGroup()
         except PermissionError:
             return Unavailable(
-                "no privilege for fanotify", "run the system daemon: fanotify needs CAP_SYS_ADMIN"
+                "no privilege for fanotify", f"{INSTALL_SERVICE}: fanotify needs CAP_SYS_ADMIN"
             )
         except OSError as error:
-            return Unavailable(f"the kernel gives no fanotify ({error.strerror})")
+            lack = Unavailable(f"the kernel gives no fanotify ({error.strerror})", lasting=False)
+            if is_shortage(error.errno):  # stepping down would be for good
+                raise lack from None
+            return lack
         stack.callback(descriptors.close)
         groups: list[Group] = [descriptors]
         handles = None
@@ -152,7 +157,8 @@ class FanotifyMonitor:
                 for pid, touches in batch.by_pid.items()
             )
             opens, uses = self._claim(held, now)
-            held = _still_waiting(held, now)
+            held, pushed_out = _still_waiting(held, now)
+            feed.lost(pushed_out)
             if opens or uses:
                 paths, events = await trio.to_thread.run_sync(self._look_up, group, opens, uses)
                 self._record(paths)
@@ -223,13 +229,17 @@ class FanotifyMonitor:
                 feed.emit(admitted, admitted.uid)
 
 
-def _still_waiting(held: list[_Held], now: float) -> list[_Held]:
-    """In a flood the oldest give way: they are the least likely to be claimed yet."""
+def _still_waiting(held: list[_Held], now: float) -> tuple[list[_Held], int]:
+    """And how many events gave way in a flood: the oldest, the least likely to be claimed yet."""
     kept = []
-    room = _MOST_HELD
+    room, pushed_out = _MOST_HELD, 0
     for each in reversed(held):
         size = len(each.unrecorded) or len(each.unsifted)
-        if size and each.until > now and room > 0:
+        if not size or each.until <= now:
+            continue
+        if room > 0:
             kept.append(each)
             room -= size
-    return kept[::-1]
+        else:
+            pushed_out += size
+    return kept[::-1], pushed_out

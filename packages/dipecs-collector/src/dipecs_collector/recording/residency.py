@@ -5,7 +5,6 @@ import mmap
 import os
 import random
 import resource
-import sys
 
 from dipecs_collector import libc
 from dipecs_spec.ranges import Ranges, from_flags, merge, widen, within
@@ -33,18 +32,12 @@ def cached_ranges(fd: int, size: int) -> Ranges | None:
 
 
 def _mincore(fd: int, offset: int, length: int) -> bytes:
-    address = _mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
+    address = libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
     mapping = ctypes.c_void_p(address), ctypes.c_size_t(length)
     flags = ctypes.create_string_buffer(-(-length // PAGE))
     libc.call("mincore", *mapping, flags)  # fails too if mmap did
     libc.call("munmap", *mapping)
     return flags.raw
-
-
-# Python's own mmap refuses to map past the end of a file.
-_mmap = ctypes.CFUNCTYPE(
-    ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64
-)(("mmap" if sys.maxsize > 2**32 else "mmap64", ctypes.CDLL(None)))
 
 
 class Guesser:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import trio
 
+from dipecs_collector.shortage import is_shortage
 from dipecs_daemon.control.address import short_address
 from dipecs_daemon.control.messages import Request
 from dipecs_daemon.control.protocol import (
@@ -32,6 +33,7 @@ REQUEST_BURST = 1000
 IDLE_SECS = 60
 LINE_SECS = 5
 OPERATION_SECS = 600
+ACCEPT_RETRY_SECS = 0.2
 
 _CREDENTIALS = struct.Struct("iII")
 
@@ -62,14 +64,18 @@ class ControlServer:
             try:
                 listening.listen(MAX_CONNECTIONS)
                 task_status.started()
-                await trio.serve_listeners(self._serve, [trio.SocketListener(listening)])
+                listener = trio.SocketListener(listening)
+                async with trio.open_nursery() as clients:
+                    while True:
+                        clients.start_soon(self._serve, await _accept(listener))
             finally:
-                path.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):  # the folder may have become read-only
+                    path.unlink()
 
     async def _serve(self, stream: trio.SocketStream) -> None:
         credentials = stream.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         _, uid, _ = _CREDENTIALS.unpack(credentials)
-        with contextlib.suppress(trio.BrokenResourceError, trio.TooSlowError):
+        with stream.socket, contextlib.suppress(trio.BrokenResourceError, trio.TooSlowError):
             try:
                 with self._admitted(uid):
                     await self._converse(stream, uid)
@@ -124,6 +130,21 @@ class ControlServer:
             return False
         self._spent_until[uid] = until
         return True
+
+
+async def _accept(listener: trio.SocketListener) -> trio.SocketStream:
+    """A client waits out a shortage. ``trio.serve_listeners`` would log ten tracebacks a second."""
+    has_warned = False
+    while True:
+        try:
+            return await listener.accept()
+        except OSError as error:
+            if not is_shortage(error.errno):
+                raise
+            if not has_warned:
+                log.warning("no client can be accepted for now: %s", error.strerror)
+            has_warned = True
+        await trio.sleep(ACCEPT_RETRY_SECS)
 
 
 async def _next_line(stream: trio.SocketStream, received: bytearray) -> bytes | None:
