@@ -107,9 +107,16 @@ def test_without_swap_anonymous_memory_is_not_claimed(world, start):
     assert world.bring_back("a").outcome is Outcome.NOTHING_TO_DO
 
 
-def test_a_python_without_pidfds_reports_a_release_as_unsupported(world, start, monkeypatch):
+def test_a_python_built_without_pidfds_still_releases(world, start, monkeypatch):
     start("a")
-    monkeypatch.delattr(os, "pidfd_open")
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    assert world.release("a", typed=True).evidence.freed_bytes > 0
+
+
+def test_an_android_without_pidfds_reports_a_release_as_unsupported(world, start, monkeypatch):
+    start("a")
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    monkeypatch.setattr("sys.getandroidapilevel", lambda: 24, raising=False)
     assert not paging.may_advise()
     assert world.release("a", typed=True).outcome is Outcome.UNSUPPORTED
 

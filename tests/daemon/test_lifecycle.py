@@ -1,9 +1,10 @@
+import contextlib
 import json
 import os
-import select
 import signal
 import subprocess
 
+import psutil
 import pytest
 
 from dipecs_daemon.control.messages import Keep
@@ -63,14 +64,14 @@ def test_one_state_folder_has_one_daemon(daemon):
 def test_a_detached_daemon_is_ready_when_the_command_returns(daemon):
     assert run(daemon.command()).returncode == 0
     pid = daemon.status().pid
-    pidfd = os.pidfd_open(pid)
+    detached = psutil.Process(pid)
     try:
         assert os.getsid(pid) == pid
         assert run(daemon.command()).returncode == 1
     finally:
-        signal.pidfd_send_signal(pidfd, signal.SIGTERM)
-        select.select([pidfd], [], [], 60)
-        os.close(pidfd)
+        detached.terminate()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            wait_for(lambda: detached.status() == psutil.STATUS_ZOMBIE, 60)
     assert "has stopped" in (daemon.state / "dipecsd.log").read_text()
     assert {path.stat().st_mode & 0o777 for path in daemon.state.iterdir()} == {0o600}
 

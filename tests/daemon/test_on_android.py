@@ -13,7 +13,7 @@ import os, sys, sysconfig
 sysconfig.get_config_vars()
 sys.platform = "android"
 sys.modules["psutil"] = None
-del os.pidfd_open
+vars(os).pop("pidfd_open", None)
 """
 IMPORT_ALL = """
 import importlib, pkgutil

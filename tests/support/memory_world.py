@@ -1,11 +1,11 @@
 """Real processes, and a table of them that a test fills by hand."""
 
 import os
-import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import trio
 
 from dipecs_action.leases import Leases, boot_ms
@@ -100,10 +100,9 @@ class World:
         return self
 
     def __exit__(self, *_):
-        for pidfd in self._offspring:
-            with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-            os.close(pidfd)
+        for process in self._offspring:
+            with suppress(psutil.NoSuchProcess):  # also if its pid has been reused
+                process.kill()
         for child in self._children:
             child.end()
 
@@ -138,7 +137,7 @@ class World:
     def fork(self, shell, *, orphan=False):
         command = "sleep 600 >/dev/null & echo $!"
         pid = shell.ask(f"echo $({command})\n" if orphan else f"{command}\n")
-        self._offspring.append(os.pidfd_open(pid))
+        self._offspring.append(psutil.Process(pid))
         return pid
 
     def _act(self, executor, kind, app, typed, **parameters):

@@ -4,7 +4,6 @@ import bisect
 import ctypes
 import fcntl
 import mmap
-import os
 import resource
 import struct
 from collections.abc import Callable
@@ -50,9 +49,11 @@ def resident(fd: int, size: int, ranges: Ranges) -> Ranges | None:
 def probe(fd: int, offset: int) -> bool:
     """Whether one page is cached, which anyone may ask. A miss starts to read that page."""
     before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
-    try:
-        os.preadv(fd, [bytearray(1)], offset, _RWF_NOWAIT)
-    except (OSError, NotImplementedError):
+    byte = ctypes.c_char()
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+    # A Python built on old headers, as conda's is, gives os.preadv no flags.
+    preadv2 = getattr(libc, "preadv2", None)  # Android has it from 13 on
+    if not preadv2 or preadv2(fd, vector, 1, ctypes.c_long(offset), _RWF_NOWAIT) < 0:
         return False  # also where there is no telling: better a warm-up too many
     # The read also succeeds if the disk answers before the call returns.
     return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == before

@@ -5,6 +5,7 @@ import errno
 import mmap
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
@@ -16,7 +17,9 @@ from dipecs_action.abilities import Capability, has_capability
 from dipecs_action.libc import libc
 from dipecs_action.pinned import Pinned, Usage, field, read_file
 
-_SYS_PROCESS_MADVISE = 440  # the same on every architecture but Alpha and MIPS
+# The same on every architecture but Alpha and MIPS.
+_SYS_PIDFD_OPEN = 434
+_SYS_PROCESS_MADVISE = 440
 #: One call covers this much at most, since nothing can interrupt it.
 CHUNK_BYTES = 8 << 20
 
@@ -54,8 +57,17 @@ def may_advise() -> bool:
 
 
 def _has_pidfds() -> bool:
-    """A Python that is built for Android before 12 has none."""
-    return hasattr(os, "pidfd_open")
+    """Android before 12 kills a process that asks for one, and a Python built for it has none."""
+    return hasattr(os, "pidfd_open") or not hasattr(sys, "getandroidapilevel")
+
+
+def _pidfd_open(pid: int) -> int:
+    """A Python built on old headers, as conda's is, lacks ``os.pidfd_open`` on any kernel."""
+    pidfd: int = libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
+    if pidfd < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return pidfd
 
 
 def has_free_swap() -> bool:
@@ -74,7 +86,7 @@ def _mappings(process: Pinned) -> list[_Mapping]:
 def _adviser(process: Pinned, uid: int, advice: Advice) -> Iterator[Callable[[int, int], None]]:
     if not _has_pidfds():
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-    pidfd = os.pidfd_open(process.pid)
+    pidfd = _pidfd_open(process.pid)
 
     def advise(start: int, length: int) -> None:
         trio.from_thread.check_cancelled()
