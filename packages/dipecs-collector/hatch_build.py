@@ -26,6 +26,11 @@ BPF_FLAGS = [
     "-fno-unwind-tables",
     "-fno-asynchronous-unwind-tables",
 ]
+NO_COMPILER = """\
+DiPECS could not compile its C extension. That needs a C compiler and Python's headers:
+  Debian, Ubuntu: apt install gcc libc6-dev python3-dev
+  Fedora:         dnf install gcc python3-devel
+Install them and try again. To use another compiler, name it, as in CC=clang."""
 
 
 def clang_will_do() -> bool:
@@ -68,7 +73,10 @@ def compile_extension(folder: Path) -> Path:
         libraries=["dl"],
         extra_compile_args=["-O2", "-g0"],
     )
-    return Path(builder.compile(tmpdir=str(folder)))
+    try:
+        return Path(builder.compile(tmpdir=str(folder)))
+    except cffi.VerificationError as error:
+        sys.exit(f"{error}\n\n{NO_COMPILER}")
 
 
 def compile_all(folder: Path) -> list[Path]:
