@@ -1,11 +1,15 @@
-"""Checks, tests and benchmarks. ``nox`` alone runs those that need nothing but a C compiler."""
+"""Checks, tests and benchmarks. ``nox`` alone runs those that need only git and a C compiler.
+
+To run a session on another Python, add ``--force-python`` with its version or its path.
+"""
 
 import os
 from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "layers", "tests", "build"]
+nox.options.error_on_missing_interpreters = True
+nox.options.sessions = ["lint", "types", "layers", "tests", "install"]
 
 _PROJECT = nox.project.load_toml("pyproject.toml")
 _BENCHMARKS = sorted(
@@ -53,6 +57,13 @@ def layers(session: nox.Session) -> None:
     _install(session, "layers", project=False)
     sources = os.pathsep.join(map(str, Path("packages").glob("*/src")))
     session.run("lint-imports", "--no-cache", env={"PYTHONPATH": sources})
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Install with pip, pipx and uv, and each layer alone. ``-- --full`` tries every way."""
+    _install(session, "install", project=False)
+    session.run("python", "-m", "tools.installs", *session.posargs)
 
 
 @nox.session

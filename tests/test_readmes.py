@@ -29,6 +29,14 @@ def test_a_layers_example_runs(readme, tmp_path):
     assert run.stdout
 
 
+def test_the_example_that_wires_the_layers_prints_what_its_page_shows(tmp_path):
+    page = ROOT / "docs/libraries.md"
+    [example], [shown] = blocks(page, "python"), blocks(page, "text")
+    command = [sys.executable, "-c", example]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (run.stderr, run.stdout) == ("", shown)
+
+
 def test_a_plain_user_sees_the_warm_up():
     need_programs("setpriv", "unshare")
     demo = blocks(ROOT / "README.md", "sh")[1].replace(". .venv/bin/activate", "set -e")
