@@ -4,8 +4,10 @@ import contextlib
 import shutil
 from pathlib import Path
 
+import pytest
+
 from dipecs_core.payoff import Ledger, Payoff
-from dipecs_core.stores.database import Database
+from dipecs_core.stores.database import FORMAT_VERSION, Database
 from dipecs_core.stores.records import Query
 from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_daemon.control.messages import Cost
@@ -15,9 +17,12 @@ from dipecs_spec.profiles import LaunchProfile
 from dipecs_spec.warming import WarmingSettings
 
 
-def test_format_1_opens_whole(tmp_path):
-    path = Path(shutil.copy(Path(__file__).with_name("fixtures") / "format-1.db", tmp_path))
-    with contextlib.closing(Database.recovering(path)) as database:
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_each_format_opens_whole(tmp_path, version):
+    fixture = Path(__file__).with_name("fixtures") / f"format-{version}.db"
+    path = Path(shutil.copy(fixture, tmp_path))
+    with contextlib.closing(Database(path)) as database:
+        assert database.read("PRAGMA user_version") == [(FORMAT_VERSION,)]
         records = SqliteRecords(database).find(Query())
         assert [len(record.situation.forecast) for record in records] == [8] * 6
         assert {result.is_intact for record in records for result in record.results} == {True}

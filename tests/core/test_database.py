@@ -1,13 +1,17 @@
 import contextlib
-import logging
+import itertools
 import sqlite3
 
 import pytest
+import trio
 
-from dipecs_core.stores.database import FORMAT_VERSION, CorruptState, Database, StateError
+from dipecs_core.stores import scrubbing
+from dipecs_core.stores.database import Database
 from dipecs_core.stores.records import Query
 from dipecs_core.stores.sqlite_records import SqliteRecords
-from dipecs_spec.records import DecisionOutcome, DecisionRecord, Trigger
+from dipecs_spec.codec import to_json
+from tests.support.damage import record
+from tools.benchmarks.made_up_decisions import decisions
 
 TABLES = {
     *("profiles", "leases", "models", "payoffs", "switches", "costs"),
@@ -62,16 +66,7 @@ def test_a_full_disk_is_an_os_error_and_the_file_stays_usable(database):
 
 def test_the_insert_and_the_trim_are_one_transaction(database):
     records = SqliteRecords(database, keep=1)
-    first, second = (
-        DecisionRecord(
-            record_id=name,
-            time_ms=0,
-            owner=0,
-            trigger=Trigger.WINDOW,
-            outcome=DecisionOutcome.ACTED,
-        )
-        for name in "ab"
-    )
+    first, second = record("a"), record("b")
     records.add(first)
     database.read("CREATE TRIGGER t BEFORE DELETE ON decisions BEGIN SELECT raise(FAIL, 'no'); END")
     with pytest.raises(sqlite3.IntegrityError):
@@ -79,44 +74,71 @@ def test_the_insert_and_the_trim_are_one_transaction(database):
     assert records.find(Query()) == [first]
 
 
-def test_a_newer_format_is_refused_and_left_alone(database, path):
-    database.read(f"PRAGMA user_version={FORMAT_VERSION + 1}")
-    with pytest.raises(StateError, match="upgrade DiPECS"):
-        Database.recovering(path)
-    assert not list(path.parent.glob("*corrupt*"))
-
-
-@pytest.mark.parametrize("offset", [0, 4096])
-def test_a_corrupt_file_is_set_aside(path, caplog, offset):
+def test_a_file_that_was_open_to_all_is_made_private(database, path):
+    for file in path.parent.iterdir():
+        file.chmod(0o666)
     Database(path).close()
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(b"garbage!" * 1024)
-    damaged = path.read_bytes()
-    with caplog.at_level(logging.WARNING), contextlib.closing(Database.recovering(path)) as fresh:
-        fresh.table("models", 0, int)["a"] = 1
-    [aside] = path.parent.glob("*corrupt*")
-    assert aside.read_bytes() == damaged
-    assert aside.name in caplog.text
+    assert {file.stat().st_mode & 0o777 for file in path.parent.iterdir()} == {0o600}
 
 
-def test_corruption_in_a_long_history_is_set_aside_at_the_start_after_it_is_met(path, monkeypatch):
-    monkeypatch.setattr("dipecs_core.stores.database._CHECKED_WHOLE_BYTES", 0)
-    with contextlib.closing(Database(path)) as database:
-        [(page,)] = database.read("SELECT rootpage FROM sqlite_master WHERE name = 'decisions'")
-    with path.open("r+b") as file:
-        file.seek((page - 1) * 4096)
-        file.write(b"garbage!" * 512)
-    with contextlib.closing(Database.recovering(path)) as database, pytest.raises(CorruptState):
-        database.read("SELECT * FROM decisions")
-    with contextlib.closing(Database.recovering(path)) as database:
-        assert database.read("SELECT * FROM decisions") == []
+def test_records_made_after_the_clock_was_set_back_are_kept(database):
+    records = SqliteRecords(database, keep=3)
+    for name, day in zip("abcde", (300, 301, 302, 1, 2), strict=True):
+        records.add(record(name, day * 86_400_000))
+    assert [each.record_id for each in records.find(Query())] == list("ced")
 
 
-def test_a_scrub_leaves_no_copy_of_what_was_deleted(database, path):
+def test_a_real_record_takes_under_a_fifth_of_its_json(database):
+    made = list(itertools.islice(decisions(1000, 0), 20))
+    for each in made:
+        SqliteRecords(database).add(each)
+    [(stored,)] = database.read("SELECT sum(length(body) + length(reasoning)) FROM decisions")
+    assert stored < len(to_json(made)) / 5
+
+
+async def test_erasing_leaves_no_copy_of_what_was_deleted(database, path):
     table = database.table("models", 0, str)
+    database.read("PRAGMA secure_delete=OFF")  # stands for the copies that it misses
     table["key"] = "zq7secret" * 1000
-    del table["key"]
-    assert b"zq7secret" in b"".join(file.read_bytes() for file in path.parent.iterdir())
-    database.scrub()
+    async with database.erasing():
+        del table["key"]
+        assert b"zq7secret" in b"".join(file.read_bytes() for file in path.parent.iterdir())
     assert b"zq7secret" not in b"".join(file.read_bytes() for file in path.parent.iterdir())
+
+
+async def test_erasing_holds_up_no_write_and_loses_none(database, path, monkeypatch):
+    table, records = database.table("leases", 0, int), SqliteRecords(database, keep=2)
+    table["changed"], table["deleted"], table["left"] = 1, 2, 3
+    records.add(record("a", 1, "kate"))
+    records.add(record("b", 2, "kate"))
+    vacuum_into = scrubbing._vacuum_into
+
+    def write():
+        table["changed"], table["new"] = 4, 5
+        del table["deleted"]
+        records.add(record("c", 3, "kate"))
+
+    def copy_and_be_overtaken(*paths):
+        vacuum_into(*paths)
+        trio.from_thread.run_sync(write)
+
+    monkeypatch.setattr(scrubbing, "_vacuum_into", copy_and_be_overtaken)
+    inode = path.stat().st_ino
+    async with database.erasing():
+        pass
+    assert path.stat().st_ino != inode
+    assert [(key, table.get(key)) for key in table] == [("left", 3), ("changed", 4), ("new", 5)]
+    assert [each.record_id for each in records.find(Query(app="kate"))] == ["c", "b"]
+    assert (len(records), database.read("PRAGMA integrity_check")) == (2, [("ok",)])
+
+
+async def test_a_file_that_another_program_has_open_is_scrubbed_in_place(database, path):
+    table = database.table("models", 0, str)
+    table["key"] = "zq7secret"
+    with contextlib.closing(Database(path)) as other:
+        other.table("models", 0, str)["other"] = "x"
+        async with database.erasing():
+            del table["key"]
+        assert b"zq7secret" not in b"".join(file.read_bytes() for file in path.parent.iterdir())
+        table["later"] = "y"
+        assert list(other.table("models", 0, str)) == ["other", "later"]

@@ -4,11 +4,11 @@ import contextlib
 import json
 import os
 import signal
-import sqlite3
 import subprocess
 
 import pytest
 
+from dipecs_core.stores.database import Database
 from dipecs_daemon.approvals import APPROVAL_SECS, Approvals
 from dipecs_daemon.control.messages import (
     Approve,
@@ -23,6 +23,7 @@ from dipecs_daemon.control.messages import (
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_spec.intents import ActionType, SuggestedAction
 from tests.support.daemon import foreground, notification, oom_score, sleeper, wait_for
+from tests.support.damage import alter_record
 from tests.support.events import intent
 
 
@@ -128,12 +129,8 @@ def test_altered_evidence_is_found(daemon, two_apps):
     two_apps()
     record = daemon.call(Keep(app="alpha"))
     assert daemon.call(Verify()).damaged == ()
-    with contextlib.closing(sqlite3.connect(daemon.state / "dipecs.db")) as database, database:
-        database.execute(
-            "UPDATE decisions SET body = replace(body, '\"processes\":1', '\"processes\":9')"
-            " WHERE record_id = ?",
-            (record.record_id,),
-        )
+    with contextlib.closing(Database(daemon.state / "dipecs.db")) as database:
+        alter_record(database, record.record_id, '"processes":1', '"processes":9')
     assert daemon.call(Verify()).damaged == (record.record_id,)
 
 

@@ -40,6 +40,7 @@ from dipecs_spec.verdicts import DenialReason, Verdict
 from dipecs_spec.vocabulary import SemanticHint
 from dipecs_spec.warming import LaunchCost, Settlement
 from tests.support.daemon import notification, wait_for
+from tests.support.damage import alter_record
 from tests.support.past import HOSTILE_NAMES, StateFolder
 
 MIB = 2**20
@@ -288,8 +289,7 @@ def test_verify_names_the_record_whose_evidence_was_changed(state):
     state.add(damaged, warmed("vlc"))
     assert state.run("why", "--verify") == "Records checked: 2. Damaged: none.\n"
     with state.database() as database:
-        change = "UPDATE decisions SET body = replace(body, ?, '1') WHERE record_id = ?"
-        database.read(change, str(7 * MIB), damaged.record_id)
+        alter_record(database, damaged.record_id, str(7 * MIB), "1")
     assert damaged.record_id in state.run("why", "--verify", status=1)
     found = json.loads(state.run("why", "--verify", "--json", status=1))
     assert found["damaged"] == [damaged.record_id]

@@ -12,6 +12,7 @@ import time
 import zlib
 from pathlib import Path
 
+from dipecs_core.stores.phrasebook import PHRASEBOOK
 from dipecs_daemon.control.client import Client, daemon_answers
 from dipecs_daemon.control.messages import GetStatus, Why
 from tests.support.desktop import without_desktop
@@ -173,11 +174,10 @@ class Daemon:
         """The state folder's files, with all that is deflated in them inflated as well."""
         stored = b"".join(path.read_bytes() for path in self.state.iterdir() if path.is_file())
         inflated = []
-        for header in re.finditer(b"\x78\x9c", stored):
+        for header in re.finditer(b"\x78[\x9c\xbb]", stored):
             with contextlib.suppress(zlib.error):
-                inflated.append(
-                    zlib.decompressobj().decompress(stored[header.start() : header.start() + 4096])
-                )
+                inflater = zlib.decompressobj(zdict=PHRASEBOOK)
+                inflated.append(inflater.decompress(stored[header.start() : header.start() + 4096]))
         return stored + b"".join(inflated)
 
 

@@ -64,7 +64,12 @@ class Leases:
 
     def undo(self, uid: int | None = None) -> int:
         """End one user's leases, or everyone's. Returns how many there were."""
-        stored = {key: self._journal.get(key) for key in list(self._journal)} | self._held
+        stored: dict[str, Lease | None] = {}
+        try:
+            stored.update((key, self._journal.get(key)) for key in list(self._journal))
+        except OSError as error:
+            _log.warning("the undo journal cannot be read: %s", error)
+        stored |= self._held
         for user, listener in self._listeners.items():
             if uid in (None, user):
                 listener()

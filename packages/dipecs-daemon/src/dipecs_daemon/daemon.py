@@ -14,21 +14,23 @@ from dipecs_collector.event_file import Position
 from dipecs_collector.recorder import LaunchRecorder
 from dipecs_collector.tracker import AppTracker
 from dipecs_core.redaction import redact
-from dipecs_core.stores.database import Database
+from dipecs_core.stores.resilient import ResilientDatabase
 from dipecs_daemon.config import Config
 from dipecs_daemon.control.client import daemon_answers
+from dipecs_daemon.control.messages import TroubleKind
 from dipecs_daemon.control.operations import Operations
 from dipecs_daemon.control.server import ControlServer
-from dipecs_daemon.errors import BadInput
+from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.extensions import run_extensions
 from dipecs_daemon.feeder import feed_system_daemon
-from dipecs_daemon.places import SYSTEM_SOCKET, Places
+from dipecs_daemon.places import SOCKET_NAME, SYSTEM_SOCKET, Places, make_spare_folder
 from dipecs_daemon.processing import finish, process
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.sources import all_sources
 from dipecs_daemon.supervisor import start_sources
 from dipecs_daemon.systemd import Systemd
 from dipecs_daemon.trace_files import TraceFile
+from dipecs_daemon.troubles import Troubles
 from dipecs_spec.profiles import LaunchObservation
 from dipecs_spec.sources import Source
 
@@ -72,7 +74,7 @@ async def serve(options: Options, tell_parent: Callable[[], None]) -> None:
                 await _run(options, ready, stop)
             if not stop.is_set():
                 log.info("a system daemon is running, so this one only feeds it desktop events")
-                await nursery.start(feed_system_daemon, options.config.sources)
+                await nursery.start(feed_system_daemon, options.config.sources, options.config_file)
                 ready()
                 await stop.wait()
             nursery.cancel_scope.cancel()
@@ -93,6 +95,24 @@ async def _reload_on_hangup(runtime: Runtime) -> None:
                 log.error("%s; the settings in force stay", error.message)
 
 
+async def _note_standstills(troubles: Troubles) -> None:
+    with trio.open_signal_receiver(signal.SIGCONT) as continuations:
+        async for _ in continuations:
+            message = "dipecsd was stopped and has been continued; it may have missed events"
+            troubles.note(TroubleKind.STANDSTILL, message)
+
+
+async def _listen(nursery: trio.Nursery, runtime: Runtime, places: Places) -> None:
+    server = ControlServer(Operations(runtime).perform)
+    try:
+        await nursery.start(server.run, places.socket)
+    except Failure as refusal:
+        socket = make_spare_folder(places.state_dir) / SOCKET_NAME
+        await nursery.start(server.run, socket)
+        message = f"{refusal.message}; the socket is {socket} until dipecsd is restarted"
+        runtime.troubles.note(TroubleKind.SOCKET, message)
+
+
 def _must_hand_over(options: Options) -> bool:
     if options.devices:  # a system daemon does not serve this user's phone
         return False
@@ -100,10 +120,10 @@ def _must_hand_over(options: Options) -> bool:
 
 
 async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) -> None:
-    uid = os.geteuid()
+    troubles = Troubles()
     with (
-        contextlib.closing(Database.recovering(options.places.database)) as database,
-        AppTracker(scope=options.scope, uid=uid or None) as tracker,
+        contextlib.closing(ResilientDatabase(options.places.database, troubles)) as database,
+        AppTracker(scope=options.scope, uid=os.geteuid() or None) as tracker,
     ):
         runtime = Runtime(
             options.config,
@@ -111,20 +131,24 @@ async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) ->
             tracker,
             config_file=options.config_file,
             dry_run=options.dry_run,
+            troubles=troubles,
         )
         tracker.spare_children()
         _attach_trace_files(runtime, options)
-        if not options.dry_run and (left_over := runtime.leases.undo()):
+        undo: Callable[[], int] = (lambda: 0) if options.dry_run else runtime.leases.undo
+        if left_over := undo():
             log.info("undid %d changes that the last run left behind", left_over)
         try:
             async with trio.open_nursery() as processing:
                 await processing.start(process, runtime)
                 async with trio.open_nursery() as edges:
+                    # A repair may have lost the undo of a change that is in force.
+                    edges.start_soon(database.run, undo)
                     edges.start_soon(_reload_on_hangup, runtime)
+                    edges.start_soon(_note_standstills, troubles)
                     edges.start_soon(run_extensions, runtime)
                     await _start_sources(edges, runtime, options)
-                    server = ControlServer(Operations(runtime).perform)
-                    await edges.start(server.run, options.places.socket)
+                    await _listen(edges, runtime, options.places)
                     log.info("dipecsd is ready, pid %d", os.getpid())
                     ready()
                     await _wait_for_the_end(options, stop)
@@ -132,8 +156,7 @@ async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) ->
                 await finish(runtime, GRACE_SECS)
                 processing.cancel_scope.cancel()
         finally:
-            if not options.dry_run:
-                runtime.leases.undo()
+            undo()
     log.info("dipecsd has stopped acting")
 
 

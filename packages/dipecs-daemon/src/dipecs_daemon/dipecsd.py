@@ -1,5 +1,7 @@
 """The ``dipecsd`` command."""
 
+import contextlib
+import errno
 import logging
 import os
 import resource
@@ -10,14 +12,14 @@ from pathlib import Path
 import click
 import trio
 
-from dipecs_core.stores.database import StateError
+from dipecs_core.stores.connections import StateError, obstacle
 from dipecs_daemon import __version__
 from dipecs_daemon.config import load_config
 from dipecs_daemon.daemon import Options, serve
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.instance import detach, sole_instance
 from dipecs_daemon.logs import set_up_logging
-from dipecs_daemon.places import Places
+from dipecs_daemon.places import Places, make_spare_folder
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.trace_files import TraceFile
 from dipecs_spec.codec import FormatError
@@ -106,15 +108,37 @@ def main(
     ready = (lambda: None) if no_daemon else detach()
     folder = options.places.state_dir
     try:
-        options.places.create()
+        _create(options.places)
         os.umask(0o077)
         with sole_instance(folder):
             options.places.link_socket()
             _raise_descriptor_limit()
-            set_up_logging(verbose=verbose, file=None if no_daemon else folder / "dipecsd.log")
+            set_up_logging(verbose=verbose, file=None if no_daemon else _log_file(folder))
             trio.run(serve, options, ready)
     except Exception as error:
         raise _explained(error, folder) from None
+
+
+def _create(places: Places) -> None:
+    """A disk that is full or read-only may not stay so. Any other failure is a wrong path."""
+    try:
+        places.create()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            raise
+
+
+def _log_file(state_dir: Path) -> Path:
+    """The spare folder takes a log that the state folder cannot."""
+    file = state_dir / "dipecsd.log"
+    with contextlib.suppress(OSError):
+        with file.open("ab"):
+            file.chmod(0o600)
+        if not obstacle(file):
+            return file
+    file = make_spare_folder(state_dir) / file.name
+    click.echo(f"dipecsd cannot write its log in {state_dir}, and logs to {file}", err=True)
+    return file
 
 
 def _devices(

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import attrs
 
 from dipecs_agent.model import NextAppModel
+from dipecs_daemon import clock
 from dipecs_spec.catalog import Table
 from dipecs_spec.codec import FormatError
 from dipecs_spec.sanitized import AppLaunched, AppTransition, Notification, SanitizedEvent
@@ -45,7 +46,8 @@ class Habits:
 
     def learn(self, event: SanitizedEvent) -> None:
         kind, time_ms = event.event_type, event.timestamp_ms
-        if time_ms <= self._seen_before_ms:
+        # A clock that has been set back dates new events before that time as well.
+        if time_ms <= self._seen_before_ms <= clock.now_ms():
             return
         if isinstance(kind, Notification) and not kind.is_ongoing:
             self._model.notified(kind.source_package, time_ms)

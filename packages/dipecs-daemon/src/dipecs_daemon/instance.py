@@ -8,34 +8,56 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dipecs_daemon.errors import Failure
+from dipecs_daemon.places import make_spare_folder, spare_folder
+
+_LOCK_NAME = "dipecsd.pid"
 
 
 @contextlib.contextmanager
 def sole_instance(state_dir: Path) -> Iterator[None]:
     """The kernel drops the lock with the process, so no stale file can block a start."""
-    lock = os.open(state_dir / "dipecsd.pid", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    other = spare_folder(state_dir)
     try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            holder = os.read(lock, 20).decode(errors="replace").strip() or "unknown"
-            raise Failure(f"dipecsd is already running for {state_dir} (pid {holder})") from None
+        lock = os.open(state_dir / _LOCK_NAME, flags, 0o600)
+    except OSError:
+        lock, other = os.open(make_spare_folder(state_dir) / _LOCK_NAME, flags, 0o600), state_dir
+    try:
+        if holder := _take(lock, fcntl.LOCK_EX) or (other and _holder(other)):
+            raise Failure(f"dipecsd is already running for {state_dir} (pid {holder})")
         with contextlib.suppress(OSError):  # on a full disk the lock holds without the pid
+            os.fchmod(lock, 0o600)
             os.ftruncate(lock, 0)
             os.write(lock, b"%d\n" % os.getpid())
-        yield
+        try:
+            yield
+        finally:
+            if spare := spare_folder(state_dir):
+                with contextlib.suppress(OSError):  # a log stays
+                    (spare / _LOCK_NAME).unlink(missing_ok=True)
+                    spare.rmdir()
     finally:
         os.close(lock)
 
 
 def is_locked(state_dir: Path) -> bool:
     """Whether a daemon is using this folder."""
+    return any(map(_holder, filter(None, (state_dir, spare_folder(state_dir)))))
+
+
+def _holder(folder: Path) -> str | None:
+    with contextlib.suppress(OSError), (folder / _LOCK_NAME).open("rb") as lock:
+        return _take(lock.fileno(), fcntl.LOCK_SH)
+    return None
+
+
+def _take(lock: int, how: int) -> str | None:
+    """None, or the pid that is in the way."""
     try:
-        with (state_dir / "dipecsd.pid").open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+        fcntl.flock(lock, how | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return os.read(lock, 20).decode(errors="replace").strip() or "unknown"
+    return None
 
 
 def detach() -> Callable[[], None]:

@@ -46,7 +46,7 @@ def _open(places: Places, *, to_write: bool) -> Database:
             places.create()
         return Database(places.database if to_write or places.database.exists() else None)
     except CorruptState as error:
-        raise BadInput(f"{places.database}: {error}; dipecsd sets it aside as it starts") from None
+        raise BadInput(f"{places.database}: {error}; start dipecsd, which repairs it") from None
     except OSError as error:
         reason = error.strerror or error
         raise BadInput(f"cannot use the state folder {places.state_dir}: {reason}") from None

@@ -27,7 +27,9 @@ async def process(
         tasks.start_soon(_take_advice, runtime, tasks)
         task_status.started()
         while True:
-            for number, envelope in enumerate(await runtime.bus.receive_raw_events(), 1):
+            envelopes = await runtime.bus.receive_raw_events()
+            runtime.troubles.check_clock()
+            for number, envelope in enumerate(envelopes, 1):
                 _deliver(runtime, envelope)
                 if number % _BURST == 0:
                     await trio.lowlevel.cancel_shielded_checkpoint()

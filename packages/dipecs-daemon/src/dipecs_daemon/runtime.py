@@ -28,6 +28,7 @@ from dipecs_daemon.host import Host
 from dipecs_daemon.local_host import LocalHost
 from dipecs_daemon.seat import Listener, Recorded, Seat
 from dipecs_daemon.supervisor import Supervisor
+from dipecs_daemon.troubles import Troubles
 from dipecs_spec.actions import Executor
 from dipecs_spec.fields import Owner
 from dipecs_spec.leases import Lease
@@ -49,6 +50,7 @@ class Runtime:
         *,
         config_file: Path | None = None,
         dry_run: bool = False,
+        troubles: Troubles | None = None,
     ) -> None:
         self.uid = os.geteuid()
         self.config = config
@@ -57,6 +59,7 @@ class Runtime:
         self.tracker = tracker
         self.scope = tracker.scope
         self.dry_run = dry_run
+        self.troubles = troubles or Troubles()
         self.bus = ActionBus(BUS_CAPACITY)
         self.records = SqliteRecords(database, config.keep_records)
         self.leases = Leases(database.table("leases", self.uid, Lease), tracker)
@@ -140,6 +143,7 @@ class Runtime:
                 for each in self.seats_of(uid)
                 for waiting in each.decider.approvals.waiting(now_ms())
             ),
+            troubles=self.troubles.latest(),
         )
 
     def forecast(self, uid: int, length: int) -> tuple[Prediction, ...]:

@@ -1,5 +1,6 @@
 """Decision records in the state file."""
 
+import contextlib
 import logging
 import sqlite3
 import zlib
@@ -7,15 +8,19 @@ from collections.abc import Iterator
 
 import attrs
 
-from dipecs_core.stores.database import Database
+from dipecs_core.stores.database import CorruptState, Database
 from dipecs_core.stores.erasure import without_app
+from dipecs_core.stores.phrasebook import PHRASEBOOK
 from dipecs_core.stores.records import Query, settled
 from dipecs_spec.codec import FormatError, from_json, to_json, unstructure
 from dipecs_spec.fields import Owner
 from dipecs_spec.records import DecisionRecord
 from dipecs_spec.warming import Settlement
 
-_STEP = 100
+_STEP = 25
+_DAY_MS = 86_400_000
+#: How many records go as one is added. A much lower ``keep`` is reached in short steps.
+_EXCESS = "min(1000, max(0, (SELECT n FROM decision_count) - ?))"
 
 log = logging.getLogger(__name__)
 
@@ -29,21 +34,28 @@ class Audit:
 
 
 def _encode(record: DecisionRecord) -> tuple[str, bytes]:
-    """What happened stays plain JSON. What led to it is most of a record, and is deflated."""
-    body = unstructure(record)
-    reasoning = {key: body.pop(key) for key in ("situation", "decision", "gate", "verdicts")}
-    return to_json(body), zlib.compress(to_json(reasoning).encode())
+    """The record's keys, shared out between plain JSON and deflated JSON."""
+    rest = unstructure(record)
+    body = {key: rest.pop(key) for key in ("record_id", "time_ms")}
+    deflater = zlib.compressobj(zdict=PHRASEBOOK)
+    return to_json(body), deflater.compress(to_json(rest).encode()) + deflater.flush()
 
 
 def _text(body: str, reasoning: bytes) -> str:
     """The whole record's JSON again. A damaged one gives text that is no JSON."""
-    try:
-        return f"{body[:-1]},{zlib.decompress(reasoning).decode()[1:]}"
-    except (zlib.error, TypeError):
-        return str(body)[:-1]
+    inflater = zlib.decompressobj(zdict=PHRASEBOOK)  # a row of format 1 does not ask for it
+    with contextlib.suppress(zlib.error, TypeError, UnicodeDecodeError):
+        rest = inflater.decompress(reasoning).decode()
+        if inflater.eof:
+            return f"{body[:-1]},{rest[1:]}"
+    return str(body)[:-1]
 
 
-def _decode(text: str) -> DecisionRecord | None:
+def decode(body: str, reasoning: bytes) -> DecisionRecord | None:
+    return _parse(_text(body, reasoning))
+
+
+def _parse(text: str) -> DecisionRecord | None:
     try:
         return from_json(text, DecisionRecord)
     except FormatError as error:
@@ -69,13 +81,25 @@ class SqliteRecords:
         self._database = database
 
     def add(self, record: DecisionRecord) -> None:
+        try:
+            self._add(record)
+        except CorruptState:  # the daemon's database has repaired itself by now
+            self._add(record)
+
+    def _add(self, record: DecisionRecord) -> None:
         row = (record.record_id, record.owner, record.time_ms, record.outcome, *_encode(record))
         with self._database.transaction() as connection:
             added = connection.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
             _index(connection, added.lastrowid, record)
+            # Once the clock has been set back, the oldest record by time is the one just made.
             connection.execute(
-                "DELETE FROM decisions WHERE seq IN (SELECT seq FROM decisions"
-                " ORDER BY time_ms, seq LIMIT max(0, (SELECT n FROM decision_count) - ?))",
+                f"DELETE FROM decisions WHERE seq IN (SELECT seq FROM decisions ORDER BY seq"
+                f" LIMIT {_EXCESS}) AND +time_ms > ?",
+                (self.keep, record.time_ms + _DAY_MS),
+            )
+            connection.execute(
+                f"DELETE FROM decisions WHERE seq IN (SELECT seq FROM decisions"
+                f" ORDER BY time_ms, seq LIMIT {_EXCESS})",
                 (self.keep,),
             )
 
@@ -83,7 +107,7 @@ class SqliteRecords:
         with self._database.transaction() as connection:
             query = "SELECT seq, body, reasoning FROM decisions WHERE record_id = ?"
             for seq, *stored in connection.execute(query, (settlement.record_id,)).fetchall():
-                if record := _decode(_text(*stored)):
+                if record := decode(*stored):
                     _rewrite(connection, seq, settled(record, settlement))
 
     def find(self, query: Query) -> list[DecisionRecord]:
@@ -107,14 +131,14 @@ class SqliteRecords:
             *query.outcomes,
             query.limit,
         )
-        return [record for stored in rows if (record := _decode(_text(*stored)))]
+        return [record for stored in rows if (record := decode(*stored))]
 
     def forget(self, owner: Owner, app: str | None) -> Iterator[None]:
         name = "" if app is None else to_json(app)[1:-1]
         for rows in self._in_steps(owner):
             with self._database.transaction() as connection:
                 for seq, _, text in (row for row in rows if name in row[2]):
-                    record = None if app is None else _decode(text)
+                    record = None if app is None else _parse(text)
                     if app is not None and record and (left := without_app(record, app)):
                         _rewrite(connection, seq, left)
                         connection.execute("DELETE FROM decision_subjects WHERE seq = ?", (seq,))
@@ -126,7 +150,7 @@ class SqliteRecords:
     def audit(self, owner: Owner | None) -> Iterator[Audit]:
         """Check each piece of evidence against its SHA-256, in short steps."""
         for rows in self._in_steps(owner):
-            records = [(record_id, _decode(text)) for _, record_id, text in rows]
+            records = [(record_id, _parse(text)) for _, record_id, text in rows]
             yield Audit(
                 len(records),
                 tuple(
@@ -144,14 +168,18 @@ class SqliteRecords:
         return dict(self._database.read(query, owner))
 
     def _in_steps(self, owner: Owner | None) -> Iterator[list[tuple[int, str, str]]]:
-        """Each record's sequence number, id and JSON."""
+        """Each record's sequence number, id and JSON. Others' records count towards a step."""
         seq = 0
         while rows := self._database.read(
-            "SELECT seq, record_id, body, reasoning FROM decisions WHERE seq > ?"
-            " AND +owner = coalesce(?, owner) ORDER BY seq LIMIT ?",
-            *(seq, owner, _STEP),
+            "SELECT seq, record_id, owner, body, reasoning FROM decisions WHERE seq > ?"
+            " ORDER BY seq LIMIT ?",
+            *(seq, _STEP),
         ):
-            yield [(seq, record_id, _text(*stored)) for seq, record_id, *stored in rows]
+            yield [
+                (seq, record_id, _text(*stored))
+                for seq, record_id, whose, *stored in rows
+                if owner in (None, whose)
+            ]
             seq = rows[-1][0]
 
     def __len__(self) -> int:

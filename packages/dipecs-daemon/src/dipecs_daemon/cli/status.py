@@ -1,5 +1,6 @@
 """``dipecs status``: what is running, learned and saved."""
 
+import time
 from collections.abc import Iterator, Mapping
 
 import click
@@ -7,7 +8,7 @@ import click
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import columns, show
-from dipecs_daemon.control.messages import GetStatus, Status
+from dipecs_daemon.control.messages import GetStatus, Status, Trouble
 from dipecs_daemon.sentences import duration, size
 from dipecs_spec.sources import SourceStatus
 
@@ -49,9 +50,17 @@ def _lines(status: Status) -> Iterator[str]:
             ("Saved", f"about {duration(payoff.saved_ms)} of waiting"),
         ]
     )
+    if status.troubles:
+        yield ""
+        yield from map(_trouble, status.troubles)
     if status.sources:
         yield ""
         yield from source_table(status.sources)
+
+
+def _trouble(trouble: Trouble) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(trouble.time_ms // 1000))
+    return f"{'Trouble since' if trouble.is_ongoing else 'At'} {when}: {trouble.message}."
 
 
 def source_table(sources: Mapping[str, SourceStatus]) -> list[str]:

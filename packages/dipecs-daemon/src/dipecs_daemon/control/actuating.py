@@ -112,21 +112,22 @@ class Actuator:
 
     async def _forget(self, app: str | None, uid: int) -> messages.Forgotten:
         """The undo journal and decisions under way name apps too, so they end first."""
-        if uid == self._runtime.uid:
-            self._runtime.seat_everyone()
-        await self._undo(uid)
-        seats = self._runtime.seats_of(uid)
-        for seat in seats:
-            seat.forget(app)
-        owners = [seat.owner for seat in seats]
-        if uid == self._runtime.uid:
-            for phone, habits in absent_phones(self._runtime.database, self._runtime.seats):
-                habits.forget(app)
-                owners.append(phone)
-        for owner in owners:
-            for _ in self._runtime.records.forget(owner, app):
-                await trio.lowlevel.checkpoint()
-        self._runtime.database.scrub()
+        runtime = self._runtime
+        async with runtime.database.erasing():
+            if uid == runtime.uid:
+                runtime.seat_everyone()
+            await self._undo(uid)
+            seats = runtime.seats_of(uid)
+            for seat in seats:
+                seat.forget(app)
+            owners = [seat.owner for seat in seats]
+            if uid == runtime.uid:
+                for phone, habits in absent_phones(runtime.database, runtime.seats):
+                    habits.forget(app)
+                    owners.append(phone)
+            for owner in owners:
+                for _ in runtime.records.forget(owner, app):
+                    await trio.lowlevel.checkpoint()
         return messages.Forgotten(app)
 
     def _reload(self, uid: int) -> messages.Reloaded:

@@ -1,5 +1,6 @@
 """The operations of the control socket: each one's arguments, and what it answers."""
 
+from enum import StrEnum
 from typing import Annotated, ClassVar, Generic, TypeVar
 
 import attrs
@@ -42,6 +43,24 @@ class Waiting:
     expires_ms: int
 
 
+class TroubleKind(StrEnum):
+    STORAGE = "storage"
+    DAMAGE = "damage"
+    SOCKET = "socket"
+    CLOCK = "clock"
+    STANDSTILL = "standstill"
+
+
+@attrs.frozen
+class Trouble:
+    """The latest of its kind since the daemon started. ``message`` is for people."""
+
+    kind: TroubleKind
+    time_ms: int
+    message: str
+    is_ongoing: bool
+
+
 @attrs.frozen(kw_only=True)
 class Status:
     """``pid`` and ``cost`` are None when no daemon runs. ``changes`` counts those in force."""
@@ -61,6 +80,7 @@ class Status:
     waiting: tuple[Waiting, ...]
     payoff: PayoffTotals
     cost: Cost | None
+    troubles: tuple[Trouble, ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
 @attrs.frozen

@@ -34,6 +34,7 @@ class Glance:
     running: tuple[str, ...]
     changes: int
     waiting: tuple[messages.Waiting, ...]
+    troubles: tuple[messages.Trouble, ...]
 
 
 class Observable(Protocol):
@@ -118,6 +119,7 @@ def _status(seen: Observable, uid: int) -> messages.Status:
         waiting=glance.waiting,
         payoff=_payoff(seen, uid).totals(),
         cost=seen.cost.now() if seen.is_live else None,
+        troubles=glance.troubles,
     )
 
 

@@ -1,0 +1,143 @@
+"""Opens the state file, to write or only to read, and puts SQLite's errors into words."""
+
+import contextlib
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from dipecs_core.stores.schema import FORMAT_VERSION, MIGRATIONS
+
+#: How long another program's lock is waited for. The daemon stands still meanwhile.
+_BUSY_SECS = 2
+_LITTLE_ROOM_BYTES = 256 << 10
+# In WAL mode, NORMAL loses no commit when the process dies. A power cut may, but that also ends
+# every process that the undo journal speaks of.
+_PRAGMAS = (
+    *("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON", "secure_delete=ON"),
+    *("cache_size=-512", "temp_store=MEMORY", f"journal_size_limit={4 << 20}"),
+)
+
+
+class StateError(OSError):
+    """The state file cannot be used. The message says why."""
+
+
+class CorruptState(StateError):
+    pass
+
+
+class NewerState(StateError):
+    pass
+
+
+def with_side_files(path: Path) -> tuple[Path, Path, Path]:
+    """The file, its write-ahead log, and that log's index."""
+    return path, Path(f"{path}-wal"), Path(f"{path}-shm")
+
+
+def obstacle(path: Path) -> str | None:
+    """What plainly keeps the file from being written."""
+    with contextlib.suppress(OSError):
+        folder = next(each for each in path.absolute().parents if each.exists())
+        if not os.access(folder, os.W_OK, effective_ids=True):
+            return "the state folder is read-only"
+        if path.exists() and not os.access(path, os.W_OK, effective_ids=True):
+            return "the state file is read-only"
+        if shutil.disk_usage(folder).free < _LITTLE_ROOM_BYTES:
+            return "the disk that holds the state file is full"
+    return None
+
+
+@contextlib.contextmanager
+def as_state_error(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.IntegrityError, sqlite3.ProgrammingError, StateError):
+        raise
+    except UnicodeDecodeError as error:  # of a message that quotes a damaged schema
+        raise CorruptState("the state file is corrupt") from error
+    except (sqlite3.DatabaseError, OSError) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise CorruptState(f"the state file is corrupt: {error}") from error
+        cause = error.strerror if isinstance(error, OSError) else error
+        reason = (path and obstacle(path)) or f"the state file cannot be used: {cause}"
+        raise StateError(reason) from error
+
+
+def connect(path: Path | None) -> sqlite3.Connection:
+    """Creates or migrates the file. With None, the database is in memory."""
+    with as_state_error(path), contextlib.ExitStack() as stack:
+        if path and not path.exists():
+            # SQLite would make it readable to all. It gives its side files the same mode.
+            path.touch(0o600)
+        elif path and not path.is_file():
+            raise CorruptState("something that is no file has the state file's name")
+        connection = stack.enter_context(contextlib.closing(_open(path)))
+        version = _version(connection)
+        for file in with_side_files(path) if path else ():
+            with contextlib.suppress(OSError):  # a copy from a backup may be open to all
+                if file.stat().st_mode & 0o077:
+                    file.chmod(0o600)
+        for pragma in _PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+        _migrate(connection, version)
+        stack.pop_all()
+    return connection
+
+
+def connect_to_read(path: Path) -> sqlite3.Connection:
+    """Writes no byte, so it works on a full or read-only disk. It sees no later change."""
+    with as_state_error(None), contextlib.ExitStack() as stack:
+        if not path.is_file():
+            return _empty()
+        # ``immutable`` ignores the write-ahead log. To read one, SQLite makes an index of it in a
+        # file, unless it has the database to itself, which it believes where nothing is locked.
+        has_log = with_side_files(path)[1].is_file()
+        options = "?mode=ro&" + ("vfs=unix-none" if has_log else "immutable=1")
+        connection = stack.enter_context(contextlib.closing(_open(path, options)))
+        connection.execute("PRAGMA locking_mode=EXCLUSIVE")
+        connection.execute("PRAGMA writable_schema=ON")  # or none of a shortened file is read
+        if not _version(connection):
+            return _empty()
+        stack.pop_all()
+    return connection
+
+
+def _empty() -> sqlite3.Connection:
+    connection = connect(None)
+    connection.execute("PRAGMA query_only=ON")
+    return connection
+
+
+def _open(path: Path | None, options: str = "") -> sqlite3.Connection:
+    name = path.absolute().as_uri() + options if path else ":memory:"
+    connection = sqlite3.connect(name, _BUSY_SECS, isolation_level=None, uri=True)
+    connection.text_factory = lambda text: text.decode(errors="replace")  # it may be damaged
+    return connection
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise NewerState(
+            f"the state file has format version {version}, and this DiPECS reads up to "
+            f"{FORMAT_VERSION}: upgrade DiPECS, or choose another --state-dir"
+        )
+    if version < 0:
+        raise CorruptState("the state file is corrupt")
+    return version
+
+
+def _migrate(connection: sqlite3.Connection, version: int) -> None:
+    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+        try:
+            with connection:
+                connection.executescript(
+                    f"BEGIN IMMEDIATE; {script}; PRAGMA user_version={number}; COMMIT"
+                )
+        except sqlite3.OperationalError:
+            if _version(connection) < number:  # else another process was quicker
+                raise

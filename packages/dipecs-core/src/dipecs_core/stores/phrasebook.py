@@ -1,0 +1,48 @@
+"""zlib's preset dictionary for decision records. It is part of format 2, so it never changes.
+
+A record is too short to teach zlib its keys. The likeliest phrases come last, where they are
+cheapest to point at.
+"""
+
+PHRASEBOOK = (
+    b'"evidence":{"Released":{"processes":1,"resident_before_bytes":,"freed_bytes":,"cooled_bytes":'
+    b'{"action_type":"ReleaseMemory","PrefetchFile","hot_files":["file:"releasable_bytes":"spared":'
+    b'"settlements":[{"record_id":"","app":"","hit":false,"used_bytes":0,"wasted_bytes":,"saved_ms":'
+    b'"outcome":"Done","evidence":{"Loaded":{"files":,"skipped_files":0,"requested_bytes":'
+    b',"read_bytes":,"resident_before_bytes":0,"resident_after_bytes":"detail":"already in memory"'
+    b'"rationale_tags":["predicted_next_app",{"intent_type":{"OpenApp":""max_bytes":'
+    b'"trigger":"recheck","outcome":"nothing_to_do","signals":[{"kind":"Notification","app":"'
+    b'","hints":["{"kind":"AppLaunched"{"kind":"AppExited"{"kind":"FileActivity"'
+    b'{"kind":"ProcessResource"{"kind":"SystemStatus"},{"kind":"ResourceStatus"}'
+    b'{"intent_type":"Idle","confidence":0.5,"risk_level":"Low","suggested_actions":['
+    b'{"action_type":"NoOp","target":null,"urgency":"IdleTime"}],"rationale_tags":["idle_window"],'
+    b'"outcome":"NothingToDo","detail":"already ranked so; the lease was renewed"},'
+    b'{"owner":1000,"trigger":"window","outcome":"acted","signals":[{"kind":"AppTransition","app":"'
+    b'"}],"situation":{"focused":"org.","focused_is_running":true,"system":{"battery_pct":null,'
+    b'"is_charging":false,"network":"Wifi","ringer_mode":"Unknown","location_type":"Unknown",'
+    b'"headphone_connected":null},"resources":{"total_bytes":,"available_bytes":'
+    b',"swap_total_bytes":0,"swap_free_bytes":0,"memory_stall_pct":0.0,"io_stall_pct":0.0},'
+    b'"forecast":[{"app":"","probability":0.,"reasons":["has a new notification","has followed '
+    b'","often used after a break","often used at this hour","used often","used before"]},'
+    b'{"app":"","probability":0.0,"reasons":["often follows , then ","used recently"]}],'
+    b'"launches":[{"app":"","profile_bytes":,"missing_bytes":0,"wait_ms":0,"is_running":true}],'
+    b'"allowance":{"bytes_left":2147483648},"running":[{"app":"","file_bytes":,"anon_bytes":'
+    b',"swap_bytes":0,"rank":1}]},"decision":{"window_id":"","intents":[{"intent_type":'
+    b'{"SwitchToApp":""},"confidence":0.8,"risk_level":"Low","suggested_actions":['
+    b'{"action_type":"KeepAlive","target":"","urgency":"Immediate","rank":0}],'
+    b'"rationale_tags":["app_foreground_observed"],"intent_id":""},{"intent_type":"Idle",'
+    b'"confidence":0.9,"risk_level":"Low","suggested_actions":[{"action_type":"KeepAlive",'
+    b'"target":"","urgency":"Immediate","rank":2}],"rationale_tags":["rank_by_forecast"],'
+    b'"intent_id":"","route":"LocalEvaluator"}],"generated_at_ms":1,"model":"rules+warming+memory",'
+    b'"routes":[{"route":"RuleBased","reason":"the rules see every window"},'
+    b'{"route":"LocalEvaluator","reason":"it weighs what to warm"},'
+    b'{"route":"LocalEvaluator","reason":"it weighs what to keep"}],"held_back":['
+    b'{"action_type":"PreWarmProcess","target":"","reason":"AlreadyRunning"},'
+    b'{"action_type":"PreWarmProcess","target":"","reason":"AlreadyWarm"}]},"gate":{"settings":'
+    b'{"mode":"auto","max_risk":"Medium","min_confidence":0.3,"max_actions_per_intent":5},"known":["'
+    b'"]},"verdicts":[{"intent_id":"","action":{"action_type":"KeepAlive","target":"'
+    b'"},"risk":"Low","approved":true,"reason":null}],"results":[{"action_type":"KeepAlive",'
+    b'"target":"","success":true,"error":null,"latency_us":,"outcome":"Done","evidence":{"Kept":'
+    b'{"processes":1,"old_score":0,"new_score":0,"lease_secs":600,"others_raised":1}},'
+    b'"evidence_sha256":"'
+)
