@@ -1,3 +1,4 @@
+import itertools
 import re
 import subprocess
 import sys
@@ -35,8 +36,9 @@ def test_every_key_has_a_default(load):
         CLEAN.upper(),
         CLEAN.replace("_", "-"),
         CLEAN.replace("ReleaseMemory", "release_memory"),
+        CLEAN + "# " + "org.kde.kate, " * 1000,
     ],
-    ids=["bom", "crlf", "capitals", "dashes", "snake"],
+    ids=["bom", "crlf", "capitals", "dashes", "snake", "many dots"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(load, variant):
     config = load(variant)
@@ -58,13 +60,31 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, variant):
         ("window_secs = nan", "at window_secs"),
         ("window_secs = 1\nWindow_Secs = 2", "set twice"),
         ("\n\nwindow_secs =", "line 3"),
-        ("a = " + "[" * 50_000, "not TOML"),
+        ("a = " + "[" * 50_000, "nested more than 32 deep"),
+        ("a = " + "[" * 40 + "]" * 40, "nested more than 32 deep"),
+        ("a." * 400_000 + "a = 1", "nested more than 32 deep"),
+        ("x = {" + "'a' . " * 100_000 + "a = 1}", "nested more than 32 deep"),
+        ("[" + '"a".' * 100_000 + "a]", "nested more than 32 deep"),
+        ('[memory]\nMode = "ask"', r"policy.mode: put mode under \[policy\]"),
+        ("[policy]\nwindow_secs = 1", "put window_secs above the first table"),
+        ("[policy]\nIgnoredApps = []", "the nearest is policy.ignored_apps$"),
+        ("[Source]\ndisabled = []", "the nearest is sources$"),
+        ("[mode]", "the nearest is memory$"),
+        ('policy.mode = "Obsrve"', r"the nearest is observe\) at policy.mode"),
+        ('sources.disabled = ["notification"]', "the nearest is notifications"),
+        ('policy.blocked_actions = ["release_mem"]', "the nearest is ReleaseMemory"),
+        ('window_secs = "5"', "a number, not text at window_secs"),
+        ("window_secs =\xa05", "line 1, column 14.*NO-BREAK SPACE"),
+        ("[policy]\nmode = \u201cask\u201d", "line 2.*LEFT DOUBLE QUOTATION MARK"),
+        ("[policy]\nmode = ask", 'line 2.*text in "quotes"'),
+        ("My settings\nwindow_secs = 1", "line 1.*comments after #"),
+        ("[policy]\n[policy]", "line 2.*once"),
         ("#" * 2**21, "larger than 1 MiB"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         ('sources.exclude_folders = ["Documents"]', "start with / or ~/"),
         ('sources.exclude_folders = ["~no-such-user/x"]', "start with / or ~/"),
     ],
-    ids=range(16),
+    ids=itertools.count(),
 )
 def test_a_bad_config_names_the_cause(load, content, message):
     with pytest.raises(BadInput, match=message):

@@ -40,6 +40,12 @@ def settings(tmp_path):
     return settings
 
 
+def test_check_warns_of_a_name_that_is_not_the_apps_id(settings):
+    settings.file.write_text('memory.protected = ["Sleep", "sleep", "not-installed"]')
+    [warning] = settings.run("config", "check").stderr.splitlines()
+    assert "memory.protected has Sleep, but that app's id is sleep" in warning
+
+
 def test_set_changes_the_value_and_nothing_else(settings):
     output = settings.run("config", "set", "policy.mode", "ask").stdout
     assert settings.file.read_text() == ASKING

@@ -7,6 +7,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import types
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ from dipecs_daemon.control.messages import Approve, Reload
 from dipecs_daemon.plugins import child
 from dipecs_daemon.plugins.bridge import ACTION_SECS
 from dipecs_daemon.plugins.lines import parse_line
-from dipecs_daemon.plugins.manifest import PluginError
+from dipecs_daemon.plugins.manifest import PluginError, read_manifest
 from dipecs_daemon.plugins.versions import Version, remove_abandoned
 from dipecs_spec.codec import FormatError
 from dipecs_spec.records import DecisionOutcome
@@ -233,6 +235,59 @@ def test_a_stop_while_a_plugin_starts_leaves_nothing(daemon, write, copies, tmp_
     assert (has_ended(pid_file.read_text()), list(copies.iterdir())) == (True, [])
 
 
+def test_a_killed_daemon_takes_along_a_plugin_that_ignores_its_input(daemon, write, tmp_path):
+    pid_file = tmp_path / "pid"
+    write(f"""
+import subprocess, time
+helper = subprocess.Popen(["sleep", "120"])
+open({str(pid_file)!r}, "w").write(f"{{os.getpid()}} {{helper.pid}}")
+say(type="ready")
+time.sleep(120)
+""")
+    daemon.start(config=ENABLED)
+    wait_for(lambda: state(daemon) and state(daemon).active)
+    pids = pid_file.read_text().split()
+    assert [has_ended(pid) for pid in pids] == [False, False]
+    os.kill(daemon.status().pid, signal.SIGKILL)
+    wait_for(lambda: all(map(has_ended, pids)))
+
+
+async def test_a_slow_schema_holds_up_neither_the_daemon_nor_a_stop(write, nursery):
+    began, may_end, ended = threading.Event(), threading.Event(), threading.Event()
+
+    def is_valid(_):
+        began.set()
+        may_end.wait(30)
+        ended.set()
+
+    version = Version(write(focusing("first")))
+    version.schema = types.SimpleNamespace(is_valid=is_valid)
+    running = child.Child(version, None, None)
+    await running.start(nursery)
+    assert await trio.to_thread.run_sync(began.wait, 30)
+    await running.stop()
+    assert not ended.is_set()
+    may_end.set()
+    version.close()
+
+
+def test_a_manifest_reads_the_same_however_it_was_saved(tmp_path):
+    clean = (
+        "command = ['a']\ncapabilities = ['action']\noutput_schema = 's'\n"
+        "may_propose = ['KeepAlive', 'trim']\nprovides = { trim = 'Low' }\n"
+    )
+    saved = (
+        "\ufeffCommand = ['a']\r\n\r\nCAPABILITIES = ['Action']\r\noutput-schema = 's'\r\n"
+        "may-propose = ['keep_alive', 'trim']\r\nProvides = { trim = 'low' }"
+    )
+    manifests = []
+    for text in (clean, saved):
+        (tmp_path / "plugin.toml").write_bytes(text.encode())
+        manifests.append(read_manifest(tmp_path))
+    assert manifests[0] == manifests[1]
+    assert manifests[1].may_propose == {"KeepAlive", "trim"}
+
+
 async def test_a_plugin_may_tidy_up_when_its_input_closes(write, nursery, tmp_path, monkeypatch):
     monkeypatch.setattr(child, "EXIT_SECS", 30)
     version = Version(write(IDLE.format("") + f"\nopen({str(tmp_path / 'tidy')!r}, 'w')"))
@@ -295,13 +350,18 @@ def test_output_that_breaks_the_schema_or_the_manifest_is_refused(write, line, s
 @pytest.mark.parametrize(
     ("declared", "message"),
     [
-        ({"more": "colour = 1"}, "the keys are"),
+        ({"more": "may_prpose = []"}, "the nearest is may_propose"),
+        ({"more": "may_propose = ['KeepAliv']"}, "the nearest is KeepAlive"),
+        ({"more": "a." * 100_000 + "a = 1"}, "nested more than"),
+        ({"more": "#" * 2**21}, "plugin.toml: it is larger than 1 MiB"),
+        ({"schema": {"title": "x" * 2**20}}, "output_schema: it is larger than 1 MiB"),
+        ({"schema": json.loads('{"not":' * 400 + "true" + "}" * 400)}, "nested too deeply"),
         ({"more": "may_propose = ['Kill']"}, "neither built in nor provided"),
         ({"more": "provides = { trim = 'Low' }"}, "capability action"),
         ({"capabilities": ["root"]}, "source, backend, action"),
         ({"schema": {"type": 5}}, "no JSON Schema"),
     ],
-    ids=range(5),
+    ids=range(10),
 )
 def test_a_bad_manifest_names_the_cause(write, declared, message):
     with pytest.raises(PluginError, match=message):

@@ -5,10 +5,11 @@ and never quote its value, which may be private.
 """
 
 import contextlib
+import difflib
 import json
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum, StrEnum
 from typing import Annotated, Any, TypeVar, overload
 
@@ -43,10 +44,21 @@ def _variants(kind: Any) -> tuple[type, ...]:
     return members if len(members) > 1 and all(map(attrs.has, members)) else ()
 
 
+def _mistyped(expected: str, value: object) -> FormatError:
+    return FormatError(f"expected {expected}" + ", not text" * (type(value) is str))
+
+
+def _choices(names: Iterable[str], given: object) -> str:
+    """The names, with the one that ``given`` seems to be a misspelling of."""
+    by_lower = {name.lower(): name for name in names}
+    near = difflib.get_close_matches(given[:100].lower(), by_lower, 1) if type(given) is str else []
+    return ", ".join(by_lower.values()) + (f" (the nearest is {by_lower[near[0]]})" if near else "")
+
+
 def _read_exactly(kind: type, expected: str) -> _Reader:
     def read(value: Any, _: Any) -> Any:
         if type(value) is not kind:
-            raise FormatError(f"expected {expected}")
+            raise _mistyped(expected, value)
         return value
 
     return read
@@ -58,7 +70,7 @@ def _read_number(kind: type, bounds: Range) -> _Reader:
 
     def read(value: Any, _: Any) -> Any:
         if type(value) not in accepted:
-            raise FormatError("expected a whole number" if kind is int else "expected a number")
+            raise _mistyped("a whole number" if kind is int else "a number", value)
         if not low <= value <= high:
             raise FormatError(f"expected a number from {low} to {high}")
         return value
@@ -69,7 +81,7 @@ def _read_number(kind: type, bounds: Range) -> _Reader:
 def _read_enum(value: Any, kind: type[Enum]) -> Enum:
     members = kind._value2member_map_
     if type(value) is not str or value not in members:
-        raise FormatError(f"expected one of {', '.join(members)}")
+        raise FormatError(f"expected one of {_choices(members, value)}")
     return members[value]
 
 
@@ -105,12 +117,13 @@ def _read_variant(kind: Any, converter: cattrs.Converter) -> _Reader:
     def read(value: Any, _: Any) -> Any:
         if value is None and nullable:
             return None
+        name = None
         if type(value) is dict and len(value) == 1:
             [(name, fields)] = value.items()
             if name in readers:
                 cls, read_fields = readers[name]
                 return read_fields(fields, cls)
-        raise FormatError(f"expected an object with one key out of {', '.join(readers)}")
+        raise FormatError(f"expected an object with one key out of {_choices(readers, name)}")
 
     return read
 
@@ -257,7 +270,8 @@ def parse_json(text: str | bytes) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        problem = f"not JSON: {error.msg} (column {error.colno})"
+        line = f"line {error.lineno}, " * (error.lineno > 1)
+        problem = f"not JSON: {error.msg} ({line}column {error.colno})"
     except UnicodeDecodeError:
         problem = "not UTF-8 text"
     except RecursionError:

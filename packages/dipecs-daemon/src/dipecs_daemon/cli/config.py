@@ -10,6 +10,7 @@ import click
 
 from dipecs_daemon.cli.options import config_option, json_option, state_dir_option
 from dipecs_daemon.cli.output import columns, printable, show
+from dipecs_daemon.config import Config
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.settings.change import Change
 from dipecs_daemon.settings.document import edited
@@ -72,8 +73,28 @@ def check(editor: Editor, as_json: bool) -> None:
     except BadInput as error:
         show(as_json, answer | {"ok": False, "error": error.message}, [])
         raise
+    for note in _misnamed_apps(editor, settings):
+        click.echo(printable(f"{editor.path}: {note}"), err=True)
     verdict = "is valid" if editor.path.exists() else "does not exist, so the defaults apply"
     show(as_json, answer, [f"{editor.path} {verdict}."])
+
+
+def _misnamed_apps(editor: Editor, settings: Config) -> list[str]:
+    """An app's name in place of its id is valid, and matches nothing."""
+    values = values_of(settings)
+    if not (listed := [(key, name) for key in APP_KEYS for name in values[key]]):
+        return []
+    from dipecs_daemon.settings.app_names import AppNames  # loads every layer
+
+    try:
+        names = AppNames(editor)
+    except Failure:  # a daemon that does not answer has no bearing on the file
+        return []
+    return [
+        f"{key} has {name}, but that app's id is {app}; write the id"
+        for key, name in listed
+        if (app := names.find(name)) not in (None, name)
+    ]
 
 
 @config.command("set")

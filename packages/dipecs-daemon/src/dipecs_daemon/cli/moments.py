@@ -18,8 +18,8 @@ def span_ms(text: str, now_ms: int) -> tuple[int, int]:
     if ago := _AGO.fullmatch(text):
         instant = now_ms - round(float(ago[1]) * _UNIT_SECS[ago[2]] * 1000)
         return instant, instant
-    if text in _DAYS_BACK:
-        return _whole(date.fromtimestamp(now_ms / 1000) - timedelta(_DAYS_BACK[text]))
+    if text.lower() in _DAYS_BACK:
+        return _whole(date.fromtimestamp(now_ms / 1000) - timedelta(_DAYS_BACK[text.lower()]))
     if _DAY.fullmatch(text):
         return _whole(date.fromisoformat(text))
     if _DAY_AND_TIME.fullmatch(text):

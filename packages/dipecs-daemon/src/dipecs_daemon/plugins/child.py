@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 from collections.abc import Callable
 
@@ -11,6 +10,7 @@ import trio
 from dipecs_collector.event_rows import LineSplitter
 from dipecs_daemon.plugins.lines import Line, Ready, parse_line
 from dipecs_daemon.plugins.manifest import PluginError
+from dipecs_daemon.plugins.tripwire import Tripwire
 from dipecs_daemon.plugins.versions import Version
 from dipecs_spec.codec import FormatError, to_json
 
@@ -38,7 +38,7 @@ class Child:
         self.ended = trio.Event()
         self._heard = heard
         self._refused = refused
-        self._is_ready = self._group_is_killed = False
+        self._is_ready = False
         self._answered = trio.Event()
         self._running = trio.CancelScope()
         self._outbox, self._unsent = trio.open_memory_channel[bytes](_UNSENT_LINES)
@@ -69,6 +69,13 @@ class Child:
         return True
 
     async def _run(self, task_status: trio.TaskStatus[None]) -> None:
+        tripwire = Tripwire()
+        try:
+            await self._run_process(tripwire, task_status)
+        finally:
+            tripwire.trip()
+
+    async def _run_process(self, tripwire: Tripwire, task_status: trio.TaskStatus[None]) -> None:
         process = await trio.lowlevel.open_process(
             self.version.manifest.command,
             cwd=self.version.folder,
@@ -81,37 +88,31 @@ class Child:
         assert process.stdin
         assert process.stdout
         try:
+            tripwire.arm(process.pid)
             task_status.started()
             with self._running:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._write, process.stdin)
-                    nursery.start_soon(self._outlive, process)
+                    nursery.start_soon(self._outlive, process, tripwire)
                     await self._read(process.stdout)
                     nursery.cancel_scope.cancel()
         finally:
             with trio.CancelScope(shield=True):
                 await process.stdin.aclose()
-                if not self._group_is_killed:
-                    with trio.move_on_after(EXIT_SECS):
-                        await process.wait()
-                    self._kill_group(process)
+                with trio.move_on_after(EXIT_SECS):
+                    await process.wait()
+                tripwire.trip()
                 await process.stdout.aclose()
                 with trio.move_on_after(EXIT_SECS):
                     await process.wait()
             self.ended.set()
             self._answered.set()
 
-    async def _outlive(self, process: trio.Process) -> None:
+    async def _outlive(self, process: trio.Process, tripwire: Tripwire) -> None:
         """The plugin's own children would keep its pipe open, and hide that it has ended."""
         await process.wait()
-        self._kill_group(process)
+        tripwire.trip()
         self._running.deadline = trio.current_time() + EXIT_SECS  # for its last lines
-
-    def _kill_group(self, process: trio.Process) -> None:
-        """Only once, and at once: the id is free for reuse when the group's last member is gone."""
-        self._group_is_killed = True
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
 
     async def _write(self, stdin: trio.abc.SendStream) -> None:
         with contextlib.suppress(trio.BrokenResourceError):
@@ -122,15 +123,19 @@ class Child:
         splitter = LineSplitter()
         async for chunk in stdout:
             for _, text in splitter.feed(bytes(chunk)):
-                self._take(text)
-                await trio.sleep(1 / LINES_PER_SEC)
+                next_line = trio.current_time() + 1 / LINES_PER_SEC
+                await self._take(text)
+                await trio.sleep_until(next_line)
             await trio.sleep(len(chunk) / MAX_LINE_BYTES / 10)  # for output with no lines in it
 
-    def _take(self, text: bytes) -> None:
+    async def _take(self, text: bytes) -> None:
         try:
             if len(text) > MAX_LINE_BYTES:
                 raise FormatError("the line is longer than 64 KiB")
-            line = parse_line(text, self.version)
+            # The plugin's own schema can take any time, and a stop does not wait for it.
+            line = await trio.to_thread.run_sync(
+                parse_line, text, self.version, abandon_on_cancel=True, limiter=self.version.checker
+            )
         except FormatError as error:
             self._refused(error)
             return

@@ -1,6 +1,5 @@
 """What a plugin declares, in its ``plugin.toml``."""
 
-import tomllib
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,13 @@ import attrs
 import jsonschema
 import referencing
 
-from dipecs_spec.codec import FormatError, parse_json, structure
+from dipecs_daemon.spelling import as_meant, choice, nearest_key
+from dipecs_daemon.toml_text import read_toml
+from dipecs_spec.codec import FormatError, parse_json
 from dipecs_spec.intents import BUILT_IN_ACTIONS, RiskLevel
 from dipecs_spec.plugins import NAME
+
+MAX_SCHEMA_BYTES = 2**20
 
 
 class PluginError(Exception):
@@ -37,16 +40,15 @@ class Manifest:
 
 def read_manifest(folder: Path) -> Manifest:
     try:
-        document = tomllib.loads((folder / "plugin.toml").read_text(encoding="utf-8-sig"))
-        manifest = structure(document, Manifest)
+        return _checked(as_meant(read_toml(folder / "plugin.toml"), Manifest))
     except OSError as error:
         raise PluginError(f"plugin.toml: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
+    except FormatError as error:
         raise PluginError(f"plugin.toml: {error}") from None
+
+
+def _checked(manifest: Manifest) -> Manifest:
     problems = {
-        f"the keys are {', '.join(attrs.fields_dict(Manifest))}": (
-            not document.keys() <= attrs.fields_dict(Manifest).keys()
-        ),
         "command is empty": not manifest.command,
         "provides needs the capability action": (
             bool(manifest.provides) and Role.ACTION not in manifest.capabilities
@@ -54,24 +56,35 @@ def read_manifest(folder: Path) -> Manifest:
         "a name in provides is a built-in action, or no plain word": any(
             name in BUILT_IN_ACTIONS or not NAME.fullmatch(name) for name in manifest.provides
         ),
-        "may_propose names an action that is neither built in nor provided": (
-            not manifest.may_propose <= {*BUILT_IN_ACTIONS, *manifest.provides}
-        ),
     }
     for problem, holds in problems.items():
         if holds:
-            raise PluginError(f"plugin.toml: {problem}")
-    return manifest
+            raise FormatError(problem)
+    known = [*BUILT_IN_ACTIONS, *manifest.provides]
+    meant = frozenset(
+        name if name in known else choice(name, known) for name in manifest.may_propose
+    )
+    if (unknown := min(meant.difference(known), default=None)) is not None:
+        raise FormatError(
+            f"may_propose has {unknown[:100]!r}, which is neither built in nor provided; "
+            f"the nearest is {nearest_key(unknown, known)}"
+        )
+    return attrs.evolve(manifest, may_propose=meant)
 
 
 def read_schema(folder: Path, manifest: Manifest) -> jsonschema.Draft202012Validator:
+    path = folder / Path(manifest.output_schema).name
     try:
-        schema: Any = parse_json((folder / Path(manifest.output_schema).name).read_bytes())
+        if path.stat().st_size > MAX_SCHEMA_BYTES:
+            raise FormatError("it is larger than 1 MiB")
+        schema: Any = parse_json(path.read_bytes())
         jsonschema.Draft202012Validator.check_schema(schema)
     except OSError as error:
         raise PluginError(f"output_schema: {error.strerror}") from None
-    except FormatError as error:
+    except ValueError as error:
         raise PluginError(f"output_schema: {error}") from None
+    except RecursionError:
+        raise PluginError("output_schema: nested too deeply") from None
     except jsonschema.SchemaError as error:
         raise PluginError(f"output_schema is no JSON Schema at {error.json_path}") from None
     # With an empty registry, a $ref to another document fails and is not fetched.

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
+import trio
+
 from dipecs_daemon.plugins.manifest import PluginError, read_manifest, read_schema
 
 MAX_FILES = 1000
@@ -42,6 +44,8 @@ class Version:
     """Raises ``PluginError`` if the folder is unsafe, too large or wrongly declared."""
 
     def __init__(self, source: Path) -> None:
+        #: One thread checks its lines, so a check that never ends is not repeated at each restart.
+        self.checker = trio.CapacityLimiter(1)
         self._held = contextlib.ExitStack()
         try:
             copy = self._held.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX))

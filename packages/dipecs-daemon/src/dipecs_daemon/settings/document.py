@@ -8,8 +8,9 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from dipecs_daemon.config import key_name, parse_toml
 from dipecs_daemon.settings.values import Value
+from dipecs_daemon.spelling import key_name
+from dipecs_daemon.toml_text import NOT_UTF8, parse_toml
 from dipecs_spec.codec import FormatError
 
 _BOM = "\ufeff"
@@ -19,7 +20,7 @@ _NEWLINE = re.compile(r"\r\n?|\n")
 def as_read(text: str) -> str:
     """The text as ``load_config`` gets it from the file."""
     if re.search("[\ud800-\udfff]", text):
-        raise FormatError("it is not UTF-8 text; save it as UTF-8")
+        raise FormatError(NOT_UTF8)
     return _NEWLINE.sub("\n", text.removeprefix(_BOM))
 
 

@@ -6,8 +6,8 @@ import stat
 import tempfile
 from pathlib import Path
 
-from dipecs_daemon.config import MAX_CONFIG_BYTES
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.toml_text import MAX_TOML_BYTES
 
 
 def read_text(path: Path) -> str | None:
@@ -16,7 +16,7 @@ def read_text(path: Path) -> str | None:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise BadInput(f"{path} is not a regular file")
-        if status.st_size > MAX_CONFIG_BYTES:
+        if status.st_size > MAX_TOML_BYTES:
             raise BadInput(f"{path} is larger than 1 MiB")
         return path.read_bytes().decode(errors="surrogateescape")
     except FileNotFoundError:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tomllib
 import typing
 from collections.abc import Sequence
 from enum import Enum
@@ -12,7 +11,9 @@ from typing import Annotated, Any, TypeAlias
 import attrs
 import tomlkit
 
-from dipecs_daemon.config import Config, choice, config_keys, key_name, unknown_key
+from dipecs_daemon.config import Config, config_keys
+from dipecs_daemon.spelling import choice, key_name, nearest_key
+from dipecs_daemon.toml_text import parse_toml
 from dipecs_spec.codec import FormatError, structure
 
 #: A string, number, boolean or list of strings. None for a key that is not set.
@@ -62,7 +63,8 @@ def typed_values(words: Sequence[str]) -> dict[str, Value]:
         if key not in KEYS:
             if inner := [each for each in KEYS if each.startswith(f"{key}.")]:
                 raise FormatError(f"{key} is a table; its keys are {', '.join(inner)}")
-            raise unknown_key(spelling, KEYS)
+            nearest = nearest_key(spelling, KEYS)
+            raise FormatError(f"unknown key {spelling[:100]!r}; the nearest is {nearest}")
         if key in values:
             raise FormatError(f"{key} is given twice")
         given = text if equals else next(rest, None)
@@ -96,7 +98,7 @@ def _read(text: str, kind: Any) -> Value:
         for number in (int, float):
             with contextlib.suppress(ValueError):
                 return number(text)
-    return choice(text, kind) if issubclass(kind, Enum) else text
+    return choice(text, (each.value for each in kind)) if issubclass(kind, Enum) else text
 
 
 def _items(text: str) -> list[str]:
@@ -104,7 +106,7 @@ def _items(text: str) -> list[str]:
         raise FormatError('expected a list, as a,b or ["a", "b"]')
     if text.startswith("["):
         try:
-            return [str(item) for item in tomllib.loads(f"list = {text}")["list"] if item != ""]
-        except (ValueError, RecursionError):
+            return [str(item) for item in parse_toml(f"list = {text}")["list"] if item != ""]
+        except FormatError:
             text = text[1:-1]  # the shell has taken the quotes
     return [item.strip() for item in text.split(",") if item.strip()]
