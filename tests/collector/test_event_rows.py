@@ -49,7 +49,7 @@ def test_a_row_without_an_event_is_skipped(row):
         json.dumps({**TAGGED, "secret": 1}).encode(),
         json.dumps({"rawEvent": TAGGED, "timestampMs": "secret"}).encode(),
         json.dumps({"rawEvent": TAGGED, "timestampMs": 2**63}).encode(),
-        pytest.param(b"[" * 100_000, id="deep"),
+        pytest.param(b'{"a":' + b"[" * 100_000, id="deep"),
     ],
 )
 def test_a_bad_row_is_refused_without_being_quoted(line):
@@ -57,6 +57,42 @@ def test_a_bad_row_is_refused_without_being_quoted(line):
         parse_row(line)
     assert "secret" not in str(caught.value).lower()
     assert caught.value.__context__ is None
+
+
+SWITCH = {"timestamp_ms": 5, "package_name": "a", "transition": "Foreground"}
+
+
+@pytest.mark.parametrize(
+    ("row", "fix"),
+    [
+        ({"screenstate": TAGGED["ScreenState"]}, "write it as ScreenState"),
+        ({"ScreenStat": {}}, "the nearest is ScreenState"),
+        ({"timestampMs": 9, "raw_event": TAGGED}, "write it as rawEvent"),
+        ({"TimestampMS": 9, "rawEvent": TAGGED}, "write it as timestampMs"),
+        ({"AppTransition": SWITCH | {"activityClass": "A"}}, "write it as activity_class"),
+        ({"AppTransition": SWITCH | {"transition": "FOREGROUND"}}, "the nearest is Foreground"),
+        ([TAGGED], "not a list"),
+    ],
+    ids=range(7),
+)
+def test_another_spelling_is_refused_with_the_right_one(row, fix):
+    with pytest.raises(FormatError, match=fix):
+        parse(row)
+
+
+def test_keys_that_only_resemble_known_ones_are_still_ignored():
+    assert parse({"AppTransition": SWITCH | {"packageName": "b"}}).event.package_name == "a"
+    assert parse({"timestampMs": 1, "screenState": "on"}) is None
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline", "fix"),
+    [("utf-16", "\r\n", "save it as UTF-8"), ("utf-8", "\r", "not CR")],,
+)
+def test_another_encoding_or_line_end_is_named(encoding, newline, fix):
+    [*_, (_, last)] = split(((json.dumps(TAGGED) + newline) * 2).encode(encoding))
+    with pytest.raises(FormatError, match=fix):
+        parse_row(last)
 
 
 def test_marks_line_ends_and_blank_lines_keep_the_numbering():

@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import json
 
@@ -5,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from dipecs_daemon.cli import main
+from dipecs_daemon.recordings import is_recording
 from tests.support.daemon import dipecs, foreground, notification
 
 ORIGINAL = [
@@ -90,14 +92,27 @@ def test_a_bad_row_is_reported_with_its_line_and_the_rest_are_used(saved, bad):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "No such file"), (CLEAN.encode("utf-16"), "UTF-16"), ('{\n"a": 1}', "golden trace")],
-    ids=range(3),
+    [
+        (None, "No such file"),
+        (CLEAN.encode("utf-16"), "UTF-16"),
+        (gzip.compress(CLEAN.encode()), "gzipped"),
+        (json.dumps(ROWS, indent=2), "one JSON list"),
+        ('{\n"a": 1}', "golden trace"),
+        ('{\n"a": 1,\n}', "(line "),
+    ],
+    ids=range(6),
 )
 def test_a_file_that_cannot_be_read_gives_one_message_and_status_2(saved, content, message):
     path = saved(content) if content else "missing.jsonl"
     run = CliRunner().invoke(main, ["replay", str(path)])
     assert (run.exit_code, run.stdout, len(run.stderr.splitlines())) == (2, "", 1)
     assert message in run.stderr
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff\r\n", "  ", "Events of Monday\n\n"], ids=range(4))
+def test_eval_tells_json_lines_from_a_table_however_they_begin(saved, start):
+    assert is_recording(saved(start + CLEAN.replace('{"', '{ "')))
+    assert not is_recording(saved(start + 'time,app,more\n1,kate,{"a": 1}\n'))
 
 
 def test_window_lines_can_be_replayed(saved):

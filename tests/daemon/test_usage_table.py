@@ -4,8 +4,10 @@ import tarfile
 
 import pytest
 
+from dipecs_daemon import usage_cells
 from dipecs_daemon.errors import BadInput
-from dipecs_daemon.usage_table import MAX_LINE_CHARS, MAX_PROBLEMS, read_usage
+from dipecs_daemon.usage_cells import MAX_LINE_CHARS
+from dipecs_daemon.usage_table import MAX_PROBLEMS, read_usage
 from dipecs_daemon.usage_times import DateOrder
 
 #: 2024-03-31 17:45:00 UTC
@@ -51,6 +53,9 @@ SAVED = {
     "synonyms": PLAIN.replace("user,time,app", "User ID,Start Time (UTC),Application"),
     "reordered": "app,n,time,user\nCafé,1,1711907160,u1\nkate,2,1711907100,u1\n",
     "date and time": "user,date,time,app\nu1,31.03.2024,17:45,kate\nu1,31.03.2024,17:46,Café\n",
+    "dotted times": "user;date;time;app\nu1;31.3.2024;17.45;kate\nu1;31.3.2024;17.46.00;Café\n",
+    "date and epoch": "user,date,ts,app\nu1,31.3.2024,1711907100,kate\nu1,,1711907160,Café\n",
+    "full width": PLAIN.replace("app", "\uff41\uff50\uff50"),
     "quoted": 'user,time,app,title\n"u1",1711907100,"kate","a, ""b""\nc"\nu1,1711907160,Café,\n',
 }
 
@@ -58,7 +63,7 @@ SAVED = {
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
 def test_a_table_reads_the_same_however_it_was_saved(read, content):
     usage = read(content)
-    assert (usage.users, usage.invalid) == ({"u1": USES}, 0)
+    assert (usage.users, usage.invalid, usage.doubts) == ({"u1": USES}, 0, ())
 
 
 @pytest.mark.parametrize(
@@ -77,6 +82,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
         "Sun Mar 31 17:45:00 2024",
         "2024年3月31日 17:45",
         "20240331174500",
+        "202403311745",
         "1711907100",
         "1711907100.0",
         "1,711,907,100",
@@ -140,6 +146,42 @@ def test_bad_rows_are_reported_by_line_and_the_rest_are_used(read):
         assert problem.startswith(start)
     many = read(PLAIN + "bad\n" * 100)
     assert (many.invalid, len(many.problems)) == (100, MAX_PROBLEMS)
+
+
+@pytest.mark.parametrize(
+    ("time", "uses"), [("1745", USES[:1]), ("174500", USES[:1]), ("0.7396", []), ("90", [])]
+)
+def test_a_bare_number_beside_a_date_is_not_taken_for_a_time_in_1970(read, time, uses):
+    usage = read(f"date,time,app\n2024-03-31,{time},kate\n")
+    assert (usage.users.get("", []), usage.invalid) == (uses, 1 - len(uses))
+
+
+def test_an_event_in_another_case_or_width_is_still_an_opening(read):
+    usage = read("time,app,event\n1,a,OPENED\n2,b,\uff2fpened\n3,c,Closed\n")
+    assert [app for app, _ in usage.users[""]] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("table", "doubt"),
+    [
+        ("time,app\n1,kate\n2,Kate\n", "Kate and kate count as two apps"),
+        ("user,time,app\nu1,1,a\nU1,2,b\n", "U1 and u1 count as two users"),
+        ("time,app,event\n1,a,started\n2,a,stopped\n", "every row counts as a use"),
+    ],
+    ids=range(3),
+)
+def test_what_may_be_meant_another_way_is_kept_and_named(read, table, doubt):
+    usage = read(table)
+    assert sum(map(len, usage.users.values())) == 2
+    assert [doubt in each for each in usage.doubts] == [True]
+
+
+@pytest.mark.parametrize("pack", [lambda text: gzip.compress(text.encode()), tar], ids=range(2))
+def test_an_archive_that_expands_past_the_limit_is_refused(read, monkeypatch, pack):
+    monkeypatch.setattr(usage_cells, "MAX_EXPANDED_BYTES", 2**16)
+    assert read(pack(PLAIN)).users == {"u1": USES}
+    with pytest.raises(BadInput, match="expands past"):
+        read(pack(PLAIN + "\n" * 2**16))
 
 
 def test_a_stray_quote_swallows_no_rows(read):

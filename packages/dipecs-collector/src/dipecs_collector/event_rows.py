@@ -2,6 +2,7 @@
 
 import codecs
 import typing
+from typing import Any
 
 import attrs
 
@@ -10,7 +11,14 @@ from dipecs_spec.raw import RawEvent
 
 MAX_LINE_BYTES = 1 << 20
 
+
+def _folded(key: str) -> str:
+    return key.lower().replace("_", "").replace("-", "").strip()
+
+
 _VARIANTS = {kind.__name__: kind for kind in typing.get_args(RawEvent)}
+_FIELDS = {name: frozenset(attrs.fields_dict(kind)) for name, kind in _VARIANTS.items()}
+_EVENT_KEYS = {_folded(name): name for name in ("rawEvent", *_VARIANTS)}
 #: Stands in for a line that was too long to keep. No real line holds a newline.
 _OVERLONG = b"\n"
 
@@ -27,22 +35,54 @@ def parse_row(line: bytes) -> Row | None:
     """None for a row without an event. Raises ``FormatError``, which never quotes the row."""
     if line == _OVERLONG or len(line) > MAX_LINE_BYTES:
         raise FormatError("the line is longer than 1 MiB")
-    row = parse_json(line)
-    if type(row) is not dict:
-        raise FormatError("expected an object")
+    row = _read_object(line)
     tagged = row.get("rawEvent")
     if tagged is None:
-        if "rawEvent" in row or not _is_bare_event(row):
+        if "rawEvent" in row:
+            return None
+        if not _is_bare_event(row):
+            _refuse_misspelt({k: v for k, v in row.items() if type(v) is dict}, _EVENT_KEYS)
             return None
         event = _read_event(row)
         return Row(event.timestamp_ms, event)
     event = _read_event(tagged)
     clock_ms = row.get("timestampMs")
     if clock_ms is None:
+        if "timestamp_ms" not in row:  # the event's own, repeated
+            _refuse_misspelt(row, {"timestampms": "timestampMs"})
         return Row(event.timestamp_ms, event)
     if type(clock_ms) is not int or not -(2**63) <= clock_ms < 2**63:
         raise FormatError("expected a whole number at timestampMs")
     return Row(clock_ms, event)
+
+
+def _read_object(line: bytes) -> dict[str, Any]:
+    if line.startswith(b"["):
+        raise FormatError("expected an object, not a list; `jq -c '.[]'` gives one a line")
+    try:
+        row = parse_json(line)
+    except FormatError as error:
+        problem = f"{error}; {_remedy(line)}"
+    else:
+        if type(row) is dict:
+            return row
+        problem = "expected an object"
+    raise FormatError(problem)  # out here, so that it carries no context
+
+
+def _remedy(line: bytes) -> str:
+    if b"\0" in line:
+        return "it holds NUL bytes; if the file is UTF-16, save it as UTF-8"
+    if b"\r" in line:
+        return "end each line with LF or CRLF, not CR"
+    return "write one whole JSON object on each line, in UTF-8"
+
+
+def _refuse_misspelt(data: dict[str, object], names: dict[str, str]) -> None:
+    """Unknown keys are ignored, which would silently lose a known one in another letter case."""
+    for key in data:
+        if (name := names.get(_folded(key))) and name not in data:
+            raise FormatError(f"a key is spelt another way; write it as {name}")
 
 
 def _is_bare_event(row: dict[str, object]) -> bool:
@@ -59,6 +99,8 @@ def _read_event(tagged: object) -> RawEvent:
         [(name, fields)] = tagged.items()
         if name in _VARIANTS:
             tagged, kind = fields, _VARIANTS[name]
+            if type(fields) is dict and not fields.keys() <= _FIELDS[name]:
+                _refuse_misspelt(fields, {_folded(each): each for each in _FIELDS[name]})
     event: RawEvent = structure(tagged, kind)
     return event
 

@@ -1,6 +1,8 @@
 """Reads a recording: the collector's rows, golden traces, window lines, or Android's own logs."""
 
+import codecs
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from datetime import tzinfo
@@ -14,6 +16,7 @@ from dipecs_collector.android.recording import Recording, is_android_recording
 from dipecs_collector.event_rows import MAX_LINE_BYTES, LineSplitter, Row, parse_row
 from dipecs_daemon.cli.output import printable
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.usage_cells import GZIP_MAGIC
 from dipecs_daemon.usage_table import MAX_PROBLEMS, Usage
 from dipecs_spec.codec import FormatError, from_json, parse_json, structure
 from dipecs_spec.context import StructuredContext
@@ -22,6 +25,12 @@ from dipecs_spec.trace import GoldenTrace
 from dipecs_spec.vocabulary import Transition
 
 _CHUNK_BYTES = 2**16
+_REFUSED = (
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "is UTF-16; save it as UTF-8"),
+    ((GZIP_MAGIC,), "is gzipped; unpack it first"),
+)
+#: An object opens the file, or fills the line after a title.
+_JSON_LINES = re.compile(rb"""\s*+(?:\{\s*"|.*+\s*+\{\s*".*\}\s*$)""", re.MULTILINE)
 
 
 @attrs.frozen
@@ -52,12 +61,16 @@ def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
                 yield from _android(path, file, clock or LogClock())
                 return
             head = file.read(MAX_LINE_BYTES + 1)
-            if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-                raise BadInput(f"{path} is UTF-16; save it as UTF-8")
-            if head.removeprefix(b"\xef\xbb\xbf").lstrip().split(b"\n", 1)[0].strip() == b"{":
+            for starts, problem in _REFUSED:
+                if head.startswith(starts):
+                    raise BadInput(f"{path} {problem}")
+            first_line = head.removeprefix(codecs.BOM_UTF8).lstrip().split(b"\n", 1)[0].strip()
+            if first_line == b"[":
+                raise BadInput(f"{path} is one JSON list; `jq -c '.[]'` gives one object a line")
+            if first_line == b"{":
                 yield _document(path, head)
             else:
-                yield from _lines(head, file)
+                yield from _with_unit_checked(path, _lines(head, file))
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
@@ -73,7 +86,7 @@ def is_recording(path: Path) -> bool:
         return False
     if head.startswith(b"PK") and b"[Content_Types].xml" in head:  # a spreadsheet
         return False
-    return is_android_recording(head) or head.removeprefix(b"\xef\xbb\xbf").startswith(b'{"')
+    return is_android_recording(head) or bool(_JSON_LINES.match(head.removeprefix(codecs.BOM_UTF8)))
 
 
 def read_switches(path: Path, clock: LogClock) -> Usage:
@@ -113,7 +126,23 @@ def _android(path: Path, file: io.BufferedReader, clock: LogClock) -> Iterator[I
     if recording.reordered:
         notes.append(f"entries out of order, and put in order: {recording.reordered}")
     for note in notes:
-        click.echo(printable(f"{path}: {note}"), err=True)
+        _note(path, note)
+
+
+def _with_unit_checked(path: Path, items: Iterator[Item]) -> Iterator[Item]:
+    """Read as milliseconds, seconds fall in January 1970, and microseconds far ahead."""
+    for item in items:
+        yield item
+        if isinstance(item, Row):
+            if 10**9 < item.clock_ms < 10**10 or item.clock_ms > 10**14:
+                unit = "seconds" if item.clock_ms < 10**10 else "a finer unit"
+                _note(path, f"times are read as milliseconds, but the first looks like {unit}")
+            break
+    yield from items
+
+
+def _note(path: Path, note: str) -> None:
+    click.echo(printable(f"{path}: {note}"), err=True)
 
 
 def _document(path: Path, text: bytes) -> GoldenTrace:

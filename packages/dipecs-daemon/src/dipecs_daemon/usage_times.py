@@ -6,12 +6,14 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
+from dipecs_spec.codec import FormatError
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _NUMBER = re.compile(r"-?\d{1,19}(?:[.,]\d+)?|\d[.,]\d{9,}e\+?\d\d?", re.IGNORECASE)
 _GROUPED_NUMBER = re.compile(r"\d{1,3}([ ,.'’])\d{3}(?:\1\d{3})+")
-_COMPACT = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{6})?")
+_COMPACT = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{4}|\d{6})?")
 _CLOCK = re.compile(
     r"t?(?<!\d)(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\b\.?)?"
     r" ?(?:z\b|utc|gmt)? ?(?:([+-])(\d\d):?(\d\d)?)?"
@@ -27,14 +29,11 @@ class DateOrder(StrEnum):
     MONTH_FIRST = "mdy"
 
 
-class AmbiguousDates(ValueError):
-    pass
-
-
 def read_times(first_lines: Mapping[str, int], order: DateOrder | None) -> dict[str, int]:
     """Milliseconds since 1970 for each cell that is a time. One without a zone is taken as UTC.
 
-    ``first_lines`` has each distinct cell of the column with its line number.
+    ``first_lines`` has each distinct cell of the column with its line number. Raises
+    ``FormatError`` if the order of day and month cannot be known.
     """
     order = order or _evident_order(first_lines)
     numbers = {cell: number for cell in first_lines if (number := _number(cell)) is not None}
@@ -68,9 +67,9 @@ def _evident_order(first_lines: Mapping[str, int]) -> DateOrder:
     evident = [order for order in DateOrder if order in witnesses]
     if len(evident) == 2:
         day, month = (witnesses[order] for order in DateOrder)
-        raise AmbiguousDates(f"{day} has the day first, but {month} has the month first; {fix}")
+        raise FormatError(f"{day} has the day first, but {month} has the month first; {fix}")
     if witnesses and not evident:
-        raise AmbiguousDates(f"{witnesses[None]} could have the day or the month first; {fix}")
+        raise FormatError(f"{witnesses[None]} could have the day or the month first; {fix}")
     return evident[0] if evident else DateOrder.DAY_FIRST
 
 

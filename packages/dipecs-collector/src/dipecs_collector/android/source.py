@@ -14,6 +14,7 @@ from dipecs_collector.android.facts import Posted
 from dipecs_collector.android.log_times import Years, in_zone
 from dipecs_collector.android.narrator import Narrator
 from dipecs_collector.android.unwrapping import Unwrapper
+from dipecs_collector.clock import now_ms
 from dipecs_collector.event_rows import LineSplitter
 from dipecs_spec.android import PhoneGone
 from dipecs_spec.codec import FormatError
@@ -132,10 +133,10 @@ class AdbSource:
         if self._cursor.rewind(boot_id):
             self._narrator = Narrator()  # no death is logged for the processes of the last boot
         words = await logcat_words(adb)
-        now_ms = int(datetime.now().timestamp() * 1000)
+        connected_ms = now_ms()
         battery = dumps.read_battery((await adb(dumps.BATTERY)).text)
         for fact in (battery, dumps.read_screen((await adb(dumps.POWER)).text)):
-            if fact and (event := self._narrator.event(fact, now_ms)):
+            if fact and (event := self._narrator.event(fact, connected_ms)):
                 feed.emit(event)
         try:
             async with trio.open_nursery() as nursery:

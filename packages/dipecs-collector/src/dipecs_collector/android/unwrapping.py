@@ -5,9 +5,7 @@ Android writes it ends in a newline.
 """
 
 from dipecs_collector.android.event_log import NOTIFICATION_TAGS, Line, split_line
-
-#: logd keeps about 4 KiB of an entry.
-_MAX_ENTRY_CHARS = 1 << 14
+from dipecs_collector.android.saved_text import MAX_LINE_CHARS
 
 
 class Unwrapper:
@@ -22,7 +20,7 @@ class Unwrapper:
             self._open = None
         entries = self.finish()
         line = split_line(text) if "notification_" in text else None
-        if line and _is_open(line) and len(text) < _MAX_ENTRY_CHARS:
+        if line and _is_open(line) and len(text) < MAX_LINE_CHARS:
             self._open = number, text, line
             return entries
         return [*entries, (number, text)]

@@ -69,6 +69,8 @@ def evaluate_file(
         click.echo(printable(f"{file}: {problem}"), err=True)
     if unreported := usage.invalid - len(usage.problems):
         click.echo(printable(f"{file}: and {unreported} more bad rows"), err=True)
+    for doubt in usage.doubts:
+        click.echo(printable(f"{file}: {doubt}"), err=True)
     rows = sum(map(len, usage.users.values()))
     counts = {"rows": rows, "skipped": usage.skipped, "invalid": usage.invalid}
     result: Evaluation | Comparison

@@ -83,8 +83,6 @@ def replay(
     for item in read_recording(file, clock):
         if isinstance(item, Row):
             counts["events"] += 1
-            if counts["events"] == 1:
-                _question_unit(file, item.clock_ms)
             run.raw_event(item.event, item.clock_ms)
         elif item is None:
             counts["skipped"] += 1
@@ -104,14 +102,6 @@ def replay(
     click.echo(to_json({"summary": summary}) if as_json else words)
     if counts["diverged"]:
         raise Failure(f"{counts['diverged']} of {counts['traces']} golden traces differ")
-
-
-def _question_unit(file: Path, clock_ms: int) -> None:
-    """Read as milliseconds, seconds fall in January 1970, and microseconds far ahead."""
-    if 10**9 < clock_ms < 10**10 or clock_ms > 10**14:
-        unit = "seconds" if clock_ms < 10**10 else "a finer unit"
-        note = f"{file}: times are read as milliseconds, but the first looks like {unit}"
-        click.echo(printable(note), err=True)
 
 
 def _routes(backend: str, config: Config) -> tuple[Route, ...]:
