@@ -87,7 +87,7 @@ def test_keys_that_only_resemble_known_ones_are_still_ignored():
 
 @pytest.mark.parametrize(
     ("encoding", "newline", "fix"),
-    [("utf-16", "\r\n", "save it as UTF-8"), ("utf-8", "\r", "not CR")],,
+    [("utf-16", "\r\n", "save it as UTF-8"), ("utf-8", "\r", "not CR")],
 )
 def test_another_encoding_or_line_end_is_named(encoding, newline, fix):
     [*_, (_, last)] = split(((json.dumps(TAGGED) + newline) * 2).encode(encoding))
