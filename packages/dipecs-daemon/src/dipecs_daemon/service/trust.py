@@ -62,10 +62,10 @@ def _weak_spots(path: Path, seen: set[Path]) -> Iterator[Path]:
     for index, name in enumerate(path.parts[1:], 2):
         folder, step = real.stat(), real / name
         # In a sticky folder such as /tmp, nobody can replace what is root's.
-        is_pinned = folder.st_uid == 0 and folder.st_mode & stat.S_ISVTX
-        if _is_open(folder) and not (
-            is_pinned and os.path.lexists(step) and step.lstat().st_uid == 0
-        ):
+        if folder.st_uid == 0 and folder.st_mode & stat.S_ISVTX and os.path.lexists(step):
+            if step.lstat().st_uid != 0:
+                yield step
+        elif _is_open(folder):
             yield real
         if step.is_symlink():
             if (onward := Path(step, *path.parts[index:])) not in seen:
