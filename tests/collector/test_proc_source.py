@@ -1,5 +1,6 @@
 """Launch and exit events, by scanning and from the process connector."""
 
+import contextlib
 import errno
 import logging
 import os
@@ -14,6 +15,8 @@ import trio
 from dipecs_collector import bpf, launches, proc_connector, proc_source
 from dipecs_collector.proc_events import ProcEventsSource
 from dipecs_collector.tracker import AppTracker
+from dipecs_core.bus import ActionBus
+from dipecs_daemon.supervisor import Supervisor
 from dipecs_spec.sources import Unavailable
 from tests.support.app_processes import Machine, sizes, watching
 from tests.support.feeds import RecordingFeed, until
@@ -114,7 +117,7 @@ def test_where_pidfds_are_refused_a_running_app_does_not_seem_to_exit(machine, m
     def refuse(pid):
         raise OSError(errno.ENOSYS, "as before Linux 5.3")
 
-    monkeypatch.setattr(os, "pidfd_open", refuse)
+    monkeypatch.setattr(os, "pidfd_open", refuse, raising=False)
     viewer = machine.start("viewer", "60")
     with AppTracker(scope=os.getpid()) as tracker:
         tracker.glance(range(viewer.pid + 1, viewer.pid + 2))
@@ -284,3 +287,34 @@ else:
     result = in_namespace(options, code, "mount -t proc -o hidepid=2 proc /proc")
     assert result.stdout.startswith("True"), result.stderr
     assert "hidepid" in result.stdout
+
+
+@pytest.mark.parametrize("has_events", [False, True])
+async def test_repeated_questions_share_a_scan_and_miss_no_new_process(
+    machine, monkeypatch, has_events
+):
+    monkeypatch.setattr("dipecs_collector.tracker.FRESH_SECS", 600)
+    monkeypatch.setattr("dipecs_collector.tracker.PATIENCE_SECS", 30)
+    with AppTracker(scope=os.getpid()) as tracker:
+        with trio.move_on_after(0):
+            await tracker.wait()
+        with tracker.fed_by("ebpf") if has_events else contextlib.nullcontext():
+            assert sizes(tracker) == {}
+            monkeypatch.setattr(tracker.reader, "scan", lambda: pytest.fail("it scanned again"))
+            paint = machine.start("paint", "60")
+            assert sizes(tracker) == {"paint": 1}
+            machine.stop(paint)
+            assert sizes(tracker) == {}
+
+
+async def test_a_slower_way_of_scanning_comes_with_its_remedy(machine, monkeypatch):
+    def refuse():
+        raise bpf.explain(errno.EPERM)
+
+    monkeypatch.setattr(bpf, "_check_privilege", refuse)
+    async with watching() as watch:
+        note = await until(lambda: watch.feed.note)
+    supervisor = Supervisor(ProcEventsSource(watch.tracker), ActionBus())
+    supervisor.ready(note)
+    assert supervisor.status().active
+    assert "sudo dipecs service install" in supervisor.status().remedy

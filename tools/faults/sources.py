@@ -32,7 +32,8 @@ _numbers = itertools.count()
 class _Trial:
     """One loss. Each step is a condition that must come to hold."""
 
-    def __init__(self, daemon: Any, what: str) -> None:
+    def __init__(self, daemon: Any, what: str, target: str = TARGET) -> None:
+        self._target = target
         self._daemon = daemon
         self._what = what
         self._notes: list[str] = []
@@ -81,7 +82,7 @@ class _Trial:
 
     def finding(self) -> Finding:
         is_alive = self._daemon.process.poll() is None
-        return Finding(self._what, "; ".join(self._notes), TARGET, self._met and is_alive)
+        return Finding(self._what, "; ".join(self._notes), self._target, self._met and is_alive)
 
 
 @contextlib.contextmanager
@@ -117,7 +118,7 @@ def _injected(folder: Path) -> Iterator[Finding]:
         for name in ("proc", "fanotify", "system", "binder"):
             trial = _Trial(daemon, f"{name} (injected)")
             if name == "binder" and not trial.source(name).active:
-                trial = _Trial(daemon, "binder (not on this machine, so never lost)")
+                trial = _Trial(daemon, "binder (not on this machine, so never lost)", "says so")
                 trial.says(name, lambda status: status.remedy)
             else:
                 (flags / name).touch()
@@ -261,8 +262,8 @@ def _phone(folder: Path) -> Iterator[Finding]:
         phone.plug()
         trial.comes_back("adb")
         trial.delivers("adb", lambda: phone.log(adb_device.resume(adb_device.CHAT)))
-        daemon.stop()
         yield trial.finding()
+        daemon.stop()  # while it has a server, or its adb would start one
 
 
 def _descriptors(folder: Path) -> Iterator[Finding]:

@@ -27,8 +27,9 @@ RING_FORKS, CONNECTOR_FORKS, OPENS, EVENTS = 34_000, 8000, 40_000, 20_000
 GROWTH_MIB, STATUS_SECS = 16, 1
 
 _PACED = """
-import os, sys, time
+import os, signal, sys, time
 from pathlib import Path
+signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 count, rate, done = int(sys.argv[1]), float(sys.argv[2]), Path(sys.argv[3])
 began = time.monotonic()
 for n in range(count):
