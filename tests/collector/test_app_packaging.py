@@ -206,6 +206,22 @@ def test_an_apps_folder_is_that_of_the_program_behind_its_wrapper(proc, machine)
         assert tracker.roots == []
 
 
+@pytest.mark.parametrize(
+    ("browser_start", "apps"),
+    [(20, {"browser": 3}), (99, {"browser": 1, "crash_handler": 2})],
+    ids=["older", "started later"],
+)
+def test_a_detached_helper_that_is_examined_first_joins_an_older_app(proc, browser_start, apps):
+    with proc.track() as tracker:
+        proc.add(20, "/usr/lib/browser/browser", start=browser_start)
+        proc.add(21, "/usr/lib/browser/crash_handler", parent=1)
+        proc.add(22, "/usr/lib/browser/crash_handler", parent=21)
+        assert [tracker.find(pid).app for pid in (22, 20)] == ["crash_handler", "browser"]
+        assert sizes(tracker, UID) == apps
+        tracker.settle()
+        assert {launch.app for launch in tracker._tree.launches.on_trial} == apps.keys()
+
+
 def test_a_reused_pid_is_another_process(proc):
     proc.add(20, "/usr/bin/editor")
     with proc.track() as tracker:

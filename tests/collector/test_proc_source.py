@@ -100,6 +100,8 @@ async def test_a_timer_finds_an_exec_that_changes_no_pid(machine):
 
 
 async def test_between_scans_new_processes_are_found_and_threads_are_not(machine, monkeypatch):
+    if not hasattr(os, "pidfd_open"):
+        pytest.skip("needs a Python with os.pidfd_open")
     code = "import threading\nthreading.Thread(target=input).start()"
     machine.entry("org.x.Chat", machine.script("chat", code, sys.executable), shelf="user")
     async with watching() as watch:

@@ -43,6 +43,8 @@ class Launches:
         self.reports: deque[Report] = deque(maxlen=MAX_UNSENT)
         #: Roots of new launches, whether or not they will last.
         self.started: deque[AppProcess] = deque(maxlen=MAX_UNSENT)
+        #: Launches that have turned out to be another's helpers, examined before their host.
+        self.strays: list[Launch] = []
         self.short_lived = 0
         #: The launches that are no event yet, each with the time at which it becomes one.
         self.on_trial: dict[Launch, float] = {}
@@ -73,7 +75,20 @@ class Launches:
         for mark in marks:
             if len(launch.marks) < MAX_MARKS and mark not in launch.marks:
                 launch.marks += (mark,)
+                earlier = self._by_mark.get((launch.uid, mark))
+                if earlier and self._is_stray(earlier, launch):
+                    self.strays.append(earlier)
                 self._by_mark[launch.uid, mark] = launch
+
+    def _is_stray(self, launch: Launch, host: Launch) -> bool:
+        root = launch.members.get(launch.root)
+        return (
+            root is not None
+            and launch.app != host.app
+            and launch in self.on_trial
+            and not launch.has_entry
+            and any(each.id.start_ticks <= root.id.start_ticks for each in host.members.values())
+        )
 
     def marked(self, uid: int, mark: str) -> Launch | None:
         """The newest launch with this mark."""

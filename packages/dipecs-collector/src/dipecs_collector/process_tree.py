@@ -139,6 +139,10 @@ class ProcessTree:
             is_first_in_unit=self._unit_sizes.get(unit.name) == 1,
         )
         place(node, program, family, apps, self.launches, noticed)
+        while self.launches.strays:
+            for pid in self.launches.strays.pop().members:
+                self.nodes[pid].program = None  # so that it is placed again
+                self.stale.setdefault(pid, noticed)
 
     @property
     def scope_has_ended(self) -> bool:

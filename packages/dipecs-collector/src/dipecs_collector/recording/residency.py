@@ -69,7 +69,10 @@ def _holds_cached_data(fd: int, offset: int) -> bool:
         if os.lseek(fd, offset, os.SEEK_DATA) != offset:
             return False
         before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
-        os.preadv(fd, [bytearray(1)], offset, _RWF_NOWAIT)
-    except (OSError, NotImplementedError):
+        # A Python built on old headers, as conda's is, gives os.preadv no flags.
+        byte = ctypes.c_char()
+        vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+        libc.call("preadv2", fd, vector, 1, ctypes.c_long(offset), _RWF_NOWAIT)
+    except (OSError, AttributeError):  # Android has the call from 13 on
         return False
     return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == before
