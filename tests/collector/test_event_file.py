@@ -47,6 +47,16 @@ async def test_an_unfinished_line_is_held_back(nursery, path):
     assert (feed.losses, feed.owners) == (0, [None, None])
 
 
+async def test_a_file_saved_without_its_last_newline_says_what_it_waits_for(nursery, path):
+    path.write_text(rows(1, 2).rstrip())
+    os.utime(path, (0, 0))
+    feed = await follow(nursery, path)
+    await until(lambda: "newline" in (feed.note or ""))
+    append(path, "\n")
+    await expect(feed, 1, 2)
+    await until(lambda: feed.note is None)
+
+
 async def test_a_file_is_found_in_folders_that_appear_later(nursery, tmp_path):
     path = tmp_path / "a/b/events.jsonl"
     feed = await follow(nursery, path)

@@ -11,6 +11,7 @@ from pathlib import Path
 import attrs
 import trio
 
+from dipecs_collector.clock import now_ms
 from dipecs_collector.event_rows import LineSplitter, parse_row
 from dipecs_collector.inotify import Inotify, Mask
 from dipecs_spec.catalog import Table
@@ -24,7 +25,11 @@ _REMEMBERED_BYTES = 4096
 # The bus has no back-pressure, so a backlog goes in more slowly than its reader takes it out.
 _ROWS_A_TURN = 16
 _WARNINGS_A_MINUTE = 20
+#: A writer is often in the middle of a line. Only a file at rest for this long gets a note.
+_WRITING_MS = 2000
 _KEY = "events_file"
+_ABSENT = "waiting for the file to appear"
+_UNFINISHED = "waiting for a newline (LF) to end the last line"
 # Without MODIFY, so that writes to a folder's other files wake nobody.
 _FOLDER = Mask.CREATE | Mask.MOVED_TO | Mask.MOVE_SELF | Mask.DELETE_SELF | Mask.ONLYDIR
 _FILE = Mask.MODIFY | Mask.ATTRIB | Mask.MOVE_SELF
@@ -166,8 +171,8 @@ class EventFileSource:
                 "give --events a file that rows are appended to",
                 lasting=False,
             )
-        feed.ready(None if named else "waiting for the file to appear")
         if self._file is None:
+            feed.ready(None if named else _ABSENT)
             try:
                 self._file = _OpenFile(self._path, self._position or self._positions.get(_KEY))
             except (FileNotFoundError, NotADirectoryError):
@@ -175,6 +180,9 @@ class EventFileSource:
             return True
         await self._read_to_the_end(self._file, feed)
         held = os.fstat(self._file.fd)
+        was_saved_so = now_ms() - held.st_mtime * 1000 > _WRITING_MS
+        unfinished = _UNFINISHED if was_saved_so and self._file.splitter.is_mid_line else None
+        feed.ready(unfinished if named else _ABSENT)
         # After a rotation the writer goes on with the old file until it reopens the path,
         # so the old one is finished only once the new one has something in it.
         superseded = named and named.st_size and not os.path.samestat(named, held)

@@ -118,6 +118,10 @@ class LineSplitter:
         self._unfinished = bytearray()
         self._discarding = False
 
+    @property
+    def is_mid_line(self) -> bool:
+        return bool(self._unfinished.removeprefix(codecs.BOM_UTF8).strip())
+
     def feed(self, chunk: bytes) -> list[tuple[int, bytes]]:
         """The lines that this chunk completes."""
         *lines, rest = chunk.split(b"\n")

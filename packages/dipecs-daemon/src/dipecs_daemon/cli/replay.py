@@ -67,7 +67,10 @@ def replay(
         line = to_json(window) + "\n"
         digest.update(line.encode())
         counts["windows"] += 1
-        sys.stdout.write(line if as_json else printable(window_sentence(window)) + "\n")
+        if as_json:
+            sys.stdout.write(line)  # click would flush each line
+        else:
+            click.echo(printable(window_sentence(window)))
         if backend == "llm":
             _count_requests(window, counts)
 
