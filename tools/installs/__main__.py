@@ -10,7 +10,13 @@ from collections.abc import Callable
 from functools import partial
 
 from tools.installs.compilers import check_without_clang, check_without_compiler
-from tools.installs.installers import INSTALLERS, SOURCES, check_install, check_tripwire
+from tools.installs.installers import (
+    INSTALLERS,
+    SOURCES,
+    check_install,
+    check_one_layer,
+    check_tripwire,
+)
 from tools.installs.layers import check_floors, check_layers
 from tools.installs.sandbox import Failure, Sandbox, expect, open_sandbox
 
@@ -30,6 +36,7 @@ def checks(upgrade: bool) -> dict[str, Callable[[Sandbox], None]]:
     return {
         "tripwire": check_tripwire,
         "layers": check_layers,
+        "one-layer": check_one_layer,
         **installs,
         "no-compiler": check_without_compiler,
         "no-clang": check_without_clang,

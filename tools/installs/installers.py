@@ -12,16 +12,18 @@ import attrs
 from tools.installs.main_job import run_main_job
 from tools.installs.sandbox import ROOT, SCRIPTS, Failure, Sandbox, commit_all, expect, run
 
-INSTALLERS = ("pip", "pipx", "uv")
+INSTALLERS = ("pip", "pipx", "pipx+uv", "uv")
 SOURCES = ("clone", "git", "wheels")
 _PAGE = ROOT / "docs/install.md"
+#: What people run out of habit, for all their tools at once.
+_UPGRADE_ALL = {"pipx": "pipx upgrade-all", "uv": "uv tool upgrade --all"}
 _NEW_FILE = "packages/dipecs-spec/src/dipecs_spec/newer.py"
 
 
-def documented(*first_cells: str) -> list[str]:
-    """The code in the other cells of the one table row whose cells begin with these words."""
-    start = r"^\| " + "".join(rf"{cell}\b[^|`]*\| " for cell in first_cells)
-    [rest] = re.findall(rf"{start}(`.*)", _PAGE.read_text(), re.MULTILINE)
+def documented(*first_cells: str, page: Path = _PAGE) -> list[str]:
+    """The code in the other cells of the one table row whose first cells hold these words."""
+    start = r"^\| " + "".join(rf"[^|`]*\b{cell}\b[^|`]*\| " for cell in first_cells)
+    [rest] = re.findall(rf"{start}(`.*)", page.read_text(), re.MULTILINE)
     return re.findall(r"`([^`]+)`", rest)
 
 
@@ -32,7 +34,10 @@ def _wheels_command() -> str:
 
 @attrs.frozen
 class Account:
-    """A new home, with an active virtual environment for pip, or else pipx or uv on its PATH."""
+    """A new home, with an active virtual environment for pip, or else pipx or uv on its PATH.
+
+    The installer "pipx+uv" has both, and pipx then hands its work to uv.
+    """
 
     home: Path
     env: dict[str, str]
@@ -56,8 +61,10 @@ def new_account(sandbox: Sandbox, home: Path, installer: str) -> Account:
         return Account(home, env | {"PATH": f"{programs}:{env['PATH']}"}, programs)
     programs = home / ".local/bin"
     programs.mkdir(parents=True)
-    (programs / installer).symlink_to(SCRIPTS / installer)
-    return Account(home, env | {"PIPX_DEFAULT_BACKEND": "pip"}, programs)
+    for name in installer.split("+"):
+        (programs / name).symlink_to(SCRIPTS / name)
+    backend = "uv" if installer == "pipx+uv" else "pip"
+    return Account(home, env | {"PIPX_DEFAULT_BACKEND": backend}, programs)
 
 
 def _wheels(sandbox: Sandbox) -> Path:
@@ -71,18 +78,20 @@ def _wheels(sandbox: Sandbox) -> Path:
     return wheels
 
 
+def _place_source(sandbox: Sandbox, source: str, home: Path) -> Path:
+    if source == "wheels":
+        return shutil.copytree(_wheels(sandbox), home / "origin/dist").parent
+    return sandbox.clone(home / "origin")
+
+
 def check_install(sandbox: Sandbox, installer: str, source: str, llm: bool, upgrade: bool) -> None:
     """Install, delete the source, do the main job, and remove."""
-    command = documented(installer, source)[llm]
-    flag, remove = documented(installer)
+    tool = installer.removesuffix("+uv")
+    flag, remove = documented(tool)
     with sandbox.scratch() as home:
         account = new_account(sandbox, home, installer)
-        origin = home / "origin"
-        if source == "wheels":
-            shutil.copytree(_wheels(sandbox), origin / "dist")
-        else:
-            sandbox.clone(origin)
-        command = command.replace("URL", origin.as_uri())
+        origin = _place_source(sandbox, source, home)
+        command = documented(tool, source)[llm].replace("URL", origin.as_uri())
         cwd = home if source == "git" else origin
         account.shell(command, cwd)
         if upgrade:
@@ -93,6 +102,9 @@ def check_install(sandbox: Sandbox, installer: str, source: str, llm: bool, upgr
         shutil.rmtree(home / ".cache", ignore_errors=True)
         expect(account.has("httpx") == llm, "httpx must come with the extra, and only with it")
         run_main_job(account.programs, home, account.env)
+        if tool in _UPGRADE_ALL:
+            # With its source gone it may fail, but it must not turn to the index instead.
+            account.shell(f"{_UPGRADE_ALL[tool]} || true")
         account.shell(remove.replace("NAME", "dipecs-daemon" if source == "wheels" else "dipecs"))
         left = [path.name for path in home.glob("**/site-packages/dipecs*")]
         left += [path.name for path in account.programs.glob("dipecs*")]
@@ -108,6 +120,18 @@ def _advance(origin: Path, source: str) -> None:
     [wheel] = origin.glob("dist/dipecs_spec-*.whl")
     with zipfile.ZipFile(wheel, "a") as archive:
         archive.writestr("dipecs_spec/newer.py", "")
+
+
+def check_one_layer(sandbox: Sandbox) -> None:
+    """The commands of docs/libraries.md."""
+    for source in SOURCES:
+        [command] = documented(source, page=ROOT / "docs/libraries.md")
+        with sandbox.scratch() as home:
+            account = new_account(sandbox, home, "pip")
+            origin = _place_source(sandbox, source, home)
+            account.shell(command.replace("URL", origin.as_uri()), origin)
+            layers = {path.parent.name for path in home.glob("venv/lib/**/dipecs_*/py.typed")}
+            expect(layers == {"dipecs_spec", "dipecs_agent"}, f"{command} installed {layers}")
 
 
 def check_tripwire(sandbox: Sandbox) -> None:

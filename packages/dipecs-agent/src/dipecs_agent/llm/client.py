@@ -31,8 +31,8 @@ class LlmClient:
             from dipecs_agent.llm.transport import Transport
         except ImportError:
             raise LlmSetupError(
-                "[llm] needs the llm extra: install DiPECS again as 'dipecs[llm]'"
-                " (in a checkout: pip install '.[llm]')"
+                "[llm] needs the llm extra: install DiPECS again with it"
+                " (in a checkout: pip install '.[llm]'; see docs/install.md)"
             ) from None
         self.settings = settings
         self._validator = jsonschema.Draft202012Validator
