@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-SCENARIOS = ("kills", "state", "clocks", "sources", "storms", "year", "soak", "scale")
+SCENARIOS = ("kills", "state", "forgetting", "clocks", "sources", "storms", "year", "soak", "scale")
 
 
 def main() -> int:

@@ -98,6 +98,8 @@ async def _reload_on_hangup(runtime: Runtime) -> None:
 async def _note_standstills(troubles: Troubles) -> None:
     with trio.open_signal_receiver(signal.SIGCONT) as continuations:
         async for _ in continuations:
+            # systemd follows each SIGTERM with a SIGCONT. By then this task has been cancelled.
+            await trio.sleep(0.5)
             message = "dipecsd was stopped and has been continued; it may have missed events"
             troubles.note(TroubleKind.STANDSTILL, message)
 

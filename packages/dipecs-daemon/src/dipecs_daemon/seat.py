@@ -150,7 +150,10 @@ class Seat:
         elif record.decision:
             self._tried_in_vain = _work(record.decision)
         for listener in self._listeners:
-            listener(context, record, raw_events)
+            try:
+                listener(context, record, raw_events)
+            except Exception:
+                log.exception("a decided window could not be passed on")
 
     async def _recheck_finds_work(self) -> bool:
         """A look that finds nothing new to propose is no decision, and writes nothing."""

@@ -1,6 +1,7 @@
 """Runs a source, keeps its counts, and starts it again after a failure."""
 
 import logging
+import os
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -55,7 +56,7 @@ class Supervisor:
                     delay = float("inf")
             except* Exception as group:
                 log.exception("the %s source failed", self.name)
-                self._report(False, f"it failed with {type(_first(group)).__name__}; see the log")
+                self._report(False, f"it failed with {_cause(_first(group))}; see the log")
             if delay == float("inf"):
                 return
             if trio.current_time() - started >= HEALTHY_SECS:
@@ -110,6 +111,13 @@ async def start_sources(
         for supervisor in supervisors:
             await supervisor.probed.wait()
     return supervisors
+
+
+def _cause(error: Exception) -> str:
+    """Never the exception's own text, which may name a path."""
+    if isinstance(error, OSError) and error.errno:
+        return f'"{os.strerror(error.errno)}"'
+    return type(error).__name__
 
 
 def _first(group: ExceptionGroup[E]) -> E:
