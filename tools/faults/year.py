@@ -107,7 +107,7 @@ class _Person:
     def __init__(self, folder: Path, scope: Any, runtime: Runtime, clock: Any) -> None:
         self.count: Counter[str] = Counter()
         self._folder, self._scope, self._runtime, self._clock = folder, scope, runtime, clock
-        self._operations = Operations(runtime)
+        self._perform: Any = Operations(runtime).perform
         self._chance = random.Random(9)
         self._pids: dict[str, int] = {}
         runtime.listeners.append(lambda _, record, __: self._count_record(record))
@@ -141,7 +141,7 @@ class _Person:
         if day:
             warm = Warm(app=chance.choice(self._runtime.forecast(uid, 3)).app)
             if warm.app in _REGULARS:
-                self._count_record(await self._operations.perform(warm, uid))
+                self._count_record(await self._perform(warm, uid))
         strangers = [f"once{day}x{number}" for number in range(STRANGERS_A_DAY)]
         weights = [1 / rank for rank in range(1, len(_REGULARS) + 1)]
         apps = strangers + chance.choices(_REGULARS, weights, k=SWITCHES_A_DAY - len(strangers))
@@ -160,7 +160,7 @@ class _Person:
         for app in list(self._pids):
             self._quit(app)
         await self._pass(1)
-        await self._operations.perform(GetStatus(), uid)
+        await self._perform(GetStatus(), uid)
 
     def _install(self, app: str) -> None:
         shutil.rmtree(self._folder / app, ignore_errors=True)
