@@ -114,7 +114,7 @@ def _empty() -> sqlite3.Connection:
 
 def _open(path: Path | None, options: str = "") -> sqlite3.Connection:
     name = path.absolute().as_uri() + options if path else ":memory:"
-    connection = sqlite3.connect(name, _BUSY_SECS, isolation_level=None, uri=True)
+    connection = sqlite3.connect(name, timeout=_BUSY_SECS, isolation_level=None, uri=True)
     connection.text_factory = lambda text: text.decode(errors="replace")  # it may be damaged
     return connection
 
