@@ -114,3 +114,18 @@ async def test_predicted_loads_that_wait_give_way_to_a_launch(autojump_clock):
     results = await busy.execute_batch([*batch, authorized(KEEP, "d", guess)])
     assert [result.outcome for result in results[1:]] == ["Cancelled", "Done", "Done"]
     assert (await busy.execute(batch[1])).outcome == "Done"
+
+
+async def test_only_predicted_loads_wait_for_a_launch_to_end(autojump_clock):
+    ended = {}
+
+    async def note(action):
+        ended[action.action.target] = trio.current_time()
+        return await done(action)
+
+    patient = ActionExecutor({WARM: note, KEEP: note}, launch_over=lambda: trio.sleep_until(5))
+    guess, rule = DecisionRoute.LOCAL_EVALUATOR, DecisionRoute.RULE_BASED
+    async with trio.open_nursery() as nursery:
+        for kind, app, route in ((WARM, "guess", guess), (WARM, "rule", rule), (KEEP, "k", guess)):
+            nursery.start_soon(patient.execute, authorized(kind, app, route))
+    assert ended == {"guess": 5, "rule": 0, "k": 0}

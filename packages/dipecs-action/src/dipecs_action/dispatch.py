@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import trio
 
@@ -20,10 +20,19 @@ log = logging.getLogger(__name__)
 
 
 class ActionExecutor:
-    """Loads take turns at the disk, and changes to processes take turns in a lane of their own."""
+    """Loads take turns at the disk, and changes to processes take turns in a lane of their own.
 
-    def __init__(self, executors: Mapping[ActionType, Executor]) -> None:
+    A predicted load first awaits ``launch_over``, so that a guess never slows a real launch.
+    """
+
+    def __init__(
+        self,
+        executors: Mapping[ActionType, Executor],
+        *,
+        launch_over: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
+    ) -> None:
         self._executors = executors
+        self._launch_over = launch_over
         disk, processes = trio.StrictFIFOLock(), trio.StrictFIFOLock()
         self._lanes = {
             ActionType.PRE_WARM_PROCESS: disk,
@@ -51,9 +60,11 @@ class ActionExecutor:
             return _result(action, needless, 0)
         key = (action.action_type, action.target)
         self._unfinished.append(key)
+        is_guess = authorized.is_predicted and action.action_type in _LOADS
         try:
+            if is_guess:
+                await self._launch_over()
             async with self._lanes[action.action_type]:
-                is_guess = authorized.is_predicted and action.action_type in _LOADS
                 if is_guess and launches != self._launches:
                     return _result(action, Effect(Outcome.CANCELLED, GAVE_WAY), 0)
                 started = time.monotonic_ns()

@@ -54,7 +54,7 @@ class _Tally:
         if isinstance(self.error, PermissionError):
             return Effect(
                 Outcome.UNSUPPORTED,
-                "moving another process's pages needs CAP_SYS_NICE; run the system daemon",
+                "moving another process's pages needs CAP_SYS_NICE: sudo dipecs service install",
             )
         return Effect(Outcome.FAILED, f"the kernel refused: {self.error.strerror}")
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from dipecs_action.dispatch import ActionExecutor
+from dipecs_action.latest_launch import LatestLaunch
 from dipecs_action.leases import Leases
 from dipecs_action.memory import MemoryActions
 from dipecs_action.warm import Warmer
@@ -54,7 +55,7 @@ class LocalHost:
         self._plugin_actions = plugin_actions
         self._reported: Resources | None = None
         self._reported_at = 0.0
-        self._last_launched: str | None = None
+        self._latest_launch = LatestLaunch(self._catalog)
         self._forgotten: dict[str | None, int] = {}
         self._warmer = Warmer(self._catalog)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
@@ -66,7 +67,8 @@ class LocalHost:
                 ActionType.KEEP_ALIVE: self._memory.keep,
                 ActionType.RELEASE_MEMORY: self._memory.release,
                 ActionType.PLUGIN_ACTION: self._plugin_action,
-            }
+            },
+            launch_over=self._latest_launch.wait_until_over,
         )
         self.configure(config)
         tracker.launch_listeners.append(self._give_way)
@@ -81,7 +83,7 @@ class LocalHost:
             self.executor.give_way()
             self._warmer.give_way(root.app)
             if root.uid == self._catalog.uid:
-                self._last_launched = root.app
+                self._latest_launch.began(root.app)
 
     def configure(self, config: Config) -> None:
         self._payoff.settings = config.warming
@@ -99,7 +101,7 @@ class LocalHost:
         resources = self._read_resources(situation.resources)
         forecast, focused = situation.forecast, situation.focused
         # No forecast holds the latest app, but its files take room in the cache like the others'.
-        cached = filter(None, (*(prediction.app for prediction in forecast), self._last_launched))
+        cached = filter(None, (*(each.app for each in forecast), self._latest_launch.app))
         return attrs.evolve(
             situation,
             focused_is_running=focused is not None and self.runs(focused),
@@ -169,6 +171,6 @@ class LocalHost:
         now = now_ms()
         recent = {name: at for name, at in self._forgotten.items() if 0 <= now - at < 600_000}
         self._forgotten = recent | {app: now}
-        self._last_launched = None
+        self._latest_launch.app = None
         self._catalog.forget(app)
         self._payoff.forget(app)
