@@ -1,7 +1,7 @@
 """The whole loop, unattended: a real usage log, played with real launches in little memory.
 
-Three small machines play the same launches side by side: with no prefetcher, with Debian's preload
-and with dipecsd. Needs root. See docs/benchmarks/loop.md.
+Small machines play the same launches side by side: with no prefetcher, with Debian's preload and
+with dipecsd. Needs root. See docs/benchmarks/loop.md.
 """
 
 import argparse
@@ -30,10 +30,12 @@ from tools.benchmarks.real_apps import private_apps
 from tools.benchmarks.slow_disk import BYTES_PER_SEC, READS_PER_SEC
 from tools.benchmarks.small_machine import OPEN_APPS, SmallMachine, pids, small_machine
 
-NONE, PRELOAD, DIPECS = "no prefetcher", "preload", "dipecsd"
+NONE, PRELOAD, DIPECS, DRY_RUN = "no prefetcher", "preload", "dipecsd", "dry run"
 #: How long an app stays open once it has started, and how long the user then takes for the next.
 TRAINING_SECS = 2.5, 0.5
 MEASURED_SECS = 6, 5
+#: How long the user takes to come back after the cache was emptied.
+BREAK_SECS = 30
 #: Its stock cycle of 20 s would miss most of these short runs, and its stock budget counts only
 #: free memory, of which a full page cache leaves none. This budget is about that of dipecsd.
 _PRELOAD_CONF = """
@@ -106,7 +108,7 @@ def preload(machine: SmallMachine, program: str) -> Iterator[None]:
 
 
 @contextmanager
-def dipecsd(machine: SmallMachine, hours: float) -> Iterator[None]:
+def dipecsd(machine: SmallMachine, hours: float, *flags: str) -> Iterator[None]:
     """Stock settings, but the hourly budget is that of all the hours that are played in one."""
     folder = machine.copies.folder
     state, config = folder / "state", folder / "dipecs.toml"
@@ -116,7 +118,7 @@ def dipecsd(machine: SmallMachine, hours: float) -> Iterator[None]:
     command = [
         *machine.join(machine.prefetcher),
         *(word for word in machine.copies.enter if word != "--net"),
-        *(sys.executable, "-m", "dipecs_daemon.dipecsd", "--no-daemon", "--verbose"),
+        *(sys.executable, "-m", "dipecs_daemon.dipecsd", "--no-daemon", "--verbose", *flags),
         *("--scope", str(machine.shell.pid), "--state-dir", str(state), "--config", str(config)),
     ]
     no_desktop = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
@@ -144,6 +146,8 @@ def play(arm: str, script: Script, options: argparse.Namespace, stop: threading.
             prefetcher = preload(machine, options.preload)
         elif arm == DIPECS:
             prefetcher = dipecsd(machine, script.hours)
+        elif arm == DRY_RUN:
+            prefetcher = dipecsd(machine, script.hours, "--dry-run")
 
         def use(app: str, secs: float, gap_secs: float) -> float:
             """How long the app waited for the disk, from its start to its end."""
@@ -163,7 +167,10 @@ def play(arm: str, script: Script, options: argparse.Namespace, stop: threading.
             machine.whole.throttle(BYTES_PER_SEC, READS_PER_SEC)
             read, prefetched = machine.whole.read_bytes(), machine.prefetched_bytes()
             waits = []
-            for app in script.measured:
+            for number, app in enumerate(script.measured):
+                if options.cold_every and number % options.cold_every == 0:
+                    machine.empty_cache()
+                    time.sleep(BREAK_SECS)
                 waits.append(use(app, *MEASURED_SECS))
                 print(f"{arm}: {len(waits)}. {app} waited {waits[-1]:.1f} s", file=sys.stderr)
             prefetched = machine.prefetched_bytes() - prefetched
@@ -210,6 +217,10 @@ def main() -> None:
     parser.add_argument("--launches", type=int, default=28)
     parser.add_argument("--back", type=int, default=0, help="end this far before the log's end")
     parser.add_argument("--memory-mb", type=int, default=600)
+    parser.add_argument(
+        "--cold-every", type=int, metavar="N", help="empty the cache before every Nth launch"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="add a dipecsd that does not act")
     parser.add_argument("--folder", default="/var/tmp/dipecs-loop", help="prefix of the copies")
     parser.add_argument("--chart", type=Path, help="draw an SVG here")
     options = parser.parse_args()
@@ -221,8 +232,8 @@ def main() -> None:
     script = script_from(options.log, options.training, options.launches, options.back)
     print(f"playing {script.hours:.1f} hours of work: {' '.join(script.measured)}", file=sys.stderr)
     stop = threading.Event()
-    with ThreadPoolExecutor() as pool:
-        arms = NONE, PRELOAD, DIPECS
+    with ThreadPoolExecutor(4) as pool:
+        arms = [NONE, PRELOAD, DIPECS, *([DRY_RUN] if options.dry_run else [])]
         plays = {arm: pool.submit(play, arm, script, options, stop) for arm in arms}
         try:
             for ended in wait(plays.values(), return_when=FIRST_EXCEPTION).done:

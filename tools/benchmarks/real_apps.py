@@ -85,11 +85,14 @@ class PrivateApps:
             home.mkdir(parents=True)
             (home / "letter.txt").write_text("Hello\n")
             self._run(app)  # the first launch sets up the home folder
-            self._copies = self._copies or list(_regular_files(self.folder / "usr"))
-            self.evict(self._copies)
+            self.evict_all()
             self._run(app)
             self._files[app] = [path for path in self._copies if resident_bytes([path])]
         return [*self._files[app], *_regular_files(self.home(app))]
+
+    def evict_all(self) -> None:
+        self._copies = self._copies or list(_regular_files(self.folder / "usr"))
+        self.evict(self._copies)
 
     def evict(self, paths: Iterable[Path]) -> None:
         inside, homes = f"{self.folder}/", f"{self.folder}/home/"

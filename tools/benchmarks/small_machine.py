@@ -71,6 +71,10 @@ class SmallMachine:
     def close_app(self) -> None:
         _end_all(self.apps)
 
+    def empty_cache(self) -> None:
+        """As a restart or a large copy would."""
+        self.copies.evict_all()
+
     def prefetched_bytes(self) -> int:
         """A process's count includes the children that it has waited for."""
         total = 0
@@ -126,8 +130,7 @@ def small_machine(
         if not copies.home(app).exists():
             copies.files(app)  # its first launch sets up its home
     # A cached page counts against the group that first read it.
-    files = (copies.folder / "usr").rglob("*")
-    copies.evict(path for path in files if not path.is_symlink() and path.is_file())
+    copies.evict_all()
     with ExitStack() as stack:
         # In memory, so that no wait is for a write, which no prefetcher could spare.
         homes = Path(stack.enter_context(TemporaryDirectory(dir="/dev/shm")))
