@@ -20,7 +20,7 @@ from dipecs_daemon.control.protocol import ControlError
 from tests.support import desktop
 from tests.support.daemon import foreground, scoped_daemon
 from tools.faults.finding import Finding
-from tools.faults.gauges import MIB, cpu_secs, holdings
+from tools.faults.gauges import MIB, cpu_secs, holdings, secs_until
 
 SECS, QUICK_SECS = 1800, 12
 TICK_SECS = 0.25
@@ -29,6 +29,7 @@ KEEP_RECORDS = 300
 #: Long enough to count as an app, and to be recorded.
 APP_SECS = 3
 FAVOURITES = 8
+STOP_SECS = 10
 #: By how much the last quarter's highest reading may exceed that of the quarter before.
 LEEWAY = {"RSS, MiB": 0.5, "Descriptors": 8, "Threads": 3, "State folder, MiB": 0.25}
 #: A trial ends long before any table is full.
@@ -149,6 +150,9 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
         readings = _live(person, secs)
         spent = cpu_secs(daemon.process.pid) - spent
         status, decisions = daemon.status(), len(daemon.windows())
+        daemon.process.terminate()
+        stop_secs = secs_until(lambda: daemon.process.poll() is not None, 120)
+        daemon.process.kill()
 
     events = {name: status.sources[name].events for name in FED_SOURCES}
     yield Finding(
@@ -163,6 +167,12 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
     restarts = sum(source.restarts for source in status.sources.values())
     measured = f"{failures} and {restarts}"
     yield Finding("Logged failures, restarts of sources", measured, "0", not failures + restarts)
+    yield Finding(
+        "Stopping afterwards",
+        "never" if stop_secs is None else f"{stop_secs:.1f} s",
+        f"{STOP_SECS} s at most",
+        stop_secs is not None and stop_secs <= STOP_SECS,
+    )
     size = len(readings) // 4
     for name, leeway in (QUICK_LEEWAY if quick else LEEWAY).items():
         peaks = [max(each[name] for each in readings[n * size :][:size]) for n in range(4)]

@@ -13,6 +13,7 @@ from typing import Any
 
 import attrs
 
+from dipecs_collector.clock import now_ms
 from tests.support.daemon import foreground, notification, scoped_daemon, sleeper
 from tools.faults.finding import Finding
 from tools.faults.gauges import holdings, peak_rss_mib, secs_until
@@ -179,6 +180,12 @@ def _rows(first: int, count: int) -> list[object]:
     ]
 
 
+def _opening(number: int) -> object:
+    """It closes no window, so these fill one."""
+    fields = {"pid": 0, "uid": os.getuid(), "file_path": f"/nonexistent/{number}.pdf"}
+    return {"FileSystemAccess": fields | {"timestamp_ms": now_ms(), "access_type": "OpenRead"}}
+
+
 def _events(folder: Path, secs: int) -> Iterator[Finding]:
     # So that every event in a window is one of the file's.
     with _started(folder, "system", "pressure", "fanotify") as daemon:
@@ -192,11 +199,13 @@ def _events(folder: Path, secs: int) -> Iterator[Finding]:
 
         storm, earlier = _Storm.on(daemon, "events"), len(daemon.windows())
         with storm.unheard():
-            daemon.send(*_rows(count, EVENTS))
-        yield from _tally(storm, f"{EVENTS:,} events at once", EVENTS, earlier)
+            daemon.send(*map(_opening, range(EVENTS - 1)), foreground("last"))
+        yield from _tally(storm, f"{EVENTS:,} events at once", EVENTS, earlier, must_lose=True)
 
 
-def _tally(storm: _Storm, what: str, sent: int, earlier_windows: int) -> Iterator[Finding]:
+def _tally(
+    storm: _Storm, what: str, sent: int, earlier_windows: int, *, must_lose: bool = False
+) -> Iterator[Finding]:
     def fates() -> tuple[int, int, int]:
         windows = [line["context"] for line in storm.daemon.windows()[earlier_windows:]]
         decided = sum(len(window["events"]) for window in windows)
@@ -208,8 +217,8 @@ def _tally(storm: _Storm, what: str, sent: int, earlier_windows: int) -> Iterato
     yield from storm.findings(
         what,
         f"{decided:,} decided on, {beyond:,} counted by a full window, {dropped:,} by the bus",
-        "they add up",
-        decided + beyond + dropped == sent,
+        "some are lost, and they add up" if must_lose else "they add up",
+        decided + beyond + dropped == sent and (decided < sent or not must_lose),
     )
 
 
