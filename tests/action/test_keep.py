@@ -261,3 +261,15 @@ def test_every_change_is_undone_and_no_stranger_is_touched():
     machine = [sys.executable, "-m", "tests.support.lease_machine"]
     done = subprocess.run([*namespace, *machine], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_score_that_changes_while_it_is_read_is_one_score_or_the_other():
+    flip = "while :; do echo 1 >/proc/$$/oom_score_adj; echo 1000 >/proc/$$/oom_score_adj; done"
+    with subprocess.Popen(["sh", "-c", flip]) as flipper:
+        try:
+            with pin(identify(flipper.pid), None) as process:
+                while process.score() == BASE:
+                    pass
+                assert {process.score() for _ in range(20_000)} <= {1, 1000}
+        finally:
+            flipper.kill()

@@ -48,6 +48,15 @@ def read_file(path: str, folder: int | None = None) -> bytes:
         os.close(fd)
 
 
+def read_score(path: str, folder: int | None = None) -> int:
+    """In one read. The kernel prints the score anew for each, so two could join two scores."""
+    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC, dir_fd=folder)
+    try:
+        return int(os.read(fd, 16))
+    finally:
+        os.close(fd)
+
+
 def field(text: bytes, key: bytes) -> list[bytes]:
     """The words after ``key:`` in a status file, which escapes the newlines of a name."""
     return text.partition(b"\n" + key + b":")[2].partition(b"\n")[0].split()
@@ -85,7 +94,7 @@ class Pinned:
         return Usage(*(int((field(status, key) or [b"0"])[0]) << 10 for key in _MEMORY_KEYS))
 
     def score(self) -> int:
-        return int(self.read("oom_score_adj"))
+        return read_score("oom_score_adj", self.folder)
 
     def set_score(self, score: int, uid: int | None) -> None:
         self.check(uid)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import attrs
 
-from dipecs_action.pinned import TICKS_PER_SEC, Pinned, pin, pin_each, read_file
+from dipecs_action.pinned import TICKS_PER_SEC, Pinned, pin, pin_each, read_score
 from dipecs_spec.leases import Score, ScoreChange, Shift
 from dipecs_spec.proc_stat import ProcStat
 from dipecs_spec.processes import AppProcess, ProcessId, ProcessTable
@@ -188,7 +188,7 @@ def _holders(scores: Collection[int]) -> list[ProcessId]:
     found = []
     for name in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
         with suppress(OSError):
-            if int(read_file(f"/proc/{name}/oom_score_adj")) in scores:
+            if read_score(f"/proc/{name}/oom_score_adj") in scores:
                 with Pinned(int(name)) as process:
                     found.append(process.stat.id)
     return sorted(found, key=lambda each: (each.start_ticks, each.pid), reverse=True)
