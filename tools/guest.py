@@ -38,10 +38,10 @@ def _compile_ahead(command: Sequence[str]) -> None:
 
 
 def _qemu(kernel: Path, memory_mb: int, cpus: int, virtual_time: bool) -> list[str]:
-    accelerator = "kvm" if os.access("/dev/kvm", os.R_OK | os.W_OK) and not virtual_time else "tcg"
+    """Always emulated: a virtual machine may offer a /dev/kvm that hangs its guests."""
     return [
         *("qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none", "-nic", "none"),
-        *("-accel", accelerator, "-m", str(memory_mb), "-smp", str(cpus)),
+        *("-accel", "tcg", "-m", str(memory_mb), "-smp", str(cpus)),
         *(("-icount", "shift=0,sleep=off") if virtual_time else ()),
         *("-kernel", str(next(kernel.glob("boot/vmlinuz-*"))), "-initrd", "initrd"),
         *("-append", _KERNEL_OPTIONS),
@@ -103,12 +103,14 @@ def run(
         )
 
 
-def _tests(marker: str) -> list[str]:
+def _guest_tests(systemd: bool) -> list[str]:
     """Names the files too, because importing every test takes minutes under emulation."""
     files = [
-        path for path in Path("tests").rglob("test_*.py") if f"mark.{marker}" in path.read_text()
+        path
+        for path in Path("tests").rglob("test_*.py")
+        if b"mark.guest" in path.read_bytes() and path.stem.endswith("_systemd") == systemd
     ]
-    return [sys.executable, "-m", "pytest", "-m", marker, *sorted(map(str, files))]
+    return [sys.executable, "-m", "pytest", "-m", "guest", *sorted(map(str, files))]
 
 
 def main() -> int:
@@ -117,10 +119,12 @@ def main() -> int:
     parser.add_argument("--memory-mb", type=int, default=1024)
     parser.add_argument("--cpus", type=int, default=1)
     parser.add_argument("--timeout-secs", type=float, default=900)
-    parser.add_argument("--systemd", action="store_true", help="boot the host's systemd")
-    parser.add_argument("command", nargs="*", help="default: the tests marked `guest` or `systemd`")
+    parser.add_argument(
+        "--systemd", action="store_true", help="boot systemd, for test_*_systemd.py"
+    )
+    parser.add_argument("command", nargs="*", help="default: the tests marked `guest`")
     options = vars(parser.parse_args())
-    command = options.pop("command") or _tests("systemd" if options["systemd"] else "guest")
+    command = options.pop("command") or _guest_tests(options["systemd"])
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that QEMU ends with us
     try:
         return run(command, **options)
