@@ -297,7 +297,7 @@ async def test_a_key_that_is_no_header_value_is_refused_unquoted(serve, monkeypa
 def test_without_the_extra_one_message_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "httpx", None)
     monkeypatch.delitem(sys.modules, "dipecs_agent.llm.transport", raising=False)
-    with pytest.raises(LlmSetupError, match=r"dipecs\[llm\]"):
+    with pytest.raises(LlmSetupError, match=r"pip install '\.\[llm\]'"):
         LlmClient(LlmSettings(provider=Provider.OPENAI, model="m", base_url="http://127.0.0.1:1"))
 
 
