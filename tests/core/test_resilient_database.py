@@ -7,7 +7,7 @@ import pytest
 import trio
 import trio.testing
 
-from dipecs_core.stores import salvage
+from dipecs_core.stores import salvage, wrecks
 from dipecs_core.stores.database import FORMAT_VERSION, Database, StateError
 from dipecs_core.stores.records import Query
 from dipecs_core.stores.resilient import ResilientDatabase
@@ -75,14 +75,14 @@ def test_a_newer_format_is_refused_and_left_alone(path):
 
 
 def test_a_file_that_is_no_database_is_set_aside_and_only_a_few_are_kept(path):
-    for _ in range(salvage.KEPT_WRECKS + 1):
+    for _ in range(wrecks.KEPT_WRECKS + 1):
         overwrite(path, 0)
         damaged = path.read_bytes()
         with opened(path) as (database, heard):
             database.table("models", 0, int)["a"] = 1
-    wrecks = sorted(path.parent.glob("*corrupt*"))
-    assert (len(wrecks), wrecks[-1].read_bytes()) == (salvage.KEPT_WRECKS, damaged)
-    assert wrecks[-1].name in heard[0]
+    kept = sorted(path.parent.glob("*corrupt*[0-9]"))
+    assert (len(kept), kept[-1].read_bytes()) == (wrecks.KEPT_WRECKS, damaged)
+    assert kept[-1].name in heard[0]
 
 
 @pytest.mark.parametrize("checked_bytes", [0, 2**30], ids=["while running", "at the start"])
@@ -105,6 +105,55 @@ async def test_what_is_forgotten_does_not_come_back_out_of_a_wreck(path):
             list(SqliteRecords(database).forget(0, "kate"))
         await finish_repairs(database)
         assert len(SqliteRecords(database)) == 0
+    assert list(path.parent.glob("*corrupt*")) == []
+
+
+async def test_a_repair_that_was_cut_short_goes_on_at_the_next_start(path):
+    overwrite(path, root_of(path, "decisions_by_time"))
+    with opened(path) as (database, _):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(database.run, lambda: None)
+            while len(SqliteRecords(database)) < 10:
+                await trio.lowlevel.checkpoint()
+            nursery.cancel_scope.cancel()
+        assert len(SqliteRecords(database)) < 100
+    with contextlib.closing(Database(path)) as database, pytest.raises(StateError, match="start"):
+        async with database.erasing():
+            pass
+    with opened(path) as (database, _):
+        await finish_repairs(database)
+        assert len(SqliteRecords(database)) == 100
+    assert wrecks.unread(path) == []
+
+
+async def test_erasing_through_a_link_rewrites_its_target(path):
+    link = path.with_name("link.db")
+    link.symlink_to(path)
+    with opened(link) as (database, _):
+        async with database.erasing():
+            list(SqliteRecords(database).forget(0, None))
+    assert link.is_symlink()
+    assert b"kate" not in path.read_bytes()
+
+
+def test_a_file_restored_from_an_sql_dump_opens_whole(path):
+    with contextlib.closing(Database(path)) as database:
+        database.read("PRAGMA user_version=0")
+    with opened(path) as (database, heard):
+        SqliteRecords(database).add(record("new"))
+        assert (len(SqliteRecords(database)), heard) == (101, [])
+
+
+def test_another_programs_lock_is_waited_for_only_once(path):
+    with opened(path) as (database, heard), contextlib.closing(Database(path)) as other:
+        table = database.table("models", 0, int)
+        with other.transaction():
+            with pytest.raises(StateError, match="locked"):
+                table["a"] = 1
+            assert database.read("PRAGMA busy_timeout") == [(0,)]
+        table["a"] = 1
+        assert database.read("PRAGMA busy_timeout") == [(2000,)]
+    assert heard[1:] == ["saves again after 1"]
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -81,7 +81,7 @@ def test_a_corrupt_state_file_is_set_aside(daemon):
     (daemon.state / "dipecs.db").write_bytes(b"not a database" * 1000)
     daemon.start()
     assert "corrupt" in daemon.log.read_text()
-    assert len(list(daemon.state.glob("dipecs.db.corrupt-*"))) == 1
+    assert len(list(daemon.state.glob("dipecs.db.corrupt-*[0-9]"))) == 1
 
 
 def test_a_bad_row_is_reported_with_its_line_and_the_rest_are_used(daemon):

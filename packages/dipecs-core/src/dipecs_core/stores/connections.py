@@ -10,7 +10,7 @@ from pathlib import Path
 from dipecs_core.stores.schema import FORMAT_VERSION, MIGRATIONS
 
 #: How long another program's lock is waited for. The daemon stands still meanwhile.
-_BUSY_SECS = 2
+BUSY_SECS = 2
 _LITTLE_ROOM_BYTES = 256 << 10
 # In WAL mode, NORMAL loses no commit when the process dies. A power cut may, but that also ends
 # every process that the undo journal speaks of.
@@ -114,7 +114,7 @@ def _empty() -> sqlite3.Connection:
 
 def _open(path: Path | None, options: str = "") -> sqlite3.Connection:
     name = path.absolute().as_uri() + options if path else ":memory:"
-    connection = sqlite3.connect(name, timeout=_BUSY_SECS, isolation_level=None, uri=True)
+    connection = sqlite3.connect(name, timeout=BUSY_SECS, isolation_level=None, uri=True)
     connection.text_factory = lambda text: text.decode(errors="replace")  # it may be damaged
     return connection
 
@@ -128,7 +128,9 @@ def _version(connection: sqlite3.Connection) -> int:
         )
     if version < 0:
         raise CorruptState("the state file is corrupt")
-    return version
+    # A file that was restored from an SQL dump has the tables, but has lost the number.
+    tables = "SELECT count(*) FROM sqlite_master WHERE name = 'decision_count'"
+    return version or int(connection.execute(tables).fetchone()[0])
 
 
 def _migrate(connection: sqlite3.Connection, version: int) -> None:

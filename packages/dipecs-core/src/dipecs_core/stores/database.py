@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from dipecs_core.stores import scrubbing
+from dipecs_core.stores import scrubbing, wrecks
 from dipecs_core.stores.connections import (
     CorruptState,
     StateError,
@@ -36,7 +36,7 @@ class Database:
     """
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self._path = path and path.resolve()  # replacing a link would leave its target behind
         self._upkeep = trio.Lock()
         #: Why the file is open only to read.
         self._refusal: str | None = None
@@ -73,11 +73,14 @@ class Database:
 
     @contextlib.asynccontextmanager
     async def erasing(self) -> AsyncIterator[None]:
-        """Of what is deleted in this block, no copy stays in the file or its write-ahead log."""
+        """Of what is deleted in this block, no copy stays in the file, its log or a wreck."""
         async with self._upkeep:
+            if self._path and wrecks.unread(self._path):  # its records would come back
+                raise StateError("a repair is unfinished; start dipecsd, which finishes it")
             yield
             if self._path:
                 await self._scrub(self._path)
+                wrecks.remove_all(self._path)
 
     async def _scrub(self, path: Path) -> None:
         if self._refusal:

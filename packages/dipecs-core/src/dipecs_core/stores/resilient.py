@@ -1,7 +1,6 @@
 """The state file as a daemon needs it: it outlasts a full disk, a read-only one and damage."""
 
 import contextlib
-import logging
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any, NoReturn, Protocol
 
 import trio
 
-from dipecs_core.stores import salvage, scrubbing
+from dipecs_core.stores import salvage, scrubbing, wrecks
 from dipecs_core.stores.connections import (
+    BUSY_SECS,
     CorruptState,
     NewerState,
     StateError,
@@ -21,13 +21,12 @@ from dipecs_core.stores.connections import (
     with_side_files,
 )
 from dipecs_core.stores.database import Database
-from dipecs_core.stores.sqlite_records import SqliteRecords, decode
+from dipecs_core.stores.takeover import take_over
 
 RETRY_SECS = 2
 #: About what a decision writes. A smaller write may fit where the next one will not.
 _PROBE_BYTES = 64 << 10
-
-log = logging.getLogger(__name__)
+_TRY_AGAIN = "the state file was corrupt and has been repaired; try again"
 
 
 class Witness(Protocol):
@@ -52,24 +51,28 @@ class ResilientDatabase(Database):
         self._outage: str | None = None
         self._failed_writes = 0
         self._is_suspect = False
-        #: Files that were set aside, and whose records have yet to be taken over.
-        self._wrecks: list[Path] = []
+        self._was_repaired = False
         self._troubled = trio.Event()
         super().__init__(path)
         with contextlib.suppress(OSError):
-            scrubbing.copy_of(path).unlink()
+            scrubbing.copy_of(self._path).unlink()
         self._probe()
 
     async def run(self, after_repair: Callable[[], object]) -> NoReturn:
         """Finish each repair, and try to end each outage. With neither, no timer runs."""
         while True:
-            if self._wrecks:
+            if self._was_repaired:
+                self._was_repaired = False
                 after_repair()
-                async with self._upkeep:
-                    await self._take_over_records()
             elif self._outage:
                 await trio.sleep(RETRY_SECS)
                 self._retry()
+            elif wrecks.unread(self._path):
+                try:
+                    async with self._upkeep:
+                        await self._take_over_records()
+                except StateError:  # the witness has heard of it
+                    await trio.sleep(RETRY_SECS)
             else:
                 self._troubled = trio.Event()
                 await self._troubled.wait()
@@ -97,22 +100,20 @@ class ResilientDatabase(Database):
 
     @contextlib.asynccontextmanager
     async def erasing(self) -> AsyncIterator[None]:
-        """Records that came out of a wreck afterwards would bring back what was erased."""
         self._retry()
-        async with super().erasing():
+        async with self._upkeep:
             await self._take_over_records()
+        async with super().erasing():
             yield
-            if self._wrecks:
-                raise StateError("the state file was corrupt and has been repaired; try again")
 
     async def _scrub(self, path: Path) -> None:
         try:
             await super()._scrub(path)
         except CorruptState:
             self._repair()
-            raise StateError(
-                "the state file was corrupt and has been repaired; try again"
-            ) from None
+            raise StateError(_TRY_AGAIN) from None
+        if wrecks.unread(path):
+            raise StateError(_TRY_AGAIN)
 
     def _open(self) -> None:
         try:
@@ -135,7 +136,7 @@ class ResilientDatabase(Database):
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             for file in with_side_files(self._path)[1:]:
                 if file.exists() and not file.is_file():
-                    name = salvage.set_aside(file).name
+                    name = wrecks.set_aside(file).name
                     self._witness.damaged(f"{file.name} was no file; it is kept as {name}")
             promised = salvage.frames_promised(self._path)
             connection = stack.enter_context(contextlib.closing(connect(self._path)))
@@ -153,15 +154,15 @@ class ResilientDatabase(Database):
         new = Path(f"{self._path}.new")
         with as_state_error(self._path):
             try:
-                _remove(new)
+                wrecks.remove(new)
                 with contextlib.closing(connect(new)) as connection:
                     salvage.copy_tables(self._path, connection)
                     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # closing hides errors
-                wreck = salvage.set_aside(self._path)
+                wreck = wrecks.set_aside(self._path, is_unread=True)
                 new.replace(self._path)
             finally:
-                _remove(new)
-        self._wrecks.append(wreck)
+                wrecks.remove(new)
+        self._was_repaired = True
         self._troubled.set()
         self._witness.damaged(
             f"{error}; it is kept as {wreck.name}, and what can be read of it goes into a new one"
@@ -207,33 +208,18 @@ class ResilientDatabase(Database):
             self._begin_outage(str(error))
         else:
             if self._outage:
+                self._connection.execute(f"PRAGMA busy_timeout={BUSY_SECS * 1000}")
                 self._witness.saves_again(self._outage, self._failed_writes)
             self._outage, self._failed_writes = None, 0
 
     def _begin_outage(self, reason: str) -> None:
+        # If it is another program's lock, each further wait for it would hold the daemon up.
+        self._connection.execute("PRAGMA busy_timeout=0")
         if reason != self._outage:
             self._outage = reason
             self._troubled.set()
             self._witness.cannot_save(reason)
 
     async def _take_over_records(self) -> None:
-        records = SqliteRecords(self, keep=2**31)
-        while self._wrecks:
-            taken = 0
-            try:
-                with contextlib.closing(salvage.record_rows(self._wrecks[0])) as found:
-                    for rows in found:
-                        for record in filter(None, (decode(*row) for row in rows)):
-                            records.add(record)
-                            taken += 1
-                        await trio.lowlevel.checkpoint()
-            except StateError as error:
-                log.warning("no more records could be taken over: %s", error)
-            finally:
-                log.info("took over %d records from %s", taken, self._wrecks.pop(0).name)
-
-
-def _remove(path: Path) -> None:
-    for file in with_side_files(path):
-        with contextlib.suppress(OSError):
-            file.unlink()
+        while unread := wrecks.unread(self._path):
+            await take_over(unread[0], self)

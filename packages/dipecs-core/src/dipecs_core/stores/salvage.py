@@ -3,7 +3,6 @@
 import contextlib
 import sqlite3
 import struct
-import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from dipecs_core.stores.connections import (
 )
 from dipecs_core.stores.schema import TABLES
 
-KEPT_WRECKS = 3
 #: A longer history is read through only after it has given cause.
 CHECKED_WHOLE_BYTES = 16 << 20
 _MOST_RECORDS = 1_000_000
@@ -61,23 +59,6 @@ def frames_promised(path: Path) -> float:
     return commits[0]
 
 
-def set_aside(path: Path) -> Path:
-    """Rename a file with its side files. Only the latest few such wrecks are kept."""
-    earlier = sorted(path.parent.glob(f"{path.name}.corrupt-*[0-9]"))
-    for old in earlier[: 1 - KEPT_WRECKS]:
-        for file in with_side_files(old):
-            with contextlib.suppress(OSError):
-                file.unlink()
-    wreck = Path(f"{path}.corrupt-{time.time_ns()}")
-    # The log goes first. Beside a new file, it would be taken for that one's.
-    for file, name in reversed([*zip(with_side_files(path), with_side_files(wreck), strict=True)]):
-        with contextlib.suppress(FileNotFoundError):
-            file.rename(name)
-            if name.is_file() and not name.is_symlink():
-                name.chmod(0o600)
-    return wreck
-
-
 def copy_tables(wreck: Path, into: sqlite3.Connection) -> None:
     """All but the decision records. The undo journal is among them."""
     with _reader(wreck) as source, into:
@@ -92,13 +73,14 @@ def copy_tables(wreck: Path, into: sqlite3.Connection) -> None:
 
 
 def record_rows(wreck: Path) -> Generator[list[Any], None, None]:
-    """For each record, newest first, its stored row or nothing."""
+    """For each record, newest first, its id and its stored parts, or nothing."""
     with _reader(wreck) as source:
         last = _rows(source, "SELECT seq FROM sqlite_sequence")
         last += _rows(source, "SELECT max(seq) FROM decisions")
         newest = next((seq for (seq,) in last if isinstance(seq, int)), 0)
+        query = "SELECT record_id, body, reasoning FROM decisions WHERE seq = ?"
         for seq in range(newest, max(0, newest - _MOST_RECORDS), -1):
-            yield _rows(source, "SELECT body, reasoning FROM decisions WHERE seq = ?", seq)
+            yield _rows(source, query, seq)
 
 
 def _reader(wreck: Path) -> contextlib.closing[sqlite3.Connection]:
