@@ -108,8 +108,17 @@ def test_an_ambiguous_date_is_refused_with_its_line_and_the_fix(read):
     table = "time,app\n01/01/2024,a\n01/02/2024,b\n"
     with pytest.raises(BadInput, match=r"01/02/2024 on line 3 .*--date-order"):
         read(table)
-    days = {order: (uses := read(table, order).users[""])[1][1] - uses[0][1] for order in DateOrder}
+    orders = DateOrder.DAY_FIRST, DateOrder.MONTH_FIRST
+    days = {order: (uses := read(table, order).users[""])[1][1] - uses[0][1] for order in orders}
     assert days == {"dmy": 31 * 86_400_000, "mdy": 86_400_000}
+
+
+@pytest.mark.parametrize("mark", "-/.")
+def test_a_short_year_that_may_come_first_is_refused_until_the_order_is_given(read, mark):
+    table = "time,app\n24-03-15 08:00,a\n24-03-16 08:00,b\n".replace("-", mark)
+    with pytest.raises(BadInput, match=r"on line 2 could have the year first.*ymd"):
+        read(table)
+    assert read(table, DateOrder.YEAR_FIRST).users[""][0] == ("a", 1_710_489_600_000)
 
 
 def test_one_clear_date_settles_the_others_and_two_that_disagree_are_refused(read):

@@ -19,6 +19,7 @@ _CLOCK = re.compile(
     r" ?(?:z\b|utc|gmt)? ?(?:([+-])(\d\d):?(\d\d)?)?"
 )
 _DAY_OR_MONTH_FIRST = re.compile(r"(?<![\d:/.-])(\d\d?)[/-](\d\d?)[/-](?:\d\d){1,2}(?!\d)")
+_SHORT_DATE = re.compile(r"(?<![\d:/.-])(\d\d)([/.-])\d\d?\2(\d\d)(?![\d:.])")
 #: Spreadsheets count days from 1899-12-30. These are 1982 to 2064.
 _SERIAL_DAYS = (30_000, 60_000)
 _SERIAL_OF_EPOCH = 25_569
@@ -27,6 +28,7 @@ _SERIAL_OF_EPOCH = 25_569
 class DateOrder(StrEnum):
     DAY_FIRST = "dmy"
     MONTH_FIRST = "mdy"
+    YEAR_FIRST = "ymd"
 
 
 def read_times(first_lines: Mapping[str, int], order: DateOrder | None) -> dict[str, int]:
@@ -52,6 +54,7 @@ def read_times(first_lines: Mapping[str, int], order: DateOrder | None) -> dict[
 
 
 def _evident_order(first_lines: Mapping[str, int]) -> DateOrder:
+    _require_year_last(first_lines)
     witnesses: dict[DateOrder | None, str] = {}
     for cell, line in first_lines.items():
         if match := _DAY_OR_MONTH_FIRST.search(cell):
@@ -66,11 +69,21 @@ def _evident_order(first_lines: Mapping[str, int]) -> DateOrder:
     fix = "pass --date-order dmy or --date-order mdy"
     evident = [order for order in DateOrder if order in witnesses]
     if len(evident) == 2:
-        day, month = (witnesses[order] for order in DateOrder)
+        day, month = (witnesses[order] for order in evident)
         raise FormatError(f"{day} has the day first, but {month} has the month first; {fix}")
     if witnesses and not evident:
         raise FormatError(f"{witnesses[None]} could have the day or the month first; {fix}")
     return evident[0] if evident else DateOrder.DAY_FIRST
+
+
+def _require_year_last(first_lines: Mapping[str, int]) -> None:
+    """In a log, the year is the part of a date that changes least."""
+    dates = [found for cell in first_lines if (found := _SHORT_DATE.search(cell))]
+    if len({date[3] for date in dates}) > len({date[1] for date in dates}):
+        raise FormatError(
+            f"{dates[0][0]} on line {first_lines[dates[0].string]} could have the year first;"
+            " pass --date-order ymd, dmy or mdy"
+        )
 
 
 def _number(cell: str) -> float | None:
@@ -125,7 +138,7 @@ def _date(text: str, order: DateOrder) -> datetime:
     parts = re.findall(r"\d+", text)
     if month:
         day, year = reversed(parts) if parts and len(parts[0]) == 4 else parts
-    elif parts and len(parts[0]) == 4:
+    elif order is DateOrder.YEAR_FIRST or (parts and len(parts[0]) == 4):
         year, month, day = parts
     elif order is DateOrder.DAY_FIRST:
         day, month, year = parts

@@ -28,7 +28,7 @@ _PROGRESS_SECS = 2
 @click.option(
     "--date-order",
     type=click.Choice([order.value for order in DateOrder]),
-    help="Whether 01/02/2024 has the day or the month first, if the file does not show it.",
+    help="Whether 01/02/24 has the day, month or year first, if the file does not show it.",
 )
 @click.option(
     "--backend",
