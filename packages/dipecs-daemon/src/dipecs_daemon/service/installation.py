@@ -14,6 +14,7 @@ from dipecs_daemon.places import Places
 from dipecs_daemon.service import trust
 from dipecs_daemon.service.systemctl import BOOTED, Scope, logged_in, systemctl, systemctl_as
 from dipecs_daemon.service.units import NAME, Unit, units_of
+from dipecs_daemon.settings.storage import replace_text
 
 
 @attrs.frozen(kw_only=True)
@@ -28,6 +29,11 @@ class Outcome:
 
 def install(user: bool) -> Outcome:
     """Again, it rewrites the units and restarts the daemon, which is how an upgrade ends."""
+    if not BOOTED.is_dir():
+        raise Failure(
+            "systemd does not run this machine. Have its init or your session start `dipecsd"
+            f" --no-daemon`; `dipecs service install{' --user' * user} --print` shows what it needs"
+        )
     _require_manager(user)
     units = daemon, _ = units_of(user)
     texts = {unit: unit.text(sys.executable) for unit in units}
@@ -75,6 +81,8 @@ def install(user: bool) -> Outcome:
 
 def uninstall(user: bool) -> Outcome:
     """As it stops, the daemon undoes its changes. The state, the config and drop-ins stay."""
+    if not BOOTED.is_dir():
+        raise Failure("systemd does not run this machine, so there is no service to remove")
     _require_manager(user)
     daemon, _ = units = units_of(user)
     present = [unit for unit in units if os.path.lexists(unit.path)]
@@ -103,11 +111,6 @@ def uninstall(user: bool) -> Outcome:
 
 
 def _require_manager(user: bool) -> None:
-    if not BOOTED.is_dir():
-        raise Failure(
-            "systemd does not run this machine. Have its init or your session start"
-            " `dipecsd --no-daemon`; `dipecs service install --print` shows what that needs"
-        )
     if user and os.geteuid() == 0:
         raise Failure("root's daemon is the system daemon: leave out --user, or leave out sudo")
     if not user and os.geteuid() != 0:
@@ -141,16 +144,8 @@ def _write(path: Path, text: str) -> None:
     if not path.parent.exists():
         path.parent.mkdir(parents=True)
         path.parent.chmod(0o755)
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        with draft.open("wb") as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    replace_text(path, text)
+    path.chmod(0o644)
 
 
 def _free_name(path: Path) -> Path:
