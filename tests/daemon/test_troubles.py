@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -20,7 +21,8 @@ from dipecs_daemon.places import Places, make_spare_folder, spare_folder
 from dipecs_daemon.troubles import Troubles
 from dipecs_spec.sanitized import AppLaunched, SanitizedEvent
 from dipecs_spec.vocabulary import SourceTier
-from tests.support.daemon import dipecs, oom_score, sleeper, wait_for
+from tests.support.daemon import DIPECSD, dipecs, oom_score, sleeper, wait_for
+from tests.support.damage import overwrite, root_of
 from tests.support.desktop import without_desktop
 from tests.support.needs import need, need_root
 
@@ -128,3 +130,26 @@ def test_an_undo_goes_on_when_the_journal_cannot_be_read():
     leases.when_undone(0, lambda: undone.append(0))
     leases.undo()
     assert undone == [0]
+
+
+@pytest.mark.parametrize("files", ["*", "dipecs.db*"])
+def test_a_daemon_whose_state_is_deleted_undoes_its_changes_and_stops(daemon, tmp_path, files):
+    hasty = "from dipecs_daemon import daemon, dipecsd; daemon.LOOK_SECS = 0.1; dipecsd.main()"
+    flags = daemon.command("--no-daemon")[len(DIPECSD) :]
+    daemon.command = lambda *_: [DIPECSD[0], "-c", hasty, *flags]
+    daemon.start()
+    pids = [daemon.launch(sleeper(tmp_path, name)) for name in ("alpha", "beta")]
+    assert daemon.call(Keep(app="alpha")).outcome == "acted"
+    for file in daemon.state.glob(files):
+        file.unlink()
+    assert daemon.process.wait(30) == 1
+    assert oom_score(pids[0]) == oom_score(pids[1])
+    assert "was deleted; start dipecsd again" in daemon.log.read_text()
+
+
+def test_a_command_that_meets_damage_says_what_repairs_it(daemon):
+    daemon.state.mkdir()
+    path = daemon.state / "dipecs.db"
+    shutil.copy(Path(__file__).parents[1] / "fixtures/format-2.db", path)
+    overwrite(path, root_of(path, "decisions_by_time"))
+    assert "start dipecsd, which repairs it" in daemon.cli("why").stderr

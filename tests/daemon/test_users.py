@@ -84,13 +84,15 @@ def test_a_user_can_feed_neither_text_nor_a_path(daemon):
 
 
 # A /run and a process table of its own, so that neither daemon can meet the machine's.
-_IN_A_NAMESPACE = """
+_NAMESPACE = """
 set -e
 mount -t tmpfs -o mode=755 none /run
 mkdir -m 777 /run/home
 export HOME=/run/home XDG_RUNTIME_DIR=/run/home DBUS_SESSION_BUS_ADDRESS=unix:path=/run/home/bus
 user="setpriv --reuid $USER_ID --regid $USER_ID --clear-groups
     --inh-caps +dac_read_search --ambient-caps +dac_read_search"
+"""
+_FEEDING = """
 $user dbus-daemon --session --fork --address $DBUS_SESSION_BUS_ADDRESS
 DBUS_SESSION_BUS_ADDRESS= $DIPECSD --state-dir /run/dipecs --record /run/fed --record-private-text
 $user $DIPECSD
@@ -115,18 +117,38 @@ with open_dbus_connection() as bus:
 """
 
 
-def test_beside_a_system_daemon_a_users_daemon_only_feeds_it_hints(folder):
-    need_programs("unshare", "setpriv", "dbus-daemon")
-    (folder / "notify.py").write_text(_NOTIFY)
-    env = without_desktop() | {
-        "USER_ID": "65534",
-        "DIPECS": " ".join(DIPECS),
-        "DIPECSD": " ".join(DIPECSD),
-        "NOTIFY": f"{DIPECS[0]} {folder}/notify.py",
-    }
-    command = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", _IN_A_NAMESPACE]
+def in_a_namespace(script, **variables):
+    need_programs("unshare", "setpriv")
+    variables |= {"USER_ID": "65534", "DIPECS": " ".join(DIPECS), "DIPECSD": " ".join(DIPECSD)}
+    command = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", _NAMESPACE + script]
+    env = without_desktop() | variables
     run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
     assert run.returncode == 0, run.stderr
+    return run
+
+
+def test_beside_a_system_daemon_forget_and_config_reach_the_users_own_files():
+    run = in_a_namespace("""
+        $user $DIPECS learn zq7 -- cat /etc/passwd >/dev/null
+        grep -q zq7 $HOME/.local/state/dipecs/dipecs.db
+        touch /run/roots.toml
+        $DIPECSD --state-dir /run/dipecs --config /run/roots.toml
+        $user $DIPECSD
+        $user $DIPECS forget zq7
+        grep -rl zq7 $HOME/.local || true
+        $user $DIPECS config set policy.mode ask || true
+        $user $DIPECS config check --state-dir $XDG_RUNTIME_DIR/dipecs
+    """)
+    forgot, checked = run.stdout.splitlines()
+    assert forgot == "Forgot zq7."
+    assert checked.startswith("/run/home/.config/dipecs/config.toml does not exist")
+    assert "use sudo. To set your own [sources], add --config /run/home/.config/" in run.stderr
+
+
+def test_beside_a_system_daemon_a_users_daemon_only_feeds_it_hints(folder):
+    need_programs("dbus-daemon")
+    (folder / "notify.py").write_text(_NOTIFY)
+    run = in_a_namespace(_FEEDING, NOTIFY=f"{DIPECS[0]} {folder}/notify.py")
     status, *fed = map(json.loads, run.stdout.splitlines())
     assert status["sources"]["notifications"]["active"]
     assert "FileMention" in json.dumps(fed)

@@ -193,7 +193,7 @@ def _cgroup(folder: Path) -> Iterator[Finding]:
     own = home / f"dipecs-faults-{os.getpid()}"
     with contextlib.ExitStack() as stack:
         own.mkdir()
-        stack.callback(lambda: own.exists() and own.rmdir())
+        stack.callback(lambda: own.rmdir() if own.exists() else None)
         daemon = stack.enter_context(_daemon_in(folder, "cgroup"))
         (own / "cgroup.procs").write_text(str(daemon.scope.pid))
         daemon.start()

@@ -23,6 +23,7 @@ from dipecs_daemon.control.server import ControlServer
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.extensions import run_extensions
 from dipecs_daemon.feeder import feed_system_daemon
+from dipecs_daemon.instance import removal_check
 from dipecs_daemon.places import SOCKET_NAME, SYSTEM_SOCKET, Places, make_spare_folder
 from dipecs_daemon.processing import finish, process
 from dipecs_daemon.runtime import Runtime
@@ -36,8 +37,8 @@ from dipecs_spec.sources import Source
 
 #: How long the last actions may take once the daemon is told to stop.
 GRACE_SECS = 2
-#: How often a user's daemon looks whether a system daemon has started.
-HANDOVER_SECS = 30
+#: How often the daemon looks whether a system daemon has started, or its state was deleted.
+LOOK_SECS = 30
 
 log = logging.getLogger(__name__)
 
@@ -135,6 +136,7 @@ async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) ->
             dry_run=options.dry_run,
             troubles=troubles,
         )
+        was_deleted = removal_check(options.places)
         tracker.spare_children()
         _attach_trace_files(runtime, options)
         undo: Callable[[], int] = (lambda: 0) if options.dry_run else runtime.leases.undo
@@ -153,13 +155,17 @@ async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) ->
                     await _listen(edges, runtime, options.places)
                     log.info("dipecsd is ready, pid %d", os.getpid())
                     ready()
-                    await _wait_for_the_end(options, stop)
+                    while not (stop.is_set() or _must_hand_over(options) or was_deleted()):
+                        with trio.move_on_after(LOOK_SECS):
+                            await stop.wait()
                     edges.cancel_scope.cancel()
                 await finish(runtime, GRACE_SECS)
                 processing.cancel_scope.cancel()
         finally:
             undo()
     log.info("dipecsd has stopped acting")
+    if was_deleted() and not stop.is_set():
+        raise Failure(f"the state in {options.places.state_dir} was deleted; start dipecsd again")
 
 
 def _attach_trace_files(runtime: Runtime, options: Options) -> None:
@@ -185,9 +191,3 @@ async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Optio
     devices = [source for attach in options.devices for source in attach(runtime)]
     sources = list({source.name: source for source in [*sources, *devices]}.values())
     runtime.sources += await start_sources(nursery, sources, runtime.bus)
-
-
-async def _wait_for_the_end(options: Options, stop: trio.Event) -> None:
-    while not (stop.is_set() or _must_hand_over(options)):
-        with trio.move_on_after(HANDOVER_SECS):
-            await stop.wait()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dipecs_daemon.errors import Failure
-from dipecs_daemon.places import make_spare_folder, spare_folder
+from dipecs_daemon.places import Places, make_spare_folder, spare_folder
 
 _LOCK_NAME = "dipecsd.pid"
 
@@ -43,6 +43,21 @@ def sole_instance(state_dir: Path) -> Iterator[None]:
 def is_locked(state_dir: Path) -> bool:
     """Whether a daemon is using this folder."""
     return any(map(_holder, filter(None, (state_dir, spare_folder(state_dir)))))
+
+
+def removal_check(places: Places) -> Callable[[], bool]:
+    """Whether the lock or the state file that are there now have since been deleted."""
+    lock, had_database = _lock_inode(places), os.path.lexists(places.database)
+    return lambda: (
+        lock not in (None, _lock_inode(places))
+        or (had_database and not os.path.lexists(places.database))
+    )
+
+
+def _lock_inode(places: Places) -> int | None:
+    with contextlib.suppress(OSError):
+        return (places.state_dir / _LOCK_NAME).stat().st_ino
+    return None
 
 
 def _holder(folder: Path) -> str | None:

@@ -11,18 +11,18 @@ from dipecs_core.stores.database import CorruptState, Database
 from dipecs_daemon.config import Config
 from dipecs_daemon.control.messages import Actuation, GetSituation, Request
 from dipecs_daemon.control.operations import Operations
-from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.instance import is_locked
+from dipecs_daemon.control.protocol import ControlError
+from dipecs_daemon.errors import BadInput
 from dipecs_daemon.places import Places
 from dipecs_daemon.runtime import Runtime
 
 R = TypeVar("R")
 
+_REPAIR = "start dipecsd, which repairs it"
+
 
 def perform_offline(places: Places, config: Config, request: Request[R]) -> R:
     uid = os.geteuid()
-    if isinstance(request, Actuation) and is_locked(places.state_dir):
-        raise Failure(f"a daemon is using {places.state_dir}, but its socket does not answer yet")
     with (
         contextlib.closing(_open(places, to_write=isinstance(request, Actuation))) as database,
         contextlib.ExitStack() as stack,
@@ -35,7 +35,12 @@ def perform_offline(places: Places, config: Config, request: Request[R]) -> R:
             runtime = Runtime(config, database, tracker)
             return await Operations(runtime).perform(request, uid)  # type: ignore[arg-type]
 
-        answer: R = trio.run(perform)
+        try:
+            answer: R = trio.run(perform)
+        except ControlError as error:
+            if isinstance(error.__context__, CorruptState):
+                raise ControlError(error.code, f"{error}; {_REPAIR}") from None
+            raise
         return answer
 
 
@@ -46,7 +51,7 @@ def _open(places: Places, *, to_write: bool) -> Database:
             places.create()
         return Database(places.database if to_write or places.database.exists() else None)
     except CorruptState as error:
-        raise BadInput(f"{places.database}: {error}; start dipecsd, which repairs it") from None
+        raise BadInput(f"{places.database}: {error}; {_REPAIR}") from None
     except OSError as error:
         reason = error.strerror or error
         raise BadInput(f"cannot use the state folder {places.state_dir}: {reason}") from None

@@ -89,6 +89,11 @@ def make_spare_folder(state_dir: Path) -> Path:
 SYSTEM_SOCKET = Path("/run/dipecs/control.sock")
 
 
+def sockets_to_try(state_dir: Path | None) -> list[Path]:
+    """Without a folder, the user's daemon comes first and then the system's."""
+    return Places.of(state_dir).sockets + ([] if state_dir else [SYSTEM_SOCKET])
+
+
 def default_config() -> Path:
     folder = Path("/etc/dipecs") if os.geteuid() == 0 else platformdirs.user_config_path("dipecs")
     return folder / "config.toml"

@@ -1,5 +1,6 @@
 """Takes a command's requests to the daemon, or to the state folder when none runs."""
 
+import copy
 import functools
 import uuid
 from pathlib import Path
@@ -7,10 +8,11 @@ from typing import TypeVar
 
 from dipecs_daemon.config import Config, load_config
 from dipecs_daemon.control.client import Client, daemon_answers
-from dipecs_daemon.control.messages import Learn, Learned, Pause, Request, Undo
+from dipecs_daemon.control.messages import Actuation, Learn, Learned, Pause, Request, Undo
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.places import SYSTEM_SOCKET, Places
+from dipecs_daemon.instance import is_locked
+from dipecs_daemon.places import SYSTEM_SOCKET, Places, sockets_to_try
 from dipecs_spec.codec import to_json
 from dipecs_spec.profiles import LaunchObservation
 
@@ -21,12 +23,11 @@ _PART_CHARS = 30_000
 
 
 class Connection:
-    """Without ``--state-dir``, the user's daemon is tried first and then the system's."""
-
     def __init__(self, state_dir: Path | None, config_file: Path | None) -> None:
         self.places = Places.of(state_dir)
         self.config_file = config_file
-        self._sockets = self.places.sockets + ([] if state_dir else [SYSTEM_SOCKET])
+        self._sockets = sockets_to_try(state_dir)
+        self._is_beside_feeder = False
 
     @functools.cached_property
     def config(self) -> Config:
@@ -35,6 +36,16 @@ class Connection:
     def socket(self) -> Path | None:
         """Where a daemon answers just now."""
         return next(filter(daemon_answers, self._sockets), None)
+
+    def each_history(self) -> list["Connection"]:
+        """A user of the system daemon may still have the history of a daemon of their own."""
+        own_sockets = self.places.sockets
+        has_both = self._sockets != own_sockets and SYSTEM_SOCKET not in own_sockets
+        if not (has_both and daemon_answers(SYSTEM_SOCKET) and self.places.database.exists()):
+            return [self]
+        system, own = copy.copy(self), copy.copy(self)
+        system._sockets, own._sockets, own._is_beside_feeder = [SYSTEM_SOCKET], own_sockets, True
+        return [system, own]
 
     def require_daemon(self) -> None:
         if self.socket() is None:
@@ -50,6 +61,8 @@ class Connection:
             if (socket := self.socket()) is None:
                 from dipecs_daemon.offline import perform_offline  # loads every layer
 
+                if isinstance(request, Actuation) and not self._is_beside_feeder:
+                    self._require_no_daemon()
                 return perform_offline(self.places, Config() if must_work else self.config, request)
             with Client(socket) as client:
                 return client.call(request)
@@ -73,3 +86,8 @@ class Connection:
                 Learn(upload=upload, part=text[start : start + step], is_last=is_last)
             )
         return learned
+
+    def _require_no_daemon(self) -> None:
+        """A feeder holds the lock too, but not the state file."""
+        if is_locked(folder := self.places.state_dir):
+            raise Failure(f"a daemon is using {folder}, but its socket does not answer yet")

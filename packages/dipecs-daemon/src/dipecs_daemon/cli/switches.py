@@ -40,8 +40,9 @@ def undo(daemon: Connection, as_json: bool) -> None:
 @with_daemon
 def forget(daemon: Connection, as_json: bool, app: str | None) -> None:
     """Erase APP, or everything, from the model, the profiles and the records."""
-    known = app and _known_as(daemon, app_id(app))
-    answer = daemon.call(Forget(app=known or app))
+    histories = daemon.each_history()
+    known = app and next(filter(None, (_known_as(each, app_id(app)) for each in histories)), None)
+    answer, *_ = [each.call(Forget(app=known or app)) for each in histories]
     told = f"Forgot {known or 'everything'}." if known or app is None else None
     show(as_json, answer, [told or f"No app called {answer.app} was known."])
 

@@ -12,8 +12,8 @@ from dipecs_daemon.config import Config, load_config
 from dipecs_daemon.control.client import Client, daemon_answers
 from dipecs_daemon.control.messages import GetStatus, Reload, Request, Status
 from dipecs_daemon.control.protocol import ControlError
-from dipecs_daemon.errors import Failure
-from dipecs_daemon.places import SYSTEM_SOCKET, Places, default_config
+from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.places import SYSTEM_SOCKET, Places, default_config, sockets_to_try
 from dipecs_daemon.settings.change import Change, KeyChange, needs_restart
 from dipecs_daemon.settings.snapshots import Snapshots
 from dipecs_daemon.settings.storage import read_text, replace_text
@@ -40,7 +40,7 @@ class Editor:
         self.places = Places.of(state_dir)
         self.timeout_secs: float = 30
         self._config_file = config_file
-        self._sockets = [self.places.socket] + ([] if state_dir else [SYSTEM_SOCKET])
+        self._sockets = sockets_to_try(state_dir)
 
     @functools.cached_property
     def status(self) -> Status | None:
@@ -61,7 +61,11 @@ class Editor:
         return Snapshots(self.places, self.path)
 
     def read(self) -> str | None:
-        return read_text(self.path)
+        path = self.path
+        try:
+            return read_text(path)
+        except BadInput as error:
+            raise BadInput(error.message + self._if_roots()) from None
 
     def load(self) -> Config:
         """As the daemon would: only a file that was asked for has to exist."""
@@ -87,8 +91,8 @@ class Editor:
                         snapshots.discard(number)
                 snapshots.prune()
         except OSError as error:
-            place = error.filename or self.path
-            raise Failure(f"cannot change {self.path}: {_reason(error)} ({place})") from None
+            cause = f"{_reason(error)} ({error.filename or self.path})"
+            raise Failure(f"cannot change {self.path}: {cause}{self._if_roots()}") from None
         return Outcome(
             file=str(self.path),
             applied=True,
@@ -97,6 +101,17 @@ class Editor:
             reloaded=reloaded,
             needs_restart=tuple(each.key for each in change.keys if needs_restart(each.key)),
         )
+
+    def _if_roots(self) -> str:
+        if self._config_file or not os.geteuid() or self._socket() != SYSTEM_SOCKET:
+            return ""
+        return (
+            ". That is the system daemon's config, so use sudo. To set your own [sources],"
+            f" add --config {default_config()}, and then restart your dipecsd"
+        )
+
+    def _socket(self) -> Path | None:
+        return next(filter(daemon_answers, self._sockets), None)
 
     def _reload_or_undo(self, change: Change) -> bool:
         try:
@@ -112,7 +127,7 @@ class Editor:
         raise Failure(f"{problem}, so {self.path} was rolled back")
 
     def _call(self, request: Request[R]) -> R | None:
-        if (socket := next(filter(daemon_answers, self._sockets), None)) is None:
+        if (socket := self._socket()) is None:
             return None
         with Client(socket, timeout_secs=self.timeout_secs) as client:
             return client.call(request)
