@@ -9,7 +9,7 @@ from tests.support.daemon import sleeper
 
 # Only the product is told: this interpreter's standard library has no build data for Android.
 AS_ANDROID = """
-import ctypes, os, sys, sysconfig
+import ctypes, os, sys, sysconfig, uuid  # on Android, two of these would look for its libc
 sysconfig.get_config_vars()
 sys.platform = "android"
 sys.modules["psutil"] = None
