@@ -58,7 +58,9 @@ class _Person:
         return int(self.daemon.scope.start("env", *settings, *command))
 
     def open_window(self, name: str) -> None:
-        pid = self.start("xterm", "-class", name, "-e", "cat")
+        """A copy, since two windows of one program are one app, and no switch."""
+        program = shutil.copy(shutil.which("xterm") or "xterm", self.programs / name)
+        pid = self.start(program, "-class", name, "-e", "cat")
         search = "xdotool", "search", "--onlyvisible", "--pid", str(pid)
         self.windows.append(desktop.wait_for(lambda: self.display.run(*search), "a window"))
 
