@@ -12,7 +12,7 @@ from pathlib import Path
 _SOURCE = Path("packages/dipecs-core/src/dipecs_core")
 _FILES = ("decisions.py", "stores/sqlite_records.py")
 _WRITES = {"_note", "add", "execute", "executemany", "_index", "_rewrite"}
-_TESTS = ("tests/core/test_decisions.py", "tests/core/test_record_stores.py")
+_TESTS = [f"tests/core/test_{name}.py" for name in ("record_stores", "decisions", "database")]
 
 
 def _writes(source: str) -> Iterator[ast.stmt]:
