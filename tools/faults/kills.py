@@ -175,9 +175,12 @@ class _Trial:
 
     def _wait_until_it_holds_the_database(self, pid: int) -> None:
         deadline = time.monotonic() + 120
-        while f"{self._daemon.state}/dipecs.db" not in {
-            os.path.realpath(link) for link in Path(f"/proc/{pid}/fd").iterdir()
-        }:
+        while True:
+            with contextlib.suppress(FileNotFoundError):  # a descriptor was closed meanwhile
+                if self._daemon.state / "dipecs.db" in map(
+                    Path.readlink, Path(f"/proc/{pid}/fd").iterdir()
+                ):
+                    return
             assert time.monotonic() < deadline, "the daemon never opened its database"
             time.sleep(0.002)
 
