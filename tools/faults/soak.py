@@ -4,8 +4,10 @@ import contextlib
 import itertools
 import os
 import random
+import re
 import shutil
 import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -133,6 +135,12 @@ def _live(person: _Person, secs: float) -> list[dict[str, float]]:
     return readings
 
 
+def _show_failures(log: Path) -> None:
+    """The log is deleted with the folder."""
+    for failure in re.findall(r"(?m)^Traceback.*\n(?:\D.*\n)*", log.read_text())[:3]:
+        print(failure, file=sys.stderr)
+
+
 def run(folder: Path, quick: bool) -> Iterator[Finding]:
     secs = QUICK_SECS if quick else SECS
     with contextlib.ExitStack() as stack:
@@ -143,6 +151,7 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
         daemon = stack.enter_context(scoped_daemon(folder))
         env = bus.env | display.env
         daemon.start(config=f"keep_records = {KEEP_RECORDS}", env=env)
+        stack.callback(_show_failures, daemon.log)
         (programs := folder / "programs").mkdir()
         shutil.copy(shutil.which("tail") or "tail", programs)
         person = _Person(daemon, display, env, programs, Path(documents))

@@ -38,7 +38,7 @@ class Agenda:
         if due < self.due:
             self.due = due
             if self._alarm:
-                self._alarm.relative_deadline = min(self._alarm.relative_deadline, max(0, seconds))
+                self._alarm.deadline = min(self._alarm.deadline, trio.current_time() + seconds)
 
     def scan_in(self, seconds: float) -> None:
         self.scan_due = time.monotonic() + seconds
