@@ -35,7 +35,7 @@ def _cpu_secs(pid: int) -> float:
 
 
 def _measure(
-    scope: int, env: dict[str, str], disabled: list[str], secs: float
+    scope: int, env: dict[str, str], disabled: list[str], secs: int, has_status_bar: bool
 ) -> list[float | str]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -55,7 +55,10 @@ def _measure(
                 time.sleep(SETTLE_SECS)
                 process = psutil.Process(daemon.pid)
                 cpu, written = _cpu_secs(daemon.pid), process.io_counters().write_bytes
-                time.sleep(secs)
+                for _ in range(secs):
+                    if has_status_bar:
+                        subprocess.run(["date"], stdout=subprocess.DEVNULL, check=True)
+                    time.sleep(1)
                 cpu = _cpu_secs(daemon.pid) - cpu
                 written = process.io_counters().write_bytes - written
                 rss = process.memory_info().rss / 2**20
@@ -68,7 +71,7 @@ def _measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--secs", type=float, default=60)
+    parser.add_argument("--secs", type=int, default=60)
     secs = parser.parse_args().secs
     print(
         "| Setup | CPU, % of a core | RSS, MiB | Bytes written | Sources on |",
@@ -76,12 +79,13 @@ def main() -> None:
         sep="\n",
     )
     setups = [
-        ("Every source", [], 0.1),
-        ("Scanning, as without privilege", ["ebpf", "proc_events", "fanotify"], 0.2),
+        ("Every source", [], False, 0.1),
+        ("Scanning, as without privilege", ["ebpf", "proc_events", "fanotify"], False, 0.2),
+        ("Every source, and a command each second", [], True, 0.1),
     ]
     with sleepers(1000) as scope, _desktop() as env:
-        for label, disabled, cpu_target in setups:
-            cpu, rss, written, sources = _measure(scope, env, disabled, secs)
+        for label, disabled, has_status_bar, cpu_target in setups:
+            cpu, rss, written, sources = _measure(scope, env, disabled, secs, has_status_bar)
             cells = (
                 f"{cpu:.3f} ({_verdict(float(cpu) <= cpu_target)}: {cpu_target})",
                 f"{rss:.1f} ({_verdict(float(rss) <= RSS_TARGET_MIB)}: {RSS_TARGET_MIB})",
