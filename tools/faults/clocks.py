@@ -136,4 +136,6 @@ class _Trial:
         return sum(bool(each["context"]["events"]) for each in self._daemon.windows())
 
     def _has_told(self, words: str) -> bool:
-        return words in self._daemon.cli("status").stdout and words in self._daemon.log.read_text()
+        """A continuation is told half a second later."""
+        is_logged = comes_true(lambda: words in self._daemon.log.read_text())
+        return is_logged and words in self._daemon.cli("status").stdout
