@@ -49,3 +49,4 @@ def test_the_daemon_runs_and_sees_a_launch(daemon, tmp_path):
     assert status.sources["system"].active
     assert daemon.stop() == 0
     assert "Traceback" not in daemon.log.read_text()
+    assert " ERROR " not in daemon.log.read_text()

@@ -135,9 +135,16 @@ def _live(person: _Person, secs: float) -> list[dict[str, float]]:
     return readings
 
 
+def _failures(log: Path) -> list[str]:
+    """Each with its frames. The daemon's own log of an exception has no "Traceback" line."""
+    return re.findall(
+        r"(?m)^(?:\S+ \S+ (?:ERROR|CRITICAL) |Traceback).*\n(?:\D.*\n)*", log.read_text()
+    )
+
+
 def _show_failures(log: Path) -> None:
     """The log is deleted with the folder."""
-    for failure in re.findall(r"(?m)^Traceback.*\n(?:\D.*\n)*", log.read_text())[:3]:
+    for failure in _failures(log)[:3]:
         print(failure, file=sys.stderr)
 
 
@@ -174,7 +181,7 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
         "some of each",
         all(events.values()) and person.warm_ups > 0,
     )
-    failures = daemon.log.read_text().count("Traceback")
+    failures = len(_failures(daemon.log))
     restarts = sum(source.restarts for source in status.sources.values())
     measured = f"{failures} and {restarts}"
     yield Finding("Logged failures, restarts of sources", measured, "0", not failures + restarts)
