@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,8 +8,8 @@ import trio
 
 from dipecs_action import latest_launch
 from dipecs_action.latest_launch import QUIET_SECS, LatestLaunch
-from dipecs_spec.proc_stat import parse_stat
 from dipecs_spec.processes import AppProcess
+from tests.support.memory_world import identify
 from tests.support.pagecache import cold_file
 
 _READER = """
@@ -34,7 +33,7 @@ def app(tmp_path):
             process.stdout.readline()
 
         read(0)
-        known = parse_stat(Path(f"/proc/{process.pid}/stat").read_bytes()).id
+        known = identify(process.pid)
         processes = [AppProcess(id=known, app="app", uid=os.geteuid(), executable=None)]
         resolver = SimpleNamespace(uid=os.geteuid(), running=lambda: {"app": processes})
         yield SimpleNamespace(read=read, launch=LatestLaunch(resolver))

@@ -159,7 +159,9 @@ def test_the_wrong_caller_or_machine_is_told_what_to_do(machine, command):
     assert "Log in as this user" in machine.refusal(command, "--user")
     machine.patch.setattr(installation, "BOOTED", machine.folder / "absent")
     advice = {"install": "install --user --print", "uninstall": "no service to remove"}
-    assert advice[command] in machine.refusal(command, "--user")
+    told = machine.refusal(command, "--user")
+    assert advice[command] in told
+    assert ("dipecsd --no-daemon" in told) == (command == "install")
 
 
 def test_a_daemon_that_was_started_by_hand_is_not_fought_with(machine):

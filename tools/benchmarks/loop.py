@@ -232,7 +232,7 @@ def main() -> None:
     script = script_from(options.log, options.training, options.launches, options.back)
     print(f"playing {script.hours:.1f} hours of work: {' '.join(script.measured)}", file=sys.stderr)
     stop = threading.Event()
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor() as pool:
         arms = [NONE, PRELOAD, DIPECS, *([DRY_RUN] if options.dry_run else [])]
         plays = {arm: pool.submit(play, arm, script, options, stop) for arm in arms}
         try:
