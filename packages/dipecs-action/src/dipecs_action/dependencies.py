@@ -6,13 +6,14 @@
 import glob
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import attrs
 
 from dipecs_action.user_files import UserFiles
+from dipecs_spec.mounts import is_within
 from dipecs_spec.profiles import FileRanges
 from dipecs_spec.ranges import Ranges, within
 
@@ -34,9 +35,15 @@ class _Program:
 
 
 def dependencies(
-    executable: str, files: UserFiles, check_cancelled: Callable[[], None]
+    executable: str,
+    files: UserFiles,
+    check_cancelled: Callable[[], None],
+    excluded: Sequence[str] = (),
 ) -> tuple[FileRanges, ...]:
-    """The program, its interpreter and its libraries, as far as they can be found and read."""
+    """The program, its interpreter and its libraries, as far as they can be found and read.
+
+    Nothing within ``excluded`` is opened.
+    """
     system = (*_configured_folders("/etc/ld.so.conf"), *_LIBRARY_FOLDERS)
     found: dict[str, FileRanges] = {}
     named: set[str] = set()
@@ -45,7 +52,7 @@ def dependencies(
     queue = [([executable], None, ())]
     for places, machine, inherited in itertools.islice(queue, _MAX_FILES):
         check_cancelled()
-        for file, program in _readable(places, files):
+        for file, program in _readable(places, files, excluded):
             if machine not in (None, program.machine):
                 continue
             if file.path not in found:
@@ -66,10 +73,14 @@ def _places(name: str, folders: tuple[str, ...]) -> Iterable[str]:
     return [name] if "/" in name else (f"{folder}/{name}" for folder in folders)
 
 
-def _readable(places: Iterable[str], files: UserFiles) -> Iterator[tuple[FileRanges, _Program]]:
+def _readable(
+    places: Iterable[str], files: UserFiles, excluded: Sequence[str]
+) -> Iterator[tuple[FileRanges, _Program]]:
     for place in places:
         try:
             path = files.real_path(place)
+            if is_within(path, *excluded):
+                continue
             with files.open(path) as (fd, status):
                 program = _read_program(fd, status.st_size, path.rpartition("/")[0])
         except OSError:

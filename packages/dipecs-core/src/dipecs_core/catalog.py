@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+import attrs
+
+from dipecs_core.exclusions import Exclusions
 from dipecs_core.handles import Handles
 from dipecs_core.profiles import refine
 from dipecs_spec.catalog import Table
@@ -27,12 +30,15 @@ class Catalog:
         executable_of: Callable[[str, int], str | None],
     ) -> None:
         self.uid = uid
-        self.handles = Handles()
+        self.handles = Handles(self.is_excluded)
         self._profiles = profiles
         self._processes = processes
         self._executable_of = executable_of
         self._cache: dict[str, LaunchProfile | None] = {}
         self._names: set[str] | None = None
+        self._excluded: tuple[str, ...] = ()
+        #: The names of exclusions under which nothing is stored.
+        self._purged: frozenset[str] = frozenset()
 
     def knows(self, target: str) -> bool:
         return bool(self.path(target) or self.profile(target))
@@ -44,11 +50,14 @@ class Catalog:
         return app in self._names
 
     def profile(self, app: str) -> LaunchProfile | None:
-        if learned := self._learned(app):
-            return learned
-        live = (process.executable for process in self.running().get(app, ()))
-        executable = next(filter(None, live), None) or self._executable_of(app, self.uid)
-        return LaunchProfile(executable=executable) if executable else None
+        exclusions = Exclusions(self._excluded)
+        learned = self._learned(app)
+        profile = learned and _without(exclusions, learned)
+        if profile is None:
+            live = (process.executable for process in self.running().get(app, ()))
+            executable = next(filter(None, live), None) or self._executable_of(app, self.uid)
+            profile = _without(exclusions, LaunchProfile(executable=executable))
+        return profile and attrs.evolve(profile, excluded=tuple(sorted(exclusions.names)))
 
     def running(self) -> Mapping[str, Sequence[AppProcess]]:
         return self._processes.running(self.uid)
@@ -61,13 +70,34 @@ class Catalog:
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
         """Refine the app's profile. Past the limit, the least recently launched app's goes."""
-        profile = refine(self._learned(seen.app), seen)
-        self._cache.pop(seen.app, None)
-        self._names = None
-        self._profiles[seen.app] = profile
+        profile = _without(Exclusions(self._excluded), refine(self._learned(seen.app), seen))
+        self._store(seen.app, profile)
         for app in list(self._profiles)[:-MAX_PROFILES]:
-            del self._profiles[app]
-        return profile
+            self._store(app, None)
+        return profile or LaunchProfile()
+
+    def exclude(self, folders: Sequence[str]) -> bool:
+        """Replace the user's excluded folders and files, and delete what is held of them.
+
+        The paths are absolute. Returns whether a stored path was deleted. After an ``OSError``
+        from the store the exclusions hold all the same, and the next call deletes the rest.
+        """
+        self._excluded = tuple(folders)
+        exclusions = Exclusions(self._excluded)
+        has_deleted = False
+        if not exclusions.names <= self._purged:
+            self._purged = frozenset()
+            self.handles.forget_paths(exclusions.hides)
+            for app in list(self._profiles):
+                stored = self._profiles.get(app)
+                if stored and (rest := _without(exclusions, stored)) != stored:
+                    self._store(app, rest)
+                    has_deleted = True
+        self._purged = exclusions.names
+        return has_deleted
+
+    def is_excluded(self, path: str) -> bool:
+        return Exclusions(self._excluded).hides(path)
 
     def forget(self, app: str | None) -> None:
         self.handles.forget(app)
@@ -77,9 +107,28 @@ class Catalog:
             if app in (None, known):
                 del self._profiles[known]
 
+    def _store(self, app: str, profile: LaunchProfile | None) -> None:
+        self._cache.pop(app, None)
+        self._names = None
+        if profile:
+            self._profiles[app] = profile
+        elif app in list(self._profiles):
+            del self._profiles[app]
+
     def _learned(self, app: str) -> LaunchProfile | None:
         profile = self._cache.pop(app) if app in self._cache else self._profiles.get(app)
         self._cache[app] = profile
         if len(self._cache) > _CACHED_PROFILES:
             del self._cache[next(iter(self._cache))]
         return profile
+
+
+def _without(exclusions: Exclusions, profile: LaunchProfile) -> LaunchProfile | None:
+    """None if that leaves no path."""
+    files = tuple(file for file in profile.files if not exclusions.hides_file(file.path))
+    executable = profile.executable
+    if executable and exclusions.hides(executable):
+        executable = None
+    return (
+        attrs.evolve(profile, executable=executable, files=files) if files or executable else None
+    )

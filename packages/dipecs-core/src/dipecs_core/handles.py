@@ -1,5 +1,6 @@
 """Opaque names for files, so that a backend can ask for one without knowing its path."""
 
+from collections.abc import Callable
 from itertools import count
 
 from dipecs_spec.raw import FileSystemAccess
@@ -13,17 +14,20 @@ _PATH_MAX = 4096
 class Handles:
     """The most recently seen files. Paths stay in memory; a handle lapses with the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_excluded: Callable[[str], bool] = lambda _: False) -> None:
+        self._is_excluded = is_excluded
         self._numbers = count(1)
         self._by_path: dict[str, str] = {}
         self._by_handle: dict[str, FileSystemAccess] = {}
 
     def register(self, access: FileSystemAccess) -> str | None:
-        """The file's handle, or None if no file can have that path."""
+        """The file's handle, or None if the path is excluded or no file can have it."""
         path = access.file_path
         if redacted := HANDLE.match(path):
             return redacted[0]
         if not path.startswith("/") or len(path) > _PATH_MAX or "\0" in path:
+            return None
+        if self._is_excluded(path):
             return None
         handle = self._by_path.get(path) or f"file:{next(self._numbers)}"
         self._by_path[path] = handle
@@ -35,7 +39,7 @@ class Handles:
 
     def path(self, handle: str) -> str | None:
         access = self._by_handle.get(handle)
-        return access.file_path if access else None
+        return access.file_path if access and not self._is_excluded(access.file_path) else None
 
     def hot_files(self, app: str) -> list[str]:
         seen = reversed(self._by_handle.items())
@@ -46,6 +50,10 @@ class Handles:
         for handle, access in list(self._by_handle.items()):
             if app in (None, access.package_name, access.opens_with):
                 self._drop(handle)
+
+    def forget_paths(self, is_unwanted: Callable[[str], bool]) -> None:
+        for path in list(filter(is_unwanted, self._by_path)):
+            self._drop(self._by_path[path])
 
     def _drop(self, handle: str) -> None:
         del self._by_path[self._by_handle.pop(handle).file_path]

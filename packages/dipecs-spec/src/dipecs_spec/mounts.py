@@ -5,7 +5,7 @@ Any call on a dead NFS or FUSE mount may never return, so the question comes bef
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import attrs
 
@@ -14,6 +14,7 @@ _POOLED = frozenset({"bcachefs", "btrfs", "overlay", "ubifs", "zfs"})
 _IN_MEMORY = frozenset({"ramfs", "rootfs", "tmpfs"})
 # These have a block device, but wait for a daemon or a cluster.
 _SERVED = frozenset({"fuseblk", "gfs2", "ocfs2"})
+_LINKS_FOLLOWED = 40  # as in the kernel
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
 
 
@@ -42,8 +43,13 @@ def _unescape(field: bytes) -> str:
     return os.fsdecode(_ESCAPE.sub(lambda match: bytes([int(match[1], 8)]), field))
 
 
+def is_within(path: str, *folders: str) -> bool:
+    """Whether the path is one of these, or lies below one."""
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
 def _moved(path: str, old: str, new: str) -> str | None:
-    if not f"{path}/".startswith(f"{old.rstrip('/')}/"):
+    if not is_within(path, old):
         return None
     return new.rstrip("/") + path[len(old.rstrip("/")) :]
 
@@ -88,3 +94,31 @@ class MountTable:
                     alias = _moved(inner, mount.root, mount.point)
                     if alias and self.holder(alias) is mount:
                         yield alias
+
+    def resolve(self, path: str, readlink: Callable[[str], str]) -> str | None:
+        """Like ``realpath``, but None where that would step onto a network or FUSE mount."""
+        done, ahead, links = "", path.split("/")[::-1], 0
+        while ahead:
+            step = os.path.normpath(f"{done}/{ahead.pop()}").rstrip("/")
+            if not self.is_safe(step):
+                return None
+            try:
+                target = readlink(step or "/")
+            except (OSError, ValueError):
+                done = step
+                continue
+            if (links := links + 1) > _LINKS_FOLLOWED:
+                return None
+            done = "" if target.startswith("/") else done
+            ahead += target.split("/")[::-1]
+        return done or "/"
+
+    def names(self, path: str, readlink: Callable[[str], str]) -> set[str]:
+        """Where a file or folder, which may be named through links, or a part of it appears."""
+        real = self.resolve(path, readlink) or os.path.normpath(path)
+        found = {os.path.normpath(path), real, *self.aliases(real, self)}
+        holder = self.holder(real)
+        if holder and (inner := _moved(real, holder.point, holder.root)):
+            same_disk = (mount for mount in self if mount.device == holder.device)
+            found.update(mount.point for mount in same_disk if is_within(mount.root, inner))
+        return found

@@ -32,11 +32,15 @@ class FileRanges:
 
 @attrs.frozen(kw_only=True)
 class LaunchProfile:
-    """With no ``files`` yet, the executable's ELF dependencies stand in."""
+    """With no ``files`` yet, the executable's ELF dependencies stand in.
+
+    No dependency within ``excluded`` may be opened. The catalog fills that in, and never stores it.
+    """
 
     executable: str | None = attrs.field(default=None, repr=False)
     files: tuple[FileRanges, ...] = ()
     launches: Unsigned = 0
+    excluded: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)

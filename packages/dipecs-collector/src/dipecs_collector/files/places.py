@@ -30,10 +30,8 @@ class Places:
 
     def __init__(self, exclude: Iterable[Path]) -> None:
         self.mounts = MountTable(MOUNTINFO.read_bytes())
-        named = {os.path.normpath(folder.expanduser().absolute()) for folder in exclude}
-        named |= {real for folder in named if (real := self.resolve(folder))}
-        # A bind mount gives a folder a second name.
-        named |= {alias for folder in named for alias in self.mounts.aliases(folder, self.mounts)}
+        given = (str(folder.expanduser().absolute()) for folder in exclude)
+        named = {name for folder in given for name in self.mounts.names(folder, os.readlink)}
         self._excluded = tuple(f"{folder.rstrip('/')}/" for folder in named)
 
     def is_excluded(self, path: str) -> bool:
@@ -44,21 +42,7 @@ class Places:
 
     def resolve(self, path: str) -> str | None:
         """Like ``realpath``, but None where that would step onto a network or FUSE mount."""
-        done, ahead, links = "", path.split("/")[::-1], 0
-        while ahead:
-            step = os.path.normpath(f"{done}/{ahead.pop()}").rstrip("/")
-            if not self.mounts.is_safe(step):
-                return None
-            try:
-                target = str(Path(step or "/").readlink())
-            except OSError:
-                done = step
-                continue
-            if (links := links + 1) > 40:
-                return None
-            done = "" if target.startswith("/") else done
-            ahead += target.split("/")[::-1]
-        return done or "/"
+        return self.mounts.resolve(path, os.readlink)
 
     def usual_name(self, folder: str) -> str:
         """The name under the narrowest mount: /home/a, not the same folder in /sysroot."""
