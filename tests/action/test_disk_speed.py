@@ -1,10 +1,11 @@
 import os
+import time
 
 import pytest
 
 from dipecs_action import disk_speed
 from dipecs_action.page_cache import disk_address
-from dipecs_spec.mounts import Mount
+from dipecs_spec.mounts import Mount, MountTable
 from tests.support.pagecache import cold_file
 
 
@@ -48,3 +49,28 @@ def test_two_files_lie_at_different_places_on_the_disk(tmp_path):
     if not any(places):
         pytest.skip("needs a file system with FIEMAP")
     assert len(set(places)) == 4
+
+
+def test_the_time_of_a_load_leaves_out_other_work(tmp_path, monkeypatch):
+    disk = tmp_path / "dev/block/8:0"
+    disk.mkdir(parents=True)
+    [mount] = MountTable(b"1 1 8:0 / / rw - ext4 /dev/sda rw\n")
+    ours = 450_000_000  # a second's worth for a SATA SSD
+
+    def secs(blocked, moved):
+        monkeypatch.setattr(disk_speed, "_blocked_secs", iter([0, blocked]).__next__)
+        (disk / "stat").write_text("0 0 0 0 0 0 0")
+        timer = disk_speed.DiskTimer(mount, tmp_path)
+        (disk / "stat").write_text(f"0 0 {ours // 512} 0 0 0 {(moved - ours) // 512}")
+        return timer.secs(ours)
+
+    assert secs(0.5, ours) == pytest.approx(0.5)
+    assert secs(2, 4 * ours) == pytest.approx(0.5, rel=0.01)
+    assert secs(60, ours) == pytest.approx(1)
+
+
+def test_work_on_the_processor_is_not_time_at_the_disk():
+    timer, until = disk_speed.DiskTimer(None), time.thread_time() + 0.2
+    while time.thread_time() < until:
+        pass
+    assert timer.secs(1 << 30) < 0.1

@@ -17,7 +17,7 @@ import os, sys
 fd = os.open(sys.argv[1], os.O_RDONLY)
 os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
 for line in sys.stdin:
-    os.pread(fd, 1, int(line) << 20)
+    os.pread(fd, 512 << 10, int(line) << 20)
     print(flush=True)
 """
 
@@ -32,11 +32,10 @@ def app(tmp_path):
             print(megabyte, file=process.stdin, flush=True)
             process.stdout.readline()
 
-        read(0)
         known = identify(process.pid)
         processes = [AppProcess(id=known, app="app", uid=os.geteuid(), executable=None)]
         resolver = SimpleNamespace(uid=os.geteuid(), running=lambda: {"app": processes})
-        yield SimpleNamespace(read=read, launch=LatestLaunch(resolver))
+        yield SimpleNamespace(read=read, root=processes[0], launch=LatestLaunch(resolver))
 
 
 async def test_a_launch_is_over_once_it_has_stopped_reading(app, autojump_clock, nursery):
@@ -46,16 +45,23 @@ async def test_a_launch_is_over_once_it_has_stopped_reading(app, autojump_clock,
             app.read(step)
 
     nursery.start_soon(start_up)
-    app.launch.began("app")
+    app.launch.began(app.root)
+    app.read(0)
     await app.launch.wait_until_over()
     assert trio.current_time() == 5 * QUIET_SECS
-    app.read(6)
+
+
+async def test_a_launch_that_reads_nothing_is_not_waited_for(app, autojump_clock, monkeypatch):
+    monkeypatch.setattr(latest_launch, "COLD_BYTES", 64 << 20)  # the interpreter may be cold
+    app.launch.began(app.root)
+    app.read(0)
     await app.launch.wait_until_over()
-    assert trio.current_time() == 5 * QUIET_SECS
+    assert trio.current_time() == 0
 
 
 async def test_an_old_launch_is_not_waited_for(app, autojump_clock, monkeypatch):
     monkeypatch.setattr(latest_launch, "MAX_LAUNCH_SECS", 0)
-    app.launch.began("app")
+    app.launch.began(app.root)
+    app.read(0)
     await app.launch.wait_until_over()
     assert trio.current_time() == 0

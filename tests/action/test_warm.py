@@ -9,7 +9,8 @@ import attrs
 import pytest
 import trio
 
-from dipecs_action import loader, page_cache, warm
+from dipecs_action import launch_cost, loader, page_cache, warm
+from dipecs_action.page_cache import probe
 from dipecs_action.warm import Warmer
 from dipecs_spec.actions import Outcome
 from dipecs_spec.intents import ActionType, DecisionRoute
@@ -245,7 +246,9 @@ def test_warming_leaves_the_access_time_alone(tmp_path):
 def test_a_page_that_arrives_during_the_probe_was_not_cached(tmp_path, monkeypatch):
     monkeypatch.setattr(page_cache, "_RWF_NOWAIT", 0)  # as on a disk that answers at once
     with cold_file(tmp_path / "library", MIB).open("rb") as file:
-        assert [page_cache.probe(file.fileno(), 0) for _ in range(2)] == [False, True]
+        assert [page_cache.probe(file.fileno(), 0) for _ in range(2)] == [False, False]
+        os.pread(file.fileno(), 1, 0)
+        assert page_cache.probe(file.fileno(), 0)
 
 
 def test_root_follows_no_link_that_the_apps_user_cannot_reach():
@@ -284,7 +287,7 @@ def test_root_opens_only_what_the_apps_user_may_read():
             file.chmod(mode)
         effect = prewarm(warmer(*map(entry, files), uid=NOBODY))
         assert list(map(resident_fraction, files)) == [1, 0, 0, 0]
-        assert effect.evidence.resident_after_bytes == MIB
+        assert effect.evidence.read_bytes == pytest.approx(MIB, rel=0.05)
         # The thread is root again afterwards.
         assert prewarm(warmer(*map(entry, files))).evidence.files == 4
 
@@ -309,6 +312,91 @@ def test_a_plain_user_warms_roots_files_and_measures_it():
     assert rest.evidence.read_bytes == pytest.approx(5 * MIB, rel=0.05)
     assert rest.evidence.resident_before_bytes is rest.evidence.resident_after_bytes is None
     assert again.outcome is Outcome.NOTHING_TO_DO
+
+
+def drop(path, offset=0):
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
+
+
+def test_a_plain_user_sees_an_eviction_at_once():
+    with public_folder() as folder:
+        large, small = cold_file(folder / "large", 16 * MIB), cold_file(folder / "small", PAGE)
+
+        def session():
+            subject, shares = warmer(entry(large), entry(small)), []
+            prewarm(subject)
+            drop(small)  # a miss must not make the whole answer last
+            for offset in (16 * MIB, 15 * MIB, 0):
+                drop(large, offset)
+                [cost] = trio.run(subject.survey, ["app"])
+                shares.append(cost.missing_bytes / cost.profile_bytes)
+            return shares
+
+        whole, most, none = as_nobody(session)
+    assert whole < 0.01 and 0.02 < most < 0.15 and none == 1
+
+
+def test_probes_leave_no_page_behind_and_ask_the_disk_once(monkeypatch):
+    with public_folder() as folder:
+        files = [cold_file(folder / name, PAGE) for name in "abc"]
+
+        def session():
+            subject, asked = warmer(*map(entry, files)), []
+            monkeypatch.setattr(launch_cost, "_SAMPLES", 3)
+            monkeypatch.setattr(launch_cost, "probe", lambda *at: asked.append(1) or probe(*at))
+
+            async def look():
+                return [(await subject.survey(["app"]))[0].missing_bytes for _ in range(3)]
+
+            return trio.run(look), len(asked)
+
+        assert as_nobody(session) == ([3 * PAGE] * 3, 3)
+        assert not any(map(resident_pages, files))
+
+
+def test_a_file_that_is_gone_does_not_count_as_warm(tmp_path):
+    gone, cold = cold_file(tmp_path / "gone", 4 * MIB), cold_file(tmp_path / "cold", MIB)
+    subject = warmer(entry(gone), entry(cold))
+    gone.unlink()
+    [cost] = trio.run(subject.survey, ["app"])
+    assert cost.missing_bytes == cost.profile_bytes == MIB
+
+
+def test_root_tells_a_user_the_residency_of_their_own_files_alone():
+    with public_folder() as folder:
+        shared, own = cold_file(folder / "shared", 2 * MIB), cold_file(folder / "own", MIB)
+        os.chown(own, NOBODY, NOBODY)
+
+        def survey():
+            return trio.run(warmer(entry(shared), entry(own), uid=NOBODY).survey, ["app"])[0]
+
+        cold = survey()
+        assert (cold.missing_bytes, cold.unseen_bytes) == (3 * MIB, 2 * MIB)
+        shared.read_bytes()
+        assert survey() == cold
+        own.read_bytes()
+        assert survey().missing_bytes == 2 * MIB
+        evidence = prewarm(warmer(entry(shared), uid=NOBODY)).evidence
+        assert evidence.resident_before_bytes is evidence.resident_after_bytes is None
+        assert prewarm(warmer(entry(own), uid=NOBODY)).evidence.resident_before_bytes == MIB
+
+
+def test_a_load_knows_what_it_read_also_where_residency_is_hidden():
+    with public_folder() as folder:
+        file = cold_file(folder / "library", 8 * MIB)
+
+        def session():
+            prewarm(warmer(entry(file, (0, 3 * MIB))))
+            subject = warmer(entry(file))
+            prewarm(subject)
+            return subject.fetched.files
+
+        [hidden] = as_nobody(session)
+        evict(file)
+        [visible] = session()
+    assert (visible.ranges, visible.cached_bytes) == (((3 * MIB, 5 * MIB),), 0)
+    assert (hidden.ranges, hidden.cached_bytes) == (((2 * MIB, 6 * MIB),), MIB)
 
 
 def test_a_dead_fuse_mount_is_never_touched(tmp_path):

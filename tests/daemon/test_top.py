@@ -96,3 +96,12 @@ def test_chance_warmth_and_pressure_fit_a_narrow_terminal(tmp_path):
     assert "Memory ████████░░ 2.0 GiB available; stalls: memory 7%, disk 31%" in lines
     assert "gimp ████░░░░░░ 40% ███████░░░ 70% often follows kate" in lines
     assert "kate 2.0 MiB 0 B kept at rank 1" in lines
+
+
+def test_warmth_that_was_not_measured_is_not_shown(tmp_path):
+    empty = from_json(StateFolder(tmp_path).run("top", "--json"), Present)
+    cost = LaunchCost(app="gimp", profile_bytes=100, missing_bytes=0, wait_ms=0, unseen_bytes=90)
+    situation = Situation(forecast=(Prediction("gimp", 0.4),), launches=(cost,))
+    console = Console(file=io.StringIO(), width=80)
+    console.print(frame(attrs.evolve(empty, situation=situation)))
+    assert "40% hidden" in " ".join(console.file.getvalue().split())

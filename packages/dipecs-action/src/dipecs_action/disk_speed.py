@@ -1,5 +1,7 @@
 """How long a disk takes to read: a guess from sysfs, corrected by each warm-up."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
@@ -44,17 +46,21 @@ SATA_SSD = DiskSpeed(1 / 450e6, 2e-4)
 NVME = DiskSpeed(1 / 1500e6, 1e-4)
 
 
-def guess_speed(mount: Mount | None, sysfs: Path = Path("/sys")) -> DiskSpeed:
-    if mount is None:
-        return SATA_SSD
+def _device(mount: Mount, sysfs: Path) -> Path:
+    """The folder of the whole disk under a mount."""
     device = sysfs / "dev/block" / mount.device
     if not device.exists() and mount.source.startswith("/dev/"):  # btrfs makes up its numbers
         device = sysfs / "class/block" / Path(mount.source).resolve().name
     device = device.resolve()
     while lower := next(device.glob("slaves/*"), None):  # under encryption, LVM or RAID
         device = lower.resolve()
-    if (device / "partition").exists():
-        device = device.parent
+    return device.parent if (device / "partition").exists() else device
+
+
+def guess_speed(mount: Mount | None, sysfs: Path = Path("/sys")) -> DiskSpeed:
+    if mount is None:
+        return SATA_SSD
+    device = _device(mount, sysfs)
     try:
         if (device / "queue/rotational").read_text().strip() == "1":
             return HARD_DISK
@@ -63,6 +69,37 @@ def guess_speed(mount: Mount | None, sysfs: Path = Path("/sys")) -> DiskSpeed:
     if device.name.startswith("mmcblk"):
         return MEMORY_CARD
     return NVME if device.name.startswith("nvme") else SATA_SSD
+
+
+class DiskTimer:
+    """Times the calling thread's reads, less what it waited for other work. It errs low."""
+
+    def __init__(self, mount: Mount | None, sysfs: Path = Path("/sys")) -> None:
+        self._stat = mount and _device(mount, sysfs) / "stat"
+        self._speed = guess_speed(mount, sysfs)
+        self._began = _blocked_secs(), self._moved_bytes()
+
+    def secs(self, read_bytes: int) -> float:
+        blocked, moved = _blocked_secs() - self._began[0], self._moved_bytes() - self._began[1]
+        own_share = read_bytes / max(moved, read_bytes, 1)
+        # At idle priority a few small reads by others can hold ours up for long. So no more counts
+        # than this kind of disk needs to read as much in one run.
+        return max(0, min(blocked * own_share, read_bytes * self._speed.secs_per_byte))
+
+    def _moved_bytes(self) -> int:
+        with suppress(OSError):
+            if self._stat:
+                fields = self._stat.read_bytes().split()
+                return 512 * (int(fields[2]) + int(fields[6]))  # sectors read and written
+        return 0
+
+
+def _blocked_secs() -> float:
+    """A clock that runs while this thread neither has a processor nor waits for one."""
+    queued_ns = 0
+    with suppress(OSError):
+        queued_ns = int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
+    return time.monotonic() - time.thread_time() - queued_ns / 1e9
 
 
 class Disks:

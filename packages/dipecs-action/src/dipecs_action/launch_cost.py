@@ -3,9 +3,10 @@
 import bisect
 import itertools
 import random
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+
+import attrs
 
 from dipecs_action.disk_speed import DiskSpeed
 from dipecs_action.loader import still_wanted
@@ -20,54 +21,89 @@ _SAMPLES = 32
 _MAX_MISSED_PROBES = 4
 
 
+@attrs.frozen
+class Probes:
+    """Fixes which pages are sampled, and remembers the misses, so that the disk is asked once.
+
+    A hit is never remembered: asking again is free, and the page may have been evicted.
+    """
+
+    seed: float = attrs.Factory(random.random)
+    missed: set[tuple[str, int]] = attrs.Factory(set)
+
+    def misses(self, fd: int, path: str, offset: int) -> bool:
+        if (path, offset) not in self.missed and not probe(fd, offset):
+            self.missed.add((path, offset))
+        return (path, offset) in self.missed
+
+
 def estimate(
-    app: str, wanted: Sequence[FileRanges], files: UserFiles, speed: DiskSpeed
-) -> tuple[LaunchCost, bool]:
-    """The cost, from a sample of the ranges, and whether finding it made the disk work."""
+    app: str,
+    wanted: Sequence[FileRanges],
+    files: UserFiles,
+    speed: DiskSpeed,
+    probes: Probes,
+    *,
+    just_warmed: bool,
+) -> LaunchCost:
+    """The cost, from a sample of the ranges. Files that cannot be loaded are left out."""
     parts = [(file, part) for file in wanted[:MAX_PROFILE_FILES] for part in file.ranges if part[1]]
     # In this order an evenly spaced sample takes its share of both small and large ranges.
     parts.sort(key=lambda each: each[1][1])
     costs = [speed.launch_secs(length) for _, (_, length) in parts]
-    sample = _sample(costs)
-    seen_secs = seen_bytes = missing_secs = missing_bytes = 0.0
+    seen_secs = seen_bytes = missing_secs = loadable_bytes = missing_bytes = unseen_bytes = 0.0
     missed_probes = 0
-    for index, secs in sample:
+    shares: dict[int, float] = {}
+    for index, secs, position in _sample(costs, random.Random(probes.seed)):
         file, part = parts[index]
         weight = secs / costs[index] * part[1]
         seen_secs += secs
         seen_bytes += weight
-        # A file that cannot be loaded counts as nothing missing: warming would not help.
         with suppress(OSError), files.open(file.path) as (fd, status):
             if not (ranges := intersect(still_wanted(file, status), (part,))):
                 continue
-            if (cached := resident(fd, status.st_size, ranges)) is not None:
-                share = (total(ranges) - total(cached)) / part[1]
+            offset, length = ranges[0]
+            weight *= length / part[1]
+            if index in shares:
+                share = shares[index]
+            elif files.is_secret(fd, status.st_size):
+                share = not just_warmed
+                unseen_bytes += weight
+            elif (cached := resident(fd, status.st_size, ranges)) is not None:
+                share = shares[index] = 1 - total(cached) / length
             else:
-                offset, length = ranges[0]
-                share = not probe(fd, offset + random.randrange(length))
+                share = probes.misses(fd, file.path, offset + int(position * length))
                 missed_probes += share
+            loadable_bytes += weight
             missing_secs += share * secs
             missing_bytes += share * weight
         if missed_probes >= _MAX_MISSED_PROBES:
             break
-    profile_bytes = sum(length for _, (_, length) in parts)
-    cost = LaunchCost(
+    scale = sum(length for _, (_, length) in parts) / (seen_bytes or 1)
+    return LaunchCost(
         app=app,
-        profile_bytes=profile_bytes,
-        missing_bytes=round(profile_bytes * missing_bytes / (seen_bytes or 1)),
+        profile_bytes=round(scale * loadable_bytes),
+        missing_bytes=round(scale * missing_bytes),
+        unseen_bytes=round(scale * unseen_bytes),
         wait_ms=round(1000 * sum(costs) * missing_secs / (seen_secs or 1)),
     )
-    return cost, missed_probes > 0
 
 
-def _sample(costs: Sequence[float]) -> list[tuple[int, float]]:
-    """Indexes in random order, each with the cost that it stands for. Costly ones are likelier."""
+def _sample(costs: Sequence[float], chance: random.Random) -> list[tuple[int, float, float]]:
+    """Points in random order: a range's index, the cost it stands for, and a place from 0 to 1.
+
+    A costly range gets several points. Where there are few ranges, each gets at least one.
+    """
+    step, phase = sum(costs) / _SAMPLES, chance.random()
+    sample = []
     if len(costs) <= _SAMPLES:
-        sample = list(enumerate(costs))
+        for index, cost in enumerate(costs):
+            count = max(1, round(cost / step))
+            sample += [(index, cost / count, (n + phase) / count) for n in range(count)]
     else:
-        ends = list(itertools.accumulate(costs))
-        step, phase = ends.pop() / _SAMPLES, random.random()
-        hits = Counter(bisect.bisect(ends, (n + phase) * step) for n in range(_SAMPLES))
-        sample = [(index, count * step) for index, count in hits.items()]
-    random.shuffle(sample)
+        starts = [0, *itertools.accumulate(costs[:-1])]
+        for point in ((n + phase) * step for n in range(_SAMPLES)):
+            index = bisect.bisect(starts, point) - 1
+            sample.append((index, step, (point - starts[index]) / costs[index]))
+    chance.shuffle(sample)
     return sample

@@ -9,13 +9,15 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_action.page_cache import PAGE, disk_address, resident
+from dipecs_action.disk_speed import DiskTimer
+from dipecs_action.page_cache import PAGE, disk_address, resident, thread_read_bytes
 from dipecs_action.thread_settings import idle_io_priority
 from dipecs_action.user_files import UserFiles
 from dipecs_spec.evidence import Loaded
 from dipecs_spec.mounts import Mount
 from dipecs_spec.profiles import MAX_FILE_BYTES, MAX_PROFILE_BYTES, MAX_PROFILE_FILES, FileRanges
-from dipecs_spec.ranges import Ranges, first, subtract, total, within
+from dipecs_spec.ranges import Ranges, first, merge, subtract, total, within
+from dipecs_spec.warming import Fetched, FetchedFile
 
 _PIECE_BYTES = 2 << 20
 # Enough in flight to keep a disk busy, yet little for a launch to queue behind.
@@ -36,11 +38,9 @@ def still_wanted(file: FileRanges, status: os.stat_result) -> Ranges:
     return first(within(file.ranges, size), MAX_FILE_BYTES)
 
 
-def _thread_read_bytes() -> int | None:
-    """The kernel counts a read from storage when it is submitted, and tells any user."""
-    with suppress(OSError):
-        return int(Path("/proc/thread-self/io").read_bytes().split()[9])
-    return None
+def _counts_reads() -> bool:
+    """A kernel can be built without accounting of I/O by task."""
+    return Path("/proc/thread-self/io").exists()
 
 
 @attrs.define
@@ -49,6 +49,20 @@ class _Target:
     status: os.stat_result
     ranges: Ranges
     resident_before: Ranges | None
+    is_secret: bool
+    #: The pieces that made the disk work, and by how much.
+    fetched: list[tuple[int, int]] = attrs.Factory(list)
+    read_bytes: int = 0
+
+    def note(self, offset: int, length: int, read_bytes: int) -> None:
+        if read_bytes:
+            self.fetched.append((offset, length))
+            self.read_bytes += min(length, read_bytes)
+
+    def as_fetched(self) -> FetchedFile:
+        ranges, status = merge(self.fetched), self.status
+        cached = max(0, total(ranges) - self.read_bytes)
+        return FetchedFile(status.st_ino, status.st_mtime_ns, ranges, cached)
 
 
 @attrs.frozen(order=True)
@@ -72,6 +86,7 @@ class Load:
         self.hit_limit = self.gave_way = False
         self.read_errors = 0
         self.seeks = 0
+        self.fetched = Fetched()
         self.secs = 0.0
         self.disk: Mount | None = None
 
@@ -84,9 +99,11 @@ class Load:
     ) -> None:
         with idle_io_priority():
             targets, pieces = self._plan(wanted, files, check_cancelled)
-            started = time.monotonic()
+            started, timer = time.monotonic(), DiskTimer(self.disk)
             self._read(pieces, files, check_cancelled)
             self.secs = time.monotonic() - started
+            disk_ms = int(1000 * timer.secs(self.evidence.read_bytes))
+            self.fetched = Fetched(tuple(t.as_fetched() for t in targets if t.fetched), disk_ms)
             if self.evidence.resident_before_bytes is not None:
                 after = sum(_resident_bytes(target, files) for target in targets)
                 self.evidence = attrs.evolve(self.evidence, resident_after_bytes=after)
@@ -105,12 +122,14 @@ class Load:
                 if ranges := first(still_wanted(file, status), room):
                     room -= total(ranges)
                     cached = resident(fd, status.st_size, ranges)
-                    targets.append(_Target(file.path, status, ranges, cached))
+                    is_secret = files.is_secret(fd, status.st_size)
+                    targets.append(_Target(file.path, status, ranges, cached, is_secret))
                     if missing := subtract(ranges, cached or ()):
                         pieces += _cut(targets[-1], missing, disk_address(fd))
                         disks[files.mounts.holder(file.path)] += total(missing)
         self.disk = max(disks, key=disks.__getitem__, default=None)
-        seen = [total(t.resident_before) for t in targets if t.resident_before is not None]
+        shown = (target.resident_before for target in targets if not target.is_secret)
+        seen = [total(ranges) for ranges in shown if ranges is not None]
         self.evidence = Loaded(
             files=len(targets),
             skipped_files=len(wanted) - len(targets),
@@ -126,23 +145,26 @@ class Load:
         # WILLNEED only starts a read, and silently drops what exceeds the readahead window. The
         # read that follows waits for those pages and fetches the rest.
         buffer = memoryview(bytearray(_PIECE_BYTES))
-        in_flight: deque[tuple[ExitStack, int, int, int]] = deque()
-        start = _thread_read_bytes()
+        in_flight: deque[tuple[ExitStack, int, _Piece, int, int]] = deque()
+        start, is_counted = thread_read_bytes(), _counts_reads()
         asked = head = 0
 
         def account() -> int:
-            now = _thread_read_bytes()
-            read = asked if now is None or start is None else now - start
+            read = thread_read_bytes() - start if is_counted else asked
             self.evidence = attrs.evolve(self.evidence, read_bytes=read)
             return read
 
         def finish_oldest() -> None:
-            opened, fd, offset, length = in_flight.popleft()
+            opened, fd, piece, length, submitted = in_flight.popleft()
             with opened:
                 try:
-                    os.preadv(fd, [buffer[:length]], offset)
+                    before = thread_read_bytes()
+                    os.preadv(fd, [buffer[:length]], piece.offset)
                 except OSError:
                     self.read_errors += 1
+                else:
+                    read = submitted + thread_read_bytes() - before
+                    piece.target.note(piece.offset, length, read)
 
         try:
             for piece in pieces:
@@ -162,8 +184,10 @@ class Load:
                     with suppress(OSError), ExitStack() as opened:
                         fd, status = opened.enter_context(files.open(piece.target.path))
                         if os.path.samestat(status, piece.target.status):
+                            mark = thread_read_bytes()
                             os.posix_fadvise(fd, piece.offset, length, os.POSIX_FADV_WILLNEED)
-                            in_flight.append((opened.pop_all(), fd, piece.offset, length))
+                            submitted = thread_read_bytes() - mark
+                            in_flight.append((opened.pop_all(), fd, piece, length, submitted))
                             asked += length
                 if account() > before:
                     self.seeks += not piece.address or abs(piece.address - head) > 16 * PAGE

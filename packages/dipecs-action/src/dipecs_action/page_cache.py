@@ -4,6 +4,7 @@ import bisect
 import ctypes
 import fcntl
 import mmap
+import os
 import resource
 import struct
 from collections.abc import Callable
@@ -33,11 +34,16 @@ def _mincore(fd: int, offset: int, length: int) -> bytes:
     return flags.raw
 
 
-def resident(fd: int, size: int, ranges: Ranges) -> Ranges | None:
-    """The cached part of ``ranges``, or None where the kernel hides it."""
+def is_hidden(fd: int, size: int) -> bool:
+    """Whether the kernel keeps this file's residency from the calling thread."""
     # To someone who may not write the file, mincore calls every page resident, even one so far
     # past the end that no large folio can reach it.
-    if _mincore(fd, (size // PAGE + (1 << 17)) * PAGE, PAGE) != b"\0":
+    return _mincore(fd, (size // PAGE + (1 << 17)) * PAGE, PAGE) != b"\0"
+
+
+def resident(fd: int, size: int, ranges: Ranges) -> Ranges | None:
+    """The cached part of ``ranges``, or None where the kernel hides it."""
+    if is_hidden(fd, size):
         return None
     pages: list[tuple[int, int]] = []
     for offset, length in merge(ranges, gap=1 << 20):
@@ -46,17 +52,25 @@ def resident(fd: int, size: int, ranges: Ranges) -> Ranges | None:
     return intersect(ranges, merge(pages))
 
 
+def thread_read_bytes() -> int:
+    """The kernel counts a read from storage when it is submitted, and tells any user."""
+    return 512 * resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+
+
 def probe(fd: int, offset: int) -> bool:
-    """Whether one page is cached, which anyone may ask. A miss starts to read that page."""
-    before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+    """Whether one page is cached, which anyone may ask. A miss costs a read of that page."""
+    before = thread_read_bytes()
     byte = ctypes.c_char()
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
     # A Python built on old headers, as conda's is, gives os.preadv no flags.
     preadv2 = getattr(libc, "preadv2", None)  # Android has it from 13 on
-    if not preadv2 or preadv2(fd, vector, 1, ctypes.c_long(offset), _RWF_NOWAIT) < 0:
-        return False  # also where there is no telling: better a warm-up too many
-    # The read also succeeds if the disk answers before the call returns.
-    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == before
+    answered = bool(preadv2 and preadv2(fd, vector, 1, ctypes.c_long(offset), _RWF_NOWAIT) > 0)
+    if thread_read_bytes() == before:
+        return answered  # False where there is no telling: better a warm-up too many
+    # The miss has started a read. Wait for the page and drop it, or the next probe would hit.
+    os.pread(fd, 1, offset)
+    os.posix_fadvise(fd, offset - offset % PAGE, PAGE, os.POSIX_FADV_DONTNEED)
+    return False
 
 
 def disk_address(fd: int) -> Callable[[int], int]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from dipecs_action.page_cache import is_hidden
 from dipecs_action.thread_settings import Credentials
 from dipecs_spec.mounts import MountTable
 
@@ -34,6 +35,13 @@ class UserFiles:
 
     def _as_user(self) -> AbstractContextManager[None]:
         return self._user.assumed() if self._user else nullcontext()
+
+    def is_secret(self, fd: int, size: int) -> bool:
+        """Whether we act for another user, from whom the kernel hides this file's residency."""
+        if self._user is None:
+            return False
+        with self._as_user():
+            return is_hidden(fd, size)
 
     def real_path(self, path: str) -> str:
         """The user's ``os.path.realpath``, which stops short of a mount that could hang."""

@@ -10,29 +10,44 @@ import trio
 from dipecs_action.dependencies import dependencies
 from dipecs_action.disk_speed import Disks
 from dipecs_action.dispatch import GAVE_WAY
-from dipecs_action.launch_cost import estimate
+from dipecs_action.launch_cost import Probes, estimate
 from dipecs_action.loader import Load
+from dipecs_action.page_cache import PAGE
 from dipecs_action.user_files import UserFiles
 from dipecs_spec.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.catalog import Resolver
+from dipecs_spec.intents import ActionType
 from dipecs_spec.profiles import FileRanges, LaunchProfile
 from dipecs_spec.ranges import Ranges
-from dipecs_spec.warming import LaunchCost
+from dipecs_spec.warming import Fetched, LaunchCost
 
 WHOLE_FILE_BYTES = 128 << 20
 HEAD_BYTES = 16 << 20
 TAIL_BYTES = 4 << 20
 
 _SURVEY_SECS = 2
-_PROBE_AGAIN_SECS = 60
+_PROBE_AGAIN_SECS = 10
+#: How long files whose residency is kept from the user count as cached after a warm-up.
+_ASSUMED_WARM_SECS = 60
 _REMEMBERED_APPS = 32
 
 
 class Warmer:
-    """Warms one user's apps and files. It never starts anything."""
+    """Warms one user's apps and files. It never starts anything.
 
-    def __init__(self, resolver: Resolver) -> None:
+    ``room`` says, as a load begins, how many bytes it may read at most.
+    """
+
+    def __init__(
+        self,
+        resolver: Resolver,
+        *,
+        room: Callable[[AuthorizedAction], int | None] = lambda _: None,
+    ) -> None:
+        #: What the latest load read. It stays out of the evidence, which is stored and shown.
+        self.fetched = Fetched()
         self._resolver = resolver
+        self._room = room
         self._disks = Disks()
         self._under_way: dict[Load, AuthorizedAction] = {}
         # A cancelled thread is left behind, but keeps its place here until it ends. So a disk
@@ -40,7 +55,8 @@ class Warmer:
         self._loading = trio.CapacityLimiter(2)
         self._surveying = trio.CapacityLimiter(1)
         self._dependencies: dict[str, tuple[FileRanges, ...]] = {}
-        self._probed: dict[str, tuple[float, int, LaunchCost]] = {}
+        self._probed: dict[str, tuple[float, int, Probes]] = {}
+        self._warm_until: dict[str | None, float] = {}
 
     async def prewarm(self, authorized: AuthorizedAction) -> Effect:
         """Load the app's launch profile, or else its executable and libraries."""
@@ -90,33 +106,30 @@ class Warmer:
             return ()
         running = self._resolver.running()
         uid, now = self._resolver.uid, trio.current_time()
+        self._warm_until = {app: until for app, until in self._warm_until.items() if now < until}
         self._probed = {
-            app: (until, launches, cost)
-            for app, (until, launches, cost) in self._probed.items()
+            app: (until, launches, probes)
+            for app, (until, launches, probes) in self._probed.items()
             if now < until and (app not in profiles or profiles[app].launches == launches)
         }
-        costs = {app: self._probed[app][2] for app in profiles if app in self._probed}
-        probed = []
+        for app, profile in profiles.items():
+            self._probed.setdefault(app, (now + _PROBE_AGAIN_SECS, profile.launches, Probes()))
+        probes, warmed = {app: self._probed[app][2] for app in profiles}, set(self._warm_until)
+        costs: dict[str, LaunchCost] = {}
 
-        def look(apps: Sequence[str]) -> None:
+        def look() -> None:
             files = UserFiles(uid)
-            for app in apps:
+            for app in profiles:
                 trio.from_thread.check_cancelled()
                 if wanted := self._wanted(profiles[app], files):
                     largest = max(wanted, key=lambda file: file.size)
                     speed = self._disks.speed(files.mounts.holder(largest.path))
-                    costs[app], woke_disk = estimate(app, wanted, files, speed)
-                    probed.extend([app] * woke_disk)
+                    costs[app] = estimate(
+                        app, wanted, files, speed, probes[app], just_warmed=app in warmed
+                    )
 
         with trio.move_on_after(_SURVEY_SECS):
-            await trio.to_thread.run_sync(
-                look,
-                [app for app in profiles if app not in costs],
-                abandon_on_cancel=True,
-                limiter=self._surveying,
-            )
-        for app in probed:
-            self._probed[app] = (now + _PROBE_AGAIN_SECS, profiles[app].launches, costs[app])
+            await trio.to_thread.run_sync(look, abandon_on_cancel=True, limiter=self._surveying)
         return tuple(
             attrs.evolve(
                 costs[app],
@@ -149,7 +162,12 @@ class Warmer:
     async def _load(
         self, wanted: Callable[[UserFiles], Sequence[FileRanges]], authorized: AuthorizedAction
     ) -> Effect:
-        load, uid = Load(authorized.action.max_bytes), self._resolver.uid
+        asked, room = authorized.action.max_bytes, self._room(authorized)
+        if room is not None and room < PAGE:
+            outcome = Outcome.NOTHING_TO_DO if authorized.is_predicted else Outcome.FAILED
+            return Effect(outcome, "this hour's budget for warming is spent")
+        limit = min((each for each in (asked, room) if each is not None), default=None)
+        load, uid = Load(limit), self._resolver.uid
 
         def work() -> None:
             files = UserFiles(uid)
@@ -160,7 +178,9 @@ class Warmer:
             await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._loading)
         finally:
             del self._under_way[load]
-        evidence = load.evidence
+        evidence, self.fetched = load.evidence, load.fetched
+        if authorized.action.action_type is ActionType.PRE_WARM_PROCESS and not load.hit_limit:
+            self._warm_until[authorized.action.target] = trio.current_time() + _ASSUMED_WARM_SECS
         self._disks.measured(load.disk, evidence.read_bytes, load.seeks, load.secs)
         if not evidence.files:
             detail = "nothing to load: missing, empty, replaced, unreadable or not on a local disk"

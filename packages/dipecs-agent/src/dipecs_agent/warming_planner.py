@@ -162,6 +162,8 @@ def _needless(option: _Option, situation: Situation) -> Restraint | None:
         return Restraint.ALREADY_RUNNING
     if cost is None and situation.allowance:
         return Restraint.IO_PRESSURE if situation.allowance.unmeasured else Restraint.NO_PROFILE
+    if cost and not cost.profile_bytes:
+        return Restraint.NO_PROFILE
     if cost and cost.missing_bytes * 50 <= cost.profile_bytes:
         return Restraint.ALREADY_WARM
     if option.confidence < MIN_CONFIDENCE or (cost and option.gain_ms < MIN_GAIN_MS):

@@ -1,15 +1,26 @@
 """Ties each warm-up to what happened next, and limits predicted warming by the result."""
 
+import heapq
 import logging
 import time
 from collections.abc import Sequence
 
 import attrs
 
+from dipecs_core.launch_credit import Credit, credit_launch
 from dipecs_spec.catalog import Table
-from dipecs_spec.evidence import Loaded
 from dipecs_spec.fields import Unsigned
-from dipecs_spec.warming import Allowance, PayoffDay, PayoffTotals, Settlement, WarmingSettings
+from dipecs_spec.profiles import LaunchObservation
+from dipecs_spec.ranges import subtract
+from dipecs_spec.warming import (
+    Allowance,
+    Fetched,
+    FetchedFile,
+    PayoffDay,
+    PayoffTotals,
+    Settlement,
+    WarmingSettings,
+)
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +29,8 @@ _HOUR_MS = 60 * _MINUTE_MS
 #: A warm-up that no launch has used by then is a miss.
 PATIENCE_MS = _HOUR_MS
 MAX_OPEN = 64
+#: Only the longest ranges of a warm-up are remembered, and can be credited.
+MAX_CREDITED_RANGES = 1024
 MAX_DAYS = 90
 #: In each trial of this many predicted warm-ups, a tenth of the bytes must be used.
 TRIAL_WARM_UPS = 12
@@ -33,6 +46,8 @@ class OpenWarmUp:
     read_bytes: Unsigned
     took_ms: Unsigned
     ended_ms: int
+    files: tuple[FetchedFile, ...] = ()
+    disk_ms: Unsigned = 0
 
 
 @attrs.frozen
@@ -43,7 +58,7 @@ class Spending:
 
 @attrs.frozen(kw_only=True)
 class Ledger:
-    """The stored state. Only ``open`` names apps."""
+    """The stored state. Only ``open`` names apps, and nothing names a path."""
 
     open: tuple[OpenWarmUp, ...] = ()
     spent: tuple[Spending, ...] = ()
@@ -63,22 +78,34 @@ class Payoff:
         self._ledger = table.get(_KEY) or Ledger()
 
     def warmed(
-        self, app: str, record_id: str, predicted: bool, loaded: Loaded, took_ms: int, now_ms: int
+        self,
+        app: str,
+        record_id: str,
+        fetched: Fetched,
+        *,
+        predicted: bool,
+        read_bytes: int,
+        took_ms: int,
+        now_ms: int,
     ) -> None:
         """A warm-up has ended. One that read nothing is neither hit nor miss."""
-        if not loaded.read_bytes:
+        if not read_bytes:
             return
         warm_up = OpenWarmUp(
             record_id=record_id,
             app=app,
             predicted=predicted,
-            read_bytes=loaded.read_bytes,
+            read_bytes=read_bytes,
             took_ms=max(0, took_ms),
             ended_ms=now_ms,
+            files=_longest(fetched.files),
+            disk_ms=fetched.disk_ms,
         )
-        ledger = attrs.evolve(self._ledger, open=(*self._ledger.open, warm_up))
+        # What had to be read again had been evicted, so no earlier warm-up can be thanked for it.
+        earlier = (_without(each, fetched.files) for each in self._ledger.open)
+        ledger = attrs.evolve(self._ledger, open=(*earlier, warm_up))
         if predicted:
-            ledger = _charge(ledger, loaded.read_bytes, now_ms)
+            ledger = _charge(ledger, read_bytes, now_ms)
         self._save(ledger)
 
     def spent(self, read_bytes: int, now_ms: int) -> None:
@@ -86,41 +113,30 @@ class Payoff:
         if read_bytes:
             self._save(_charge(self._ledger, read_bytes, now_ms))
 
-    def launched(self, app: str, launch_read_bytes: int | None, now_ms: int) -> list[Settlement]:
-        """Settle the app's warm-ups against a launch that began at ``now_ms``.
+    def awaits(self, app: str) -> bool:
+        """Whether a launch of this app would settle anything."""
+        return any(warm_up.app == app for warm_up in self._ledger.open)
 
-        Unaided, the launch would have read at least as much as the largest of them did. What it
-        read all the same is taken off, and the rest is credited to the latest first: an earlier
-        one's bytes were read again because they had been evicted.
-        """
+    def launched(self, seen: LaunchObservation, copied_bytes: int | None) -> list[Settlement]:
+        """Settle the app's warm-ups against a launch, which got ``copied_bytes`` from read()."""
+        now_ms = seen.started_ms
         expired = self.expire(now_ms)
         warm_ups = [
             warm_up
-            for warm_up in reversed(self._ledger.open)
-            if warm_up.app == app and warm_up.ended_ms - warm_up.took_ms <= now_ms
+            for warm_up in self._ledger.open
+            if warm_up.app == seen.app and warm_up.ended_ms - warm_up.took_ms <= now_ms
         ]
-        if launch_read_bytes is None:  # nothing is proved either way
-            if warm_ups:
-                rest = tuple(each for each in self._ledger.open if each not in warm_ups)
-                self._save(attrs.evolve(self._ledger, open=rest))
-            return expired
-        largest = max((warm_up.read_bytes for warm_up in warm_ups), default=0)
-        spared = max(0, largest - launch_read_bytes)
-        outcomes = []
-        for warm_up in warm_ups:
-            used = min(spared, warm_up.read_bytes)
-            spared -= used
-            # The launch waited for whatever was still being read when it began.
-            ahead_ms = warm_up.took_ms - max(0, warm_up.ended_ms - now_ms)
-            saved_ms = ahead_ms * used // warm_up.read_bytes
-            outcomes.append((warm_up, used, saved_ms))
-        return expired + self._settle(outcomes, now_ms)
+        if seen.read_bytes is None:
+            credits = [Credit(0, each.read_bytes) for each in warm_ups]
+        else:
+            credits = credit_launch([each.files for each in warm_ups], seen, copied_bytes)
+        return expired + self._settle(list(zip(warm_ups, credits, strict=True)), now_ms)
 
     def expire(self, now_ms: int) -> list[Settlement]:
         """Settle as misses the warm-ups that have waited too long, or that are too many."""
         waiting = self._ledger.open
         outcomes = [
-            (warm_up, 0, 0)
+            (warm_up, Credit(0, 0))
             for index, warm_up in enumerate(waiting)
             if abs(now_ms - warm_up.ended_ms) >= PATIENCE_MS or index < len(waiting) - MAX_OPEN
         ]
@@ -148,31 +164,29 @@ class Payoff:
         self._table[_KEY] = self._ledger
 
     def _settle(
-        self, outcomes: Sequence[tuple[OpenWarmUp, int, int]], now_ms: int
+        self, outcomes: Sequence[tuple[OpenWarmUp, Credit]], now_ms: int
     ) -> list[Settlement]:
+        if not outcomes:
+            return []
         ledger = self._ledger
         settlements = []
-        for warm_up, used, saved_ms in outcomes:
-            settlement = Settlement(
-                record_id=warm_up.record_id,
-                app=warm_up.app,
-                hit=used > 0,
-                used_bytes=used,
-                wasted_bytes=warm_up.read_bytes - used,
-                saved_ms=saved_ms,
-            )
-            settlements.append(settlement)
+        for warm_up, credit in outcomes:
+            # A launch that may well have used it, but left no proof, is neither hit nor miss.
+            if credit.used or 2 * credit.unproved < warm_up.read_bytes:
+                settlements.append(_settlement(warm_up, credit.used, now_ms))
+            rest = tuple(other for other in ledger.open if other is not warm_up)
+            ledger = attrs.evolve(ledger, open=rest)
+            # What was begun before a pause has been judged already. Lack of proof causes no pause.
+            if warm_up.predicted and not _is_paused(ledger, now_ms):
+                at_best = _settlement(warm_up, credit.used + credit.unproved, now_ms)
+                ledger = _judge(ledger, at_best, now_ms)
+        if settlements:
             ledger = attrs.evolve(
                 ledger,
-                open=tuple(other for other in ledger.open if other is not warm_up),
-                totals=ledger.totals.plus(settlement),
-                days=_add_to_day(ledger.days, settlement, now_ms),
+                totals=ledger.totals.plus(*settlements),
+                days=_add_to_day(ledger.days, settlements, now_ms),
             )
-            # What was begun before a pause has been judged already.
-            if warm_up.predicted and not _is_paused(ledger, now_ms):
-                ledger = _judge(ledger, settlement, now_ms)
-        if settlements:
-            self._save(ledger)
+        self._save(ledger)
         return settlements
 
     def _save(self, ledger: Ledger) -> None:
@@ -181,6 +195,39 @@ class Payoff:
             self._table[_KEY] = ledger
         except OSError as error:
             log.warning("the account of warming is kept in memory for now: %s", error.strerror)
+
+
+def _longest(files: Sequence[FetchedFile]) -> tuple[FetchedFile, ...]:
+    parts = ((part[1], index, part) for index, file in enumerate(files) for part in file.ranges)
+    kept: dict[int, list[tuple[int, int]]] = {}
+    for _, index, part in heapq.nlargest(MAX_CREDITED_RANGES, parts):
+        kept.setdefault(index, []).append(part)
+    return tuple(attrs.evolve(files[i], ranges=tuple(sorted(kept[i]))) for i in kept)
+
+
+def _without(warm_up: OpenWarmUp, fetched: Sequence[FetchedFile]) -> OpenWarmUp:
+    again = {(file.inode, file.mtime_ns): file.ranges for file in fetched}
+    files = (
+        attrs.evolve(file, ranges=ranges)
+        for file in warm_up.files
+        if (ranges := subtract(file.ranges, again.get((file.inode, file.mtime_ns), ())))
+    )
+    return attrs.evolve(warm_up, files=tuple(files))
+
+
+def _settlement(warm_up: OpenWarmUp, used: int, launched_ms: int) -> Settlement:
+    late_ms = max(0, warm_up.ended_ms - launched_ms)
+    if used and late_ms:  # that share of it was not yet cached when the launch began
+        used = max(0, used - warm_up.read_bytes * late_ms // warm_up.took_ms)
+    used = min(used, warm_up.read_bytes)
+    return Settlement(
+        record_id=warm_up.record_id,
+        app=warm_up.app,
+        hit=used > 0,
+        used_bytes=used,
+        wasted_bytes=warm_up.read_bytes - used,
+        saved_ms=warm_up.disk_ms * used // warm_up.read_bytes,
+    )
 
 
 def _last_hour(spent: Sequence[Spending], now_ms: int) -> list[Spending]:
@@ -209,9 +256,9 @@ def _judge(ledger: Ledger, settlement: Settlement, now_ms: int) -> Ledger:
 
 
 def _add_to_day(
-    days: Sequence[PayoffDay], settlement: Settlement, now_ms: int
+    days: Sequence[PayoffDay], settlements: Sequence[Settlement], now_ms: int
 ) -> tuple[PayoffDay, ...]:
     by_day = {entry.day: entry.totals for entry in days}
     today = time.strftime("%Y-%m-%d", time.localtime(now_ms // 1000))
-    by_day[today] = by_day.get(today, PayoffTotals()).plus(settlement)
+    by_day[today] = by_day.get(today, PayoffTotals()).plus(*settlements)
     return tuple(PayoffDay(day, by_day[day]) for day in sorted(by_day)[-MAX_DAYS:])

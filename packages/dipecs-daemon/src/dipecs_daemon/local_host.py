@@ -1,13 +1,16 @@
 """This machine as one user's ``Host``: their catalog, executors and payoff."""
 
 import logging
+import os
 import time
 from collections.abc import Mapping
 
 import attrs
+import trio
 
+from dipecs_action.cache_share import CacheShare
 from dipecs_action.dispatch import ActionExecutor
-from dipecs_action.latest_launch import LatestLaunch
+from dipecs_action.latest_launch import LatestLaunch, Reads
 from dipecs_action.leases import Leases
 from dipecs_action.memory import MemoryActions
 from dipecs_action.warm import Warmer
@@ -31,6 +34,8 @@ from dipecs_spec.situation import Situation
 BOOT_SECS = 120
 #: How long a reported stall counts: the window of a PSI trigger.
 REPORT_SECS = 2
+#: How often a predicted load looks whether a launch needs the disk.
+GIVE_WAY_SECS = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -57,13 +62,16 @@ class LocalHost:
         self._reported_at = 0.0
         self._latest_launch = LatestLaunch(self._catalog)
         self._forgotten: dict[str | None, int] = {}
-        self._warmer = Warmer(self._catalog)
+        self._latest_app: str | None = None
+        self._early_reads: dict[tuple[str, int], Reads | None] = {}
+        self._share = CacheShare()
+        self._warmer = Warmer(self._catalog, room=self._room)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
         self.handles = self._catalog.handles
         self.executor = ActionExecutor(
             {
-                ActionType.PRE_WARM_PROCESS: self._prewarm,
-                ActionType.PREFETCH_FILE: self._warmer.prefetch,
+                ActionType.PRE_WARM_PROCESS: self._giving_way(self._prewarm),
+                ActionType.PREFETCH_FILE: self._giving_way(self._warmer.prefetch),
                 ActionType.KEEP_ALIVE: self._memory.keep,
                 ActionType.RELEASE_MEMORY: self._memory.release,
                 ActionType.PLUGIN_ACTION: self._plugin_action,
@@ -71,19 +79,48 @@ class LocalHost:
             launch_over=self._latest_launch.wait_until_over,
         )
         self.configure(config)
-        tracker.launch_listeners.append(self._give_way)
+        tracker.launch_listeners.append(self._note_launch)
         self._has_entry = tracker.has_entry
 
-    def _give_way(self, root: AppProcess) -> None:
-        """I/O priority is not enough: many disks ignore it, and a load takes memory as well.
+    def _note_launch(self, root: AppProcess) -> None:
+        """Only the user's own launches count: another's would stop their loads, and show in why."""
+        if root.uid != self._catalog.uid:
+            return
+        if has_entry := self._has_entry(root.id.pid):
+            self._latest_app = root.app
+        if has_entry or self._catalog.has_learned(root.app):
+            self._latest_launch.began(root)
 
-        Any user's launch counts, if it is that of an app and no passing command.
-        """
-        if self._has_entry(root.id.pid) or self._catalog.has_learned(root.app):
-            self.executor.give_way()
-            self._warmer.give_way(root.app)
-            if root.uid == self._catalog.uid:
-                self._latest_launch.began(root.app)
+    def _giving_way(self, load: Executor) -> Executor:
+        """Stop a predicted load for a launch that reads from disk. Many disks ignore priority."""
+
+        async def watch() -> None:
+            while True:
+                await trio.sleep(GIVE_WAY_SECS)
+                for app in self._latest_launch.reading():
+                    self.executor.give_way()
+                    self._warmer.give_way(app)
+
+        async def watched(authorized: AuthorizedAction) -> Effect:
+            if not authorized.is_predicted:
+                return await load(authorized)
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(watch)
+                    effect = await load(authorized)
+                    nursery.cancel_scope.cancel()
+            except ExceptionGroup as group:  # the dispatcher tells errors apart by their type
+                raise group.exceptions[0] from None
+            return effect
+
+        return watched
+
+    def _room(self, authorized: AuthorizedAction) -> int | None:
+        if authorized.is_predicted:
+            return self._payoff.allowance(now_ms()).bytes_left
+        if self._catalog.uid == os.geteuid():
+            return None
+        return self._share.bytes_left(read_resources(self._scope))
 
     def configure(self, config: Config) -> None:
         self._payoff.settings = config.warming
@@ -101,7 +138,7 @@ class LocalHost:
         resources = self._read_resources(situation.resources)
         forecast, focused = situation.forecast, situation.focused
         # No forecast holds the latest app, but its files take room in the cache like the others'.
-        cached = filter(None, (*(each.app for each in forecast), self._latest_launch.app))
+        cached = filter(None, (*(each.app for each in forecast), self._latest_app))
         return attrs.evolve(
             situation,
             focused_is_running=focused is not None and self.runs(focused),
@@ -141,26 +178,49 @@ class LocalHost:
     def account(self, record_id: str, authorized: AuthorizedAction, result: ActionResult) -> None:
         if not isinstance(result.evidence, Loaded) or result.target is None:
             return
-        predicted = authorized.is_predicted
+        predicted, read_bytes = authorized.is_predicted, result.evidence.read_bytes
+        if not predicted:
+            self._share.spend(read_bytes)
         if result.action_type is ActionType.PRE_WARM_PROCESS:
-            took_ms = result.latency_us // 1000
             self._payoff.warmed(
-                result.target, record_id, predicted, result.evidence, took_ms, now_ms()
+                result.target,
+                record_id,
+                self._warmer.fetched,
+                predicted=predicted,
+                read_bytes=read_bytes,
+                took_ms=result.latency_us // 1000,
+                now_ms=now_ms(),
             )
         elif predicted:
-            self._payoff.spent(result.evidence.read_bytes, now_ms())
+            self._payoff.spent(read_bytes, now_ms())
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
         if any(self._forgotten.get(app, -1) >= seen.started_ms for app in (None, seen.app)):
             return LaunchProfile()  # it was being recorded as it was forgotten
         profile = self._catalog.learn(seen)
         log.debug("learned %d files of %s", len(profile.files), seen.app)
-        if not seen.provisional:
-            for settlement in self._payoff.launched(seen.app, seen.read_bytes, seen.started_ms):
-                self._records.settle(settlement)
+        self._latest_app = seen.app
+        self._settle_launch(seen)
         return profile
 
+    def _settle_launch(self, seen: LaunchObservation) -> None:
+        if not self._payoff.awaits(seen.app):
+            return
+        # A process's counts end with it, so those of the early look are kept for the last.
+        key = seen.app, seen.started_ms
+        early = self._early_reads.pop(key, None)
+        reads = self._latest_launch.reads_since(*key) or early
+        if seen.provisional:
+            self._early_reads[key] = reads
+            return
+        if reads and seen.read_bytes is not None:
+            seen = attrs.evolve(seen, read_bytes=max(seen.read_bytes, reads.stored))
+        for settlement in self._payoff.launched(seen, reads.copied if reads else None):
+            self._records.settle(settlement)
+
     def settle(self) -> None:
+        early = self._early_reads.items()
+        self._early_reads = {key: reads for key, reads in early if self._payoff.awaits(key[0])}
         for settlement in self._payoff.expire(now_ms()):
             self._records.settle(settlement)
 
@@ -171,6 +231,6 @@ class LocalHost:
         now = now_ms()
         recent = {name: at for name, at in self._forgotten.items() if 0 <= now - at < 600_000}
         self._forgotten = recent | {app: now}
-        self._latest_launch.app = None
+        self._latest_app = None
         self._catalog.forget(app)
         self._payoff.forget(app)

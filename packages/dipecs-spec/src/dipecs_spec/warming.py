@@ -3,6 +3,7 @@
 import attrs
 
 from dipecs_spec.fields import OPTIONAL, Unsigned
+from dipecs_spec.ranges import Ranges
 
 
 @attrs.frozen(kw_only=True)
@@ -10,7 +11,9 @@ class LaunchCost:
     """A likely app's launch profile against the page cache.
 
     ``missing_bytes`` is an estimate where the kernel hides residency. ``wait_ms`` is the time
-    that reading them would cost the launch. ``hot_files`` are handles.
+    that reading them would cost the launch. ``hot_files`` are handles. ``unseen_bytes`` were not
+    measured, since they would show what other users have read: they count as missing unless this
+    user has just warmed them.
     """
 
     app: str
@@ -19,6 +22,28 @@ class LaunchCost:
     wait_ms: Unsigned
     is_running: bool = attrs.field(default=False, metadata=OPTIONAL)
     hot_files: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    unseen_bytes: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+
+
+@attrs.frozen
+class FetchedFile:
+    """The parts of a file that a load read from storage. It is named by no path.
+
+    ``cached_bytes`` of ``ranges`` were in memory already, but the kernel did not say which.
+    """
+
+    inode: Unsigned
+    mtime_ns: int
+    ranges: Ranges
+    cached_bytes: Unsigned = 0
+
+
+@attrs.frozen
+class Fetched:
+    """What a load read, and how long the disk took over it, without any wait for other work."""
+
+    files: tuple[FetchedFile, ...] = ()
+    disk_ms: Unsigned = 0
 
 
 @attrs.frozen(kw_only=True)
@@ -67,13 +92,14 @@ class PayoffTotals:
         settled = self.hits + self.misses
         object.__setattr__(self, "hit_rate", self.hits / settled if settled else None)
 
-    def plus(self, settlement: Settlement) -> "PayoffTotals":
+    def plus(self, *settlements: Settlement) -> "PayoffTotals":
+        """Add what one launch settled. It is one hit, however many warm-ups it used."""
         return PayoffTotals(
-            hits=self.hits + settlement.hit,
-            misses=self.misses + (not settlement.hit),
-            used_bytes=self.used_bytes + settlement.used_bytes,
-            wasted_bytes=self.wasted_bytes + settlement.wasted_bytes,
-            saved_ms=self.saved_ms + settlement.saved_ms,
+            hits=self.hits + any(each.hit for each in settlements),
+            misses=self.misses + sum(not each.hit for each in settlements),
+            used_bytes=self.used_bytes + sum(each.used_bytes for each in settlements),
+            wasted_bytes=self.wasted_bytes + sum(each.wasted_bytes for each in settlements),
+            saved_ms=self.saved_ms + sum(each.saved_ms for each in settlements),
         )
 
 

@@ -77,6 +77,8 @@ def _predictions(present: Present) -> Iterable[Sequence[Text]]:
         cost = costs.get(each.app)
         if each.app in present.status.running:
             warmth = line("running", "dim")
+        elif cost and cost.unseen_bytes * 50 > cost.profile_bytes:
+            warmth = line("hidden", "dim")
         elif cost and cost.profile_bytes:
             share = 1 - cost.missing_bytes / cost.profile_bytes
             warmth = _bar(share, f"{share:4.0%}", "yellow")
