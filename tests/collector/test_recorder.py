@@ -272,12 +272,14 @@ async def test_a_short_launch_is_learned_only_with_a_desktop_entry(
     tracker, recorder, seen, start = watched
     monkeypatch.setattr(tracker, "has_entry", lambda _: has_entry)
     process = await start(reader, "sleep", 50_000)
-    await until(lambda: any(each.cpu_secs for each in recorder._recordings.values()))
+    await until(lambda: any(each.cpu_secs for each in recorder._recordings))
     await trio.sleep(0.3)
     process.kill()
     await process.wait()
     await until(lambda: not recorder.recording)
-    assert bool(seen) == has_entry
+    await until(lambda: seen)
+    assert any(each.files for each in seen) == has_entry
+    assert seen[-1].provisional != has_entry
 
 
 async def test_a_command_that_runs_through_many_helpers_is_a_job_and_not_learned(
@@ -294,7 +296,7 @@ async def test_a_command_that_runs_through_many_helpers_is_a_job_and_not_learned
     try:
         await until(lambda: recorder.recording)
         await until(lambda: not recorder.recording)
-        assert (process.poll(), seen) == (None, [])
+        assert process.poll() is None and not any(each.files for each in seen)
     finally:
         process.kill()
         await process.wait()

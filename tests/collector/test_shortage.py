@@ -13,7 +13,7 @@ from dipecs_collector.desktop.screen import ScreenSource
 from dipecs_collector.files import FanotifyMonitor
 from dipecs_collector.pressure import PressureSource
 from dipecs_collector.proc_events import ProcEventsSource
-from dipecs_collector.recorder import LaunchRecorder
+from dipecs_collector.recorder import LaunchRecorder, _Share
 from dipecs_collector.recording.launch import Recording
 from dipecs_collector.tracker import AppTracker
 from dipecs_spec.sources import Unavailable
@@ -92,7 +92,7 @@ async def test_a_failed_recording_does_not_end_the_recorder(
     monkeypatch.setattr(Recording, "run", fail)
     monkeypatch.setattr("dipecs_collector.recorder.SHORT_LIVED_SECS", 0)
     recorder = LaunchRecorder(tracker, print)
-    monkeypatch.setattr(recorder, "_is_worth_starting", lambda _: not is_put_off)
+    monkeypatch.setattr(_Share, "is_worth_starting", lambda *_: not is_put_off)
     nursery.start_soon(recorder.run)
     await until(lambda: tracker.launch_listeners)
     machine.start("paint", "60")

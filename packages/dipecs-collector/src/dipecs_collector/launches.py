@@ -1,6 +1,6 @@
 """Launches, and when each becomes an event."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 
 import attrs
@@ -10,6 +10,7 @@ from dipecs_spec.processes import AppProcess
 from dipecs_spec.raw import AppExited, AppLaunched
 
 SHORT_LIVED_SECS = 2.0
+#: For each user.
 MAX_UNSENT = 1024
 MAX_MARKS = 8
 
@@ -40,9 +41,11 @@ class Report:
 
 class Launches:
     def __init__(self) -> None:
-        self.reports: deque[Report] = deque(maxlen=MAX_UNSENT)
-        #: Roots of new launches, whether or not they will last.
-        self.started: deque[AppProcess] = deque(maxlen=MAX_UNSENT)
+        self._reports: defaultdict[int, deque[Report]] = defaultdict(
+            lambda: deque(maxlen=MAX_UNSENT)
+        )
+        #: Roots of new launches, whether or not they will last. The tracker takes them at once.
+        self.started: deque[AppProcess] = deque()
         #: Launches that have turned out to be another's helpers, examined before their host.
         self.strays: list[Launch] = []
         self.short_lived = 0
@@ -121,11 +124,16 @@ class Launches:
                 members = launch.members
                 pid = launch.root if launch.root in members else next(iter(members), launch.root)
                 event = AppLaunched(timestamp_ms=timestamp_ms, package_name=launch.app, pid=pid)
-                self.reports.append(Report(event, launch.uid, pid))
+                self._reports[launch.uid].append(Report(event, launch.uid, pid))
         for launch in self._emptied:
             if not launch.members:
                 self._close(launch, timestamp_ms)
         self._emptied.clear()
+
+    def take_reports(self) -> list[Report]:
+        reports = [report for queue in self._reports.values() for report in queue]
+        self._reports.clear()
+        return reports
 
     def _close(self, launch: Launch, timestamp_ms: int) -> None:
         key = launch.uid, launch.app
@@ -145,4 +153,4 @@ class Launches:
         if key in self._reported:
             self._reported.remove(key)
             event = AppExited(timestamp_ms=timestamp_ms, package_name=launch.app)
-            self.reports.append(Report(event, launch.uid, launch.root))
+            self._reports[launch.uid].append(Report(event, launch.uid, launch.root))

@@ -16,7 +16,8 @@ T = TypeVar("T")
 
 PATIENCE_SECS = 0.05
 STUCK_SECS = 1.5
-MAX_THREADS = 12
+#: A user has three lanes, so this is room for the stuck reads of over a dozen users.
+MAX_THREADS = 128
 MAX_THREADS_PER_LANE = 3
 
 

@@ -237,8 +237,7 @@ class AppTracker:
         agenda.due = min(agenda.scan_due, agenda.sweep_due, *launches.on_trial.values())
         if tree.stale:
             agenda.due = min(agenda.due, now + grace)
-        news = list(launches.reports), launches.short_lived
-        launches.reports.clear()
+        news = launches.take_reports(), launches.short_lived
         launches.short_lived = 0
         return news
 

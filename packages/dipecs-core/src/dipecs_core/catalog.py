@@ -1,15 +1,20 @@
 """One user's paths and pids: launch profiles, live processes and the files behind handles."""
 
+import os
+import stat
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import attrs
 
-from dipecs_core.exclusions import Exclusions
+from dipecs_core.exclusions import Exclusions, read_mounts
 from dipecs_core.handles import Handles
 from dipecs_core.profiles import refine
 from dipecs_spec.catalog import Table
+from dipecs_spec.mounts import MountTable
 from dipecs_spec.processes import AppProcess, ProcessTable
-from dipecs_spec.profiles import LaunchObservation, LaunchProfile
+from dipecs_spec.profiles import FileOrigin, FileRanges, LaunchObservation, LaunchProfile
 
 MAX_PROFILES = 500
 #: Enough for one forecast and the app in use.
@@ -70,7 +75,22 @@ class Catalog:
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
         """Refine the app's profile. Past the limit, the least recently launched app's goes."""
-        profile = _without(Exclusions(self._excluded), refine(self._learned(seen.app), seen))
+        old = self._learned(seen.app)
+        is_mere_notice = seen.provisional and not seen.files
+        if is_mere_notice and old is None:
+            return LaunchProfile()
+        exclusions, mounts = Exclusions(self._excluded), read_mounts()
+
+        def is_barred(file: FileRanges) -> bool:
+            return exclusions.hides_file(file.path) or (
+                seen.unattended
+                and file.origin is FileOrigin.TAUGHT
+                and _was_deleted(file.path, self.uid, mounts)
+            )
+
+        profile = _without(exclusions, refine(old, seen, is_barred))
+        if is_mere_notice and profile == old:
+            return profile or LaunchProfile()
         self._store(seen.app, profile)
         for app in list(self._profiles)[:-MAX_PROFILES]:
             self._store(app, None)
@@ -132,3 +152,15 @@ def _without(exclusions: Exclusions, profile: LaunchProfile) -> LaunchProfile | 
     return (
         attrs.evolve(profile, executable=executable, files=files) if files or executable else None
     )
+
+
+def _was_deleted(path: str, uid: int, mounts: MountTable) -> bool:
+    """Only from a folder of this user's or everyone's: a root daemon must not tell of others."""
+    real = mounts.resolve(path, os.readlink)
+    if real is None or os.path.lexists(real):
+        return False
+    for folder in Path(real).parents:
+        with suppress(OSError, ValueError):
+            status = folder.stat()
+            return status.st_uid == uid or bool(status.st_mode & stat.S_IWOTH)
+    return False

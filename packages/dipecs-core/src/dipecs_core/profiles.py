@@ -1,13 +1,15 @@
 """How one more launch changes a launch profile."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import attrs
 
+from dipecs_core.app_files import AppFiles
 from dipecs_spec.profiles import (
     MAX_FILE_BYTES,
     MAX_PROFILE_BYTES,
     MAX_PROFILE_FILES,
+    FileOrigin,
     FileRanges,
     LaunchObservation,
     LaunchProfile,
@@ -25,9 +27,33 @@ _MAX_CREDIT = 12
 _NEIGHBOURHOOD = 256 << 10
 
 
-def refine(old: LaunchProfile | None, seen: LaunchObservation) -> LaunchProfile:
-    """The profile after this launch. A provisional observation only adds, and is not counted."""
+def refine(
+    old: LaunchProfile | None,
+    seen: LaunchObservation,
+    is_barred: Callable[[FileRanges], bool] = lambda _: False,
+) -> LaunchProfile:
+    """The profile after this launch. A provisional observation is not counted.
+
+    Files that it may not hold go last, as what the launch read of them is part of ``read_bytes``.
+    """
     old = old or LaunchProfile()
+    profile = _updated(old, seen)
+    executables = filter(None, (*seen.layout.executables, seen.executable, old.executable))
+    layout = attrs.evolve(seen.layout, executables=tuple(executables))
+    app_files = AppFiles(seen.app, layout, (*seen.files, *old.files))
+    used = {file.path: file for file in seen.files}
+
+    def origin(file: FileRanges) -> FileOrigin | None:
+        if file.origin is FileOrigin.APP or app_files.holds(used.get(file.path, file)):
+            return FileOrigin.APP
+        return FileOrigin.TAUGHT if file.path in used and not seen.unattended else file.origin
+
+    judged = (attrs.evolve(file, origin=origin(file)) for file in profile.files)
+    files = _bounded(file for file in judged if file.origin and not is_barred(file))
+    return attrs.evolve(profile, files=files)
+
+
+def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
     if not seen.files:
         return attrs.evolve(old, executable=old.executable or seen.executable)
     known = {file.path: file for file in old.files}
@@ -61,14 +87,15 @@ def refine(old: LaunchProfile | None, seen: LaunchObservation) -> LaunchProfile:
         if seen.provisional:
             files.append(file)
             continue
-        if file.elusive and not is_thorough:
+        is_easily_missed = file.elusive or (seen.unattended and file.origin is FileOrigin.TAUGHT)
+        if is_easily_missed and not is_thorough:
             penalty = int(launches % ROUND_LAUNCHES == 0)
         else:
             penalty = 1 if is_stub else _USE_CREDIT if is_thorough else _USE_CREDIT // 2
         if file.credit > penalty:
             files.append(attrs.evolve(file, credit=file.credit - penalty))
     return LaunchProfile(
-        executable=seen.executable or old.executable, files=_bounded(files), launches=launches
+        executable=seen.executable or old.executable, files=tuple(files), launches=launches
     )
 
 
@@ -84,7 +111,9 @@ def _carried_over(old: FileRanges | None, new: FileRanges) -> FileRanges:
     """The file as it is now, with what still holds of the old entry."""
     if old and _is_unchanged(old, new):
         return attrs.evolve(old, inode=new.inode, elusive=old.elusive and new.elusive)
-    return attrs.evolve(new, ranges=(), credit=old.credit if old else 0)
+    return attrs.evolve(
+        new, ranges=(), credit=old.credit if old else 0, origin=old.origin if old else None
+    )
 
 
 def _vouched_for(old: FileRanges, used: FileRanges, cached: Ranges, read: Ranges) -> Ranges:

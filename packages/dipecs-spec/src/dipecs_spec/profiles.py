@@ -1,5 +1,7 @@
 """The bytes that a launch reads. These types hold paths, so they stay in the catalog."""
 
+from enum import StrEnum
+
 import attrs
 
 from dipecs_spec.fields import OPTIONAL, Unsigned
@@ -10,6 +12,13 @@ MAX_PROFILE_BYTES = 1 << 30
 MAX_FILE_BYTES = 512 << 20
 
 
+class FileOrigin(StrEnum):
+    """Why a profile may hold a file: it is one of the app's, or ``dipecs learn`` recorded it."""
+
+    APP = "App"
+    TAUGHT = "Taught"
+
+
 @attrs.frozen(kw_only=True)
 class FileRanges:
     """``ranges`` are (offset, length) in bytes. Size, time and inode tell when it was replaced.
@@ -17,7 +26,8 @@ class FileRanges:
     In a profile, ``credit`` grows with each launch that uses the file and shrinks with each that
     does not, and ``unconfirmed`` is the part of ``ranges`` that no recent launch has vouched for.
     An ``elusive`` file is a program's, not a document, and is read without being mapped: sampling
-    sees it only while the launch waits for the disk.
+    sees it only while the launch waits for the disk. ``origin`` is None in an observation, and
+    in a profile that release 0.4.0 stored.
     """
 
     path: str = attrs.field(repr=False)
@@ -28,6 +38,7 @@ class FileRanges:
     elusive: bool = attrs.field(default=False, metadata=OPTIONAL)
     credit: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
     unconfirmed: Ranges = attrs.field(default=(), metadata=OPTIONAL)
+    origin: FileOrigin | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -43,6 +54,24 @@ class LaunchProfile:
     excluded: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
 
 
+@attrs.frozen(kw_only=True, repr=False)
+class AppLayout:
+    """The real paths that tell an app's files from its user's."""
+
+    #: What the launch's first process ran, before and after each exec.
+    executables: tuple[str, ...] = ()
+    scripts: tuple[str, ...] = ()
+    #: The executables of its other processes.
+    helpers: tuple[str, ...] = ()
+    #: The account's home, and the launch's ``$HOME``.
+    homes: tuple[str, ...] = ()
+    #: The XDG base directories for config, cache, data and state.
+    base_folders: tuple[str, ...] = ()
+    #: The XDG user directories, such as Documents and Downloads.
+    user_folders: tuple[str, ...] = ()
+    documents: str | None = None
+
+
 @attrs.frozen(kw_only=True)
 class LaunchObservation:
     """What one launch was seen to use, and how much its processes read from storage.
@@ -51,7 +80,8 @@ class LaunchObservation:
     touched, if any. ``cached`` holds the parts of those files that it may have read: what is in
     the page cache afterwards, or a guess where the kernel hides that. ``saw_every_open`` says
     that a file which is not listed was not used. A ``provisional`` observation is an early look
-    at a launch that will be reported again.
+    at a launch that will be reported again, or at one that is not recorded. Of an ``unattended``
+    launch, which nobody asked to learn, a profile takes only the app's files, by ``layout``.
     """
 
     app: str
@@ -63,3 +93,5 @@ class LaunchObservation:
     cached: tuple[FileRanges, ...] = ()
     saw_every_open: bool = False
     provisional: bool = False
+    unattended: bool = attrs.field(default=False, metadata=OPTIONAL)
+    layout: AppLayout = attrs.field(default=AppLayout(), repr=False, metadata=OPTIONAL)

@@ -17,6 +17,7 @@ OCCASION_GAP_SECS = 30
 HOT_OCCASIONS = 3
 QUIET_SECS = 600
 _DOWNLOAD_QUIET_SECS = 30
+_REMEMBERED_USERS = 64
 
 
 @attrs.define
@@ -60,27 +61,35 @@ class _Recent(Generic[T]):
 
 
 class Activity:
-    """Bounded in memory and in rate, however many files are opened."""
+    """Bounded in memory and in rate for each user, however many files they open."""
 
     def __init__(self) -> None:
-        self._files = _Recent(_History, 1024)
-        self._per_app = _Recent(lambda: _Allowance(8, 30), 256)
-        self._per_user = _Recent(lambda: _Allowance(24, 10), 64)
-        self._downloads = _Recent(lambda: _Allowance(8, 30), 64)
+        self._users = _Recent(_UserActivity, _REMEMBERED_USERS)
 
     def admit(self, event: FileSystemAccess, now: float) -> FileSystemAccess | None:
         """The event to emit, marked if its file is hot, or None."""
+        return self._users[event.uid].admit(event, now)
+
+
+class _UserActivity:
+    def __init__(self) -> None:
+        self._files = _Recent(_History, 1024)
+        self._per_app = _Recent(lambda: _Allowance(8, 30), 256)
+        self._opens = _Allowance(24, 10)
+        self._downloads = _Allowance(8, 30)
+
+    def admit(self, event: FileSystemAccess, now: float) -> FileSystemAccess | None:
         if event.access_type is FsAccessType.CREATE:
-            history = self._files[event.uid, event.file_path]
+            history = self._files[event.file_path]
             due = now - history.told_at >= _DOWNLOAD_QUIET_SECS
-            allowances = [self._downloads[event.uid]]
+            allowances = [self._downloads]
         else:
-            history = self._files[event.uid, event.package_name, event.file_path]
+            history = self._files[event.package_name, event.file_path]
             history.occasions += now - history.opened_at >= OCCASION_GAP_SECS
             history.opened_at = now
             event = attrs.evolve(event, is_hot_file=history.occasions >= HOT_OCCASIONS)
             due = now - history.told_at >= QUIET_SECS or event.is_hot_file != history.told_hot
-            allowances = [self._per_app[event.uid, event.package_name], self._per_user[event.uid]]
+            allowances = [self._per_app[event.package_name], self._opens]
         if not due or not all(allowance.has_one(now) for allowance in allowances):
             return None
         for allowance in allowances:
@@ -88,5 +97,5 @@ class Activity:
         history.told_at, history.told_hot = now, event.is_hot_file
         if event.access_type is FsAccessType.CREATE:
             # inotify would take the prefetch that follows for someone's open.
-            self._files[event.uid, None, event.file_path].told_at = now
+            self._files[None, event.file_path].told_at = now
         return event

@@ -25,6 +25,7 @@ _MAX_HANDLE_BYTES = 128
 #: The length of the kernel's queue. Reading more at once would let a flood hold up the caller.
 QUEUE_EVENTS = 16384
 _UNFINISHED = (b".part", b".crdownload")
+#: For each owner of files.
 _MOST_UNFINISHED = 16
 _RENAME_SECS = 10
 
@@ -145,6 +146,7 @@ class _Unfinished:
     fd: int
     pid: int
     until: float
+    owner: int
 
 
 class DescriptorGroup:
@@ -203,8 +205,10 @@ class DescriptorGroup:
             path = b""
             batch.lost += 1
         if mask != OPEN and path.endswith(_UNFINISHED):
-            if time.monotonic() < until and len(self._unfinished) < _MOST_UNFINISHED:
-                self._unfinished.append(_Unfinished(fd, pid, until))
+            owner = os.fstat(fd).st_uid
+            kept = sum(each.owner == owner for each in self._unfinished)
+            if time.monotonic() < until and kept < _MOST_UNFINISHED:
+                self._unfinished.append(_Unfinished(fd, pid, until, owner))
                 return
         elif path and not path.endswith(b" (deleted)"):
             folder, _, name = path.rpartition(b"/")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -27,6 +28,7 @@ from dipecs_collector.files.places import MOUNTINFO, Places
 from dipecs_collector.files.sightings import PERSONAL_EXTENSIONS, Sifter, Sighting
 from dipecs_collector.pollpri import wait_priority
 from dipecs_collector.privilege import INSTALL_SERVICE
+from dipecs_collector.recording import process_files
 from dipecs_collector.shortage import is_shortage
 from dipecs_spec.processes import AppProcess
 from dipecs_spec.raw import FileSystemAccess
@@ -37,7 +39,9 @@ _GATHER_SECS = 0.25
 _GATHER_IN_LAUNCH_SECS = 0.1
 _GATHER_IN_FLOOD_SECS = 0.02
 #: A program opens its libraries before its launch is recognised, so those opens wait this long.
-_HOLD_SECS = 0.5
+#: That takes longest while any user runs a build.
+_HOLD_SECS = 1.0
+#: For each user.
 _MOST_HELD = 2 * QUEUE_EVENTS
 #: Any other written file may be a download, and costs finding out who wrote it.
 _BUILD_PRODUCTS = frozenset((b"o", b"s", b"d", b"a", b"lo", b"res", b"pyc", b"class", b"rmeta"))
@@ -62,7 +66,7 @@ class Recorder(Protocol):
     def opened(self, pid: int, path: str) -> None: ...
 
 
-@attrs.define
+@attrs.define(slots=False)
 class _Held:
     """One process's events of one batch: those not yet recorded, and those not yet sifted."""
 
@@ -70,6 +74,18 @@ class _Held:
     until: float
     unrecorded: list[Touch]
     unsifted: list[Touch]
+
+    @property
+    def size(self) -> int:
+        return len(self.unrecorded) or len(self.unsifted)
+
+    @functools.cached_property
+    def uid(self) -> int | None:
+        """None once the process has ended."""
+        try:
+            return process_files.real_uid(self.pid)
+        except OSError:
+            return None
 
 
 def _is_notable(touch: Touch) -> bool:
@@ -230,16 +246,16 @@ class FanotifyMonitor:
 
 
 def _still_waiting(held: list[_Held], now: float) -> tuple[list[_Held], int]:
-    """And how many events gave way in a flood: the oldest, the least likely to be claimed yet."""
-    kept = []
-    room, pushed_out = _MOST_HELD, 0
-    for each in reversed(held):
-        size = len(each.unrecorded) or len(each.unsifted)
-        if not size or each.until <= now:
-            continue
-        if room > 0:
+    """And how many events gave way: the oldest of the user who floods."""
+    waiting = [each for each in held if each.size and now < each.until]
+    if sum(each.size for each in waiting) <= _MOST_HELD:
+        return waiting, 0
+    kept, pushed_out = [], 0
+    taken: Counter[int | None] = Counter()
+    for each in reversed(waiting):
+        if taken[each.uid] < _MOST_HELD:
             kept.append(each)
-            room -= size
+            taken[each.uid] += each.size
         else:
-            pushed_out += size
+            pushed_out += each.size
     return kept[::-1], pushed_out

@@ -52,28 +52,32 @@ class Sifter:
         self._settings_expire = 0.0
 
     def sift(self, sightings: Iterable[Sighting]) -> list[FileSystemAccess]:
-        events: dict[str, FileSystemAccess] = {}
+        events: dict[tuple[int | None, str], FileSystemAccess] = {}
         downloaders: dict[str, int | None] = {}
-        opens: Counter[str | None] = Counter()
-        downloads = 0
+        opens: Counter[tuple[int | None, str | None]] = Counter()
+        downloads: Counter[int] = Counter()
         for seen in sightings:
             path = f"{seen.folder.rstrip('/')}/{seen.name}"
             if seen.name.startswith(".") or self.places.is_excluded(path):
                 continue
-            if seen.mask & (CLOSE_WRITE | MOVED_TO) and downloads < _MOST_DOWNLOADS:
+            if seen.mask & (CLOSE_WRITE | MOVED_TO):
                 if seen.folder not in downloaders:
                     downloaders[seen.folder] = self._downloader(seen.folder)
                 uid = downloaders[seen.folder]
-                if uid is not None and (event := self._download(seen, path, uid)):
-                    events[path] = event
-                    downloads += 1
+                if (
+                    uid is not None
+                    and downloads[uid] < _MOST_DOWNLOADS
+                    and (event := self._download(seen, path, uid))
+                ):
+                    events[uid, path] = event
+                    downloads[uid] += 1
                     continue
-            app = seen.process.app if seen.process else None
-            if path in events or opens[app] >= _MOST_PER_APP:
+            uid, app = (seen.process.uid, seen.process.app) if seen.process else (self._uid, None)
+            if (uid, path) in events or opens[uid, app] >= _MOST_PER_APP:
                 continue
             if event := self._opening(seen, path):
-                events[path] = event
-                opens[app] += 1
+                events[uid, path] = event
+                opens[uid, app] += 1
         return list(events.values())
 
     def _downloader(self, folder: str) -> int | None:

@@ -17,6 +17,7 @@ from dipecs_collector.clock import now_ms
 from dipecs_collector.files.places import Places
 from dipecs_collector.recording import process_files
 from dipecs_collector.recording.footprint import MAX_PROCESSES, Footprint
+from dipecs_collector.recording.layout import LayoutFinder
 from dipecs_collector.recording.opens import Opens
 from dipecs_spec.processes import ProcessId
 from dipecs_spec.profiles import LaunchObservation
@@ -103,10 +104,11 @@ async def record_command(
             app=app,
             uid=os.geteuid(),
             started_ms=started_ms,
-            executable=tree.executable,
+            executable=None if places.is_excluded(tree.executable or "") else tree.executable,
             files=(),
             read_bytes=None,
             saw_every_open=opens.is_complete and not interrupted,
+            layout=tree.finder.layout(places),
         )
         seen = await trio.to_thread.run_sync(footprint.observe, launch, [program, *opens.paths])
     return RecordedCommand(seen, status, interrupted)
@@ -118,6 +120,7 @@ class _Tree:
     def __init__(self, footprint: Footprint, opens: Opens) -> None:
         self.root = 0
         self.executable: str | None = None
+        self.finder = LayoutFinder(os.geteuid())
         self._footprint = footprint
         self._opens = opens
         self._strangers = set(process_files.children(os.getpid()))
@@ -133,6 +136,7 @@ class _Tree:
         began = busy_at = time.monotonic()
         alive: set[ProcessId] = set()
         children: set[int] = {self.root}
+        inspected = None
         while True:
             trio.from_thread.check_cancelled()
             cpu, progress = time.thread_time(), self._footprint.progress
@@ -147,6 +151,9 @@ class _Tree:
                 return
             with suppress(OSError):
                 self.executable = process_files.executable(self.root)
+            if inspected != self.executable:
+                inspected = self.executable
+                self.finder.inspect(self.root)
             alive, children = self._footprint.sample(alive)
             now, pids = time.monotonic(), {process.pid for process in alive}
             if self.root in pids or self._footprint.progress > progress:

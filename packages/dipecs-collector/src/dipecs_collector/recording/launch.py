@@ -12,6 +12,7 @@ import trio
 from dipecs_collector.files.places import Places
 from dipecs_collector.launches import SHORT_LIVED_SECS
 from dipecs_collector.recording.footprint import MAX_FILES, MAX_PROCESSES, Footprint
+from dipecs_collector.recording.layout import LayoutFinder
 from dipecs_spec.processes import AppProcess
 from dipecs_spec.profiles import LaunchObservation
 
@@ -60,6 +61,8 @@ class Recording:
         self._tracker = tracker
         self._threads = threads
         self._executable = root.executable
+        self._helpers: set[str] = set()
+        self._finder = LayoutFinder(root.uid)
         self._opened: set[str] = set()
         self._was_running = False
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - root.id.start_ticks / _TICKS_PER_SEC
@@ -98,10 +101,14 @@ class Recording:
         self, exclude: Sequence[Path], report: Callable[[LaunchObservation], None]
     ) -> LaunchObservation | None:
         """Reports early looks, and returns the last. None if this was no launch to learn."""
-        footprint = await self._in_thread(lambda: Footprint(Places(exclude)))
+        places = await self._in_thread(Places, exclude)
+        footprint, inspected = Footprint(places), None
         progress, busy_at, adopted_at, is_reported = 0, 0.0, 0.0, False
         while True:
             self._follow_execs()
+            if inspected != self._executable:
+                inspected = self._executable
+                await self._in_thread(self._finder.inspect, self.root.id.pid)
             asked, read_bytes, cpu_secs = set(self.alive), footprint.read_bytes or 0, self.cpu_secs
             alive, children = await self._in_thread(footprint.sample, asked, not self.light)
             self.alive -= asked - alive
@@ -120,7 +127,7 @@ class Recording:
             secs = min(max(age / 6, 0.05, _SAMPLE_REST * (self.cpu_secs - cpu_secs)), 1)
             if age >= SHORT_LIVED_SECS and not (is_reported or self.light):
                 is_reported = True
-                report(await self._observe(footprint, provisional=True))
+                report(await self._observe(places, footprint, provisional=True))
             if self.cpu_secs > MAX_CPU_SECS:
                 await self._pause(2)
             elif not self._opened and (footprint.read_bytes or 0) > read_bytes:
@@ -133,23 +140,37 @@ class Recording:
             if age < SHORT_LIVED_SECS and (self._was_running or not self.has_entry):
                 return None
             if not self.light:
-                report(await self._observe(footprint, provisional=True))
+                report(await self._observe(places, footprint, provisional=True))
                 await trio.sleep(LINGER_SECS)
-        return await self._observe(footprint, provisional=False)
+        return await self._observe(places, footprint, provisional=False)
 
-    async def _observe(self, footprint: Footprint, *, provisional: bool) -> LaunchObservation:
-        launch = LaunchObservation(
-            app=self.root.app,
-            uid=self.root.uid,
-            started_ms=self._started_ms,
-            executable=self._executable,
-            files=(),
-            read_bytes=footprint.read_bytes,
-            provisional=provisional,
-        )
+    async def notice(self, exclude: Sequence[Path]) -> LaunchObservation:
+        """Says only that the app has started, for a launch that is not recorded."""
+        await self._in_thread(self._finder.inspect, self.root.id.pid)
+        return await self._describe(await self._in_thread(Places, exclude), None, provisional=True)
+
+    async def _observe(
+        self, places: Places, footprint: Footprint, *, provisional: bool
+    ) -> LaunchObservation:
+        launch = await self._describe(places, footprint.read_bytes, provisional=provisional)
         if self.light:
             return launch
         return await self._in_thread(footprint.observe, launch, list(self._opened))
+
+    async def _describe(
+        self, places: Places, read_bytes: int | None, *, provisional: bool
+    ) -> LaunchObservation:
+        return LaunchObservation(
+            app=self.root.app,
+            uid=self.root.uid,
+            started_ms=self._started_ms,
+            executable=None if places.is_excluded(self._executable or "") else self._executable,
+            files=(),
+            read_bytes=read_bytes,
+            provisional=provisional,
+            unattended=True,
+            layout=await self._in_thread(self._finder.layout, places, list(self._helpers)),
+        )
 
     def _follow_execs(self) -> None:
         """A wrapper becomes the real program, and a helper may become another app."""
@@ -160,6 +181,8 @@ class Recording:
                     self.pids[member.pid] = False
                 elif member == self.root.id:
                     self._executable = process.executable or self._executable
+                elif process.executable and len(self._helpers) < MAX_PROCESSES:
+                    self._helpers.add(process.executable)
 
     def _adopt_orphans(self) -> None:
         began = time.thread_time()

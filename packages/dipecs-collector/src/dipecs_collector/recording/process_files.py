@@ -19,6 +19,7 @@ PAGE = mmap.PAGESIZE
 _MAX_MAPS_BYTES = 1 << 20
 _MAX_DESCRIPTORS = 1024
 _FILE_MAPPING = re.compile(rb"^(\w+)-(\w+) r... (\w+) \S+ (\d+) +(/.*)$", re.MULTILINE)
+_FOLDER_VARIABLE = re.compile(rb"(?:^|\0)(HOME|XDG_[A-Z]+_HOME)=(/[^\0]*)(?=\0)")
 # The top byte of a pagemap entry has one bit for "present" and one for "swapped". Only the frame
 # number needs privilege, so these are true also of files whose residency is hidden.
 _TOP_BYTE = 7 if sys.byteorder == "little" else 0
@@ -56,6 +57,10 @@ def status(pid: int) -> Status:
     )
 
 
+def real_uid(pid: int) -> int:
+    return int(_read(f"/proc/{pid}/status").partition(b"\nUid:")[2].split()[0])
+
+
 def children(pid: int) -> list[int]:
     found: list[int] = []
     for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
@@ -71,6 +76,12 @@ def read_bytes(pid: int) -> int:
 
 def executable(pid: int) -> str:
     return str(Path(f"/proc/{pid}/exe").readlink()).removesuffix(" (deleted)")
+
+
+def folder_variables(pid: int) -> dict[str, str]:
+    """``HOME`` and the XDG base directories. The rest of the environment is not kept."""
+    found = _FOLDER_VARIABLE.findall(_read(f"/proc/{pid}/environ"))
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in found}
 
 
 def mount_namespace(pid: int | str) -> int:
