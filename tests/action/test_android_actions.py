@@ -2,28 +2,26 @@
 
 import hmac
 import json
-import time
 
 import pytest
 import trio
 
 from dipecs_action.android import release
 from dipecs_action.android.bridge import Bridge, envelope
+from dipecs_action.android.buckets import ForcedBuckets
 from dipecs_action.android.commands import ActivityManager, on_package
-from dipecs_action.android.keep import Buckets
 from dipecs_action.android.warm import PhoneWarmer
 from dipecs_collector.android import phone_apps
 from dipecs_collector.android.phone_apps import PhoneApps
 from dipecs_spec.actions import Outcome
-from dipecs_spec.android import Output, PhoneGone
+from dipecs_spec.android import BucketLease, Output
 from dipecs_spec.codec import FormatError
-from dipecs_spec.evidence import BucketSet, Forwarded, Loaded, ReadThrough
+from dipecs_spec.evidence import Forwarded, Loaded, ReadThrough
 from dipecs_spec.intents import ActionType, DecisionRoute
 from dipecs_spec.memory import MemorySettings
 from dipecs_spec.warming import WarmingSettings
 from tests.support.adb_device import CHAT, MAPS, Files
 from tests.support.authorize import authorized
-from tests.support.feeds import until
 
 WARM, KEEP = ActionType.PRE_WARM_PROCESS, ActionType.KEEP_ALIVE
 RELEASE = ActionType.RELEASE_MEMORY
@@ -32,25 +30,28 @@ RELEASE = ActionType.RELEASE_MEMORY
 class Phone(Files):
     def __init__(self, root):
         super().__init__(root, "STANDIN1")
-        self.commands, self.journal, self.used_ms = [], {}, {}
-        self.is_plugged = True
+        self.commands, self.journal = [], {}
 
     async def __call__(self, command):
         await trio.lowlevel.checkpoint()
-        if not self.is_plugged:
-            raise PhoneGone("unplugged")
         self.commands.append(command)
         process = self.start(command)
         text = process.communicate()[0].decode()
         return Output(process.returncode, text)
 
-    def buckets(self, journal=None, **settings):
-        journal = self.journal if journal is None else journal
-        return Buckets(ActivityManager(self), journal, self.used_ms.get, MemorySettings(**settings))
+    def left_by_0_4_0(self, **buckets):
+        for name, bucket in buckets.items():
+            self.write(f"bucket-org.demo.{name}", bucket + "\n")
+            self.journal[f"org.demo.{name}"] = BucketLease(old=30, set_ms=1, expires_ms=2)
+        return ForcedBuckets(self, self.journal)
+
+    def changes(self):
+        return [each for each in self.commands if each.startswith(("am s", "am compact"))]
 
     async def release(self, package=CHAT, protected=(), **parameters):
         settings = MemorySettings(protected=frozenset(protected))
-        releaser = release.PhoneReleaser(ActivityManager(self), PhoneApps(self).processes, settings)
+        am, apps = ActivityManager(self), PhoneApps(self)
+        releaser = release.PhoneReleaser(am, apps.read_compaction, apps.processes, settings)
         return await on_package(releaser)(authorized(RELEASE, package, **parameters))
 
 
@@ -58,10 +59,6 @@ class Phone(Files):
 def phone(tmp_path, monkeypatch):
     monkeypatch.setattr(release, "SETTLE_SECS", 0)
     return Phone(tmp_path)
-
-
-async def keep(buckets, package=CHAT):
-    return await on_package(buckets.keep)(authorized(KEEP, package))
 
 
 async def test_warming_reads_code_apks_and_libraries_under_awkward_paths(phone):
@@ -87,37 +84,54 @@ async def test_predicted_warming_does_not_repeat_itself_or_pass_the_budget(phone
     "name", ["a.b; true", "$(true).a", "--user", "a.b\n", "a..b", "é.a", "123"]
 )
 async def test_what_is_no_package_name_never_reaches_the_shell(phone, name):
-    assert (await keep(phone.buckets(), name)).outcome is Outcome.FAILED
+    assert (await phone.release(name)).outcome is Outcome.FAILED
     assert phone.commands == []
 
 
-@pytest.mark.parametrize("old_form", [False, True])
-async def test_releasing_compacts_each_process_and_measures_it(phone, old_form):
-    if old_form:
-        phone.write("old-compact", "")
+@pytest.mark.parametrize(
+    "state", ["cch+ 5 CEM ", "cch    CAC  ---", "cch+10 CACC ----", "cch  + 5 CRE  ---------"]
+)
+async def test_releasing_trims_each_cached_process_and_measures_it(phone, state):
+    phone.set_states(f"{state} 71:{CHAT}/u0a1 act:recents", f"{state} 72:{CHAT}:push/u0a1")
     effect = await phone.release()
     assert effect.outcome is Outcome.DONE
     assert (effect.evidence.processes, effect.evidence.freed_bytes) == (2, 180_000 * 1024)
-
-
-async def test_what_is_in_use_protected_the_systems_or_over_the_limit_is_not_compacted(phone):
-    effects = [
-        await phone.release(protected=[CHAT]),
-        await phone.release("com.android.phone"),
-        await phone.release(max_bytes=2**20),
-    ]
-    phone.write("refuse-send-trim-memory", "a background trim level on a foreground process")
-    effects.append(await phone.release())
-    assert {effect.outcome for effect in effects} == {Outcome.NOTHING_TO_DO}
+    assert "already" in (await phone.release()).detail
     assert not any("compact" in command for command in phone.commands)
 
 
-@pytest.mark.parametrize("busy", [CHAT, f"{CHAT}:push"])
-async def test_an_app_with_any_process_in_the_foreground_is_not_compacted(phone, busy):
-    phone.write("ps", f"10001 60000 {CHAT}:push\n10001 200000 {CHAT}\n10001 60000 {CHAT}:a\n")
-    phone.write(f"foreground-{busy}", "")
-    assert "in use" in (await phone.release()).detail
-    assert not any("compact" in command for command in phone.commands)
+async def test_a_protected_app_and_the_systems_own_are_left_alone(phone):
+    effects = [await phone.release(protected=[CHAT]), await phone.release("com.android.phone")]
+    assert ({effect.outcome for effect in effects}, phone.changes()) == (
+        {Outcome.NOTHING_TO_DO},
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        f"prcp   FGS  ---N 72:{CHAT}:push/u0a1",
+        f"prcp   IMPB ---- 72:{CHAT}:push/u0a1",
+        f"prev   LAST ---- 72:{CHAT}:push/u0a1",
+        f"cch+ 5 SVC  ---- 72:{CHAT}:push/u0a1",
+        f"cch    NEW  ---- 72:{CHAT}:push/u0a1",
+        f"cch    CEM  ---- 72:{CHAT}:push/u10a1",
+        f"cch    CEM  ---- 72:{CHAT}:push/u0a1\n  # 9: vis    BFGS ---N 73:org.player/u0a1i-8996",
+        "a vendor's own format",
+    ],
+)
+async def test_an_app_with_a_process_that_is_not_known_to_be_cached_is_left_alone(phone, entry):
+    phone.set_states(f"cch    CAC  ---- 71:{CHAT}/u0a1", entry)
+    phone.write(f"trimmed-{CHAT}:push", "")
+    assert ("in use" in (await phone.release()).detail, phone.changes()) == (True, [])
+
+
+async def test_nothing_is_done_where_android_compacts_or_does_not_say(phone):
+    phone.set_compaction(True)
+    assert "Android compacts" in (await phone.release()).detail
+    phone.write("dumpsys-settings", "ACTIVITY MANAGER SETTINGS (dumpsys activity settings)\n")
+    assert ("does not say" in (await phone.release()).detail, phone.changes()) == (True, [])
 
 
 async def test_packages_are_listed_once_android_has_started(phone, monkeypatch):
@@ -133,68 +147,49 @@ async def test_packages_are_listed_once_android_has_started(phone, monkeypatch):
     assert apps.installed == {CHAT, MAPS}
 
 
-async def test_a_lease_outlasts_a_start_of_android_but_not_its_app(phone):
-    buckets = phone.buckets()
-    await keep(buckets)
-    phone.write("refuse-get-standby-bucket", "cmd: Can't find service: activity")
-    assert await buckets.undo() == 0
-    phone.write("refuse-get-standby-bucket", "Cannot get standby bucket for non existent package")
-    assert (await buckets.undo(), phone.journal) == (1, {})
-
-
 async def test_what_the_shell_may_not_do_is_unsupported(phone):
-    phone.write("refuse-compact", "Unknown command: compact")
-    for command in ("send-trim-memory", "set-standby-bucket"):
-        phone.write(f"refuse-{command}", "java.lang.SecurityException: Permission Denial")
+    phone.write("refuse-send-trim-memory", "java.lang.SecurityException: Permission Denial")
     assert (await phone.release()).outcome is Outcome.UNSUPPORTED
-    assert (await keep(phone.buckets())).outcome is Outcome.UNSUPPORTED
-    assert phone.journal == {}
 
 
-async def test_keeping_twice_is_undone_to_the_first_value(phone):
-    buckets = phone.buckets()
-    assert (await keep(buckets)).evidence == BucketSet(old_bucket=30, new_bucket=10, lease_secs=600)
-    assert (await keep(buckets)).outcome is Outcome.NOTHING_TO_DO
-    assert (phone.bucket(CHAT), await buckets.undo(), phone.bucket(CHAT)) == ("10", 1, "30")
+async def test_a_journalled_bucket_goes_back_to_android_once_and_is_not_forced_again(phone):
+    buckets = phone.left_by_0_4_0(chat="10 f", maps="30 f")
+    assert [CHAT in sentence for sentence in buckets.unrestored()] == [True, False]
+    assert await buckets.restore() == 2
+    assert (phone.bucket(CHAT), phone.bucket(MAPS)) == ("10 u-ui", "10 u-ui")
+    phone.commands.clear()
+    assert (await buckets.restore(), buckets.unrestored(), phone.commands) == (0, [], [])
 
 
-async def test_a_bucket_that_someone_changed_or_the_user_earned_stays(phone):
-    buckets = phone.buckets()
-    await keep(buckets, CHAT)
-    await keep(buckets, MAPS)
-    phone.write(f"bucket-{CHAT}", "45\n")
-    phone.used_ms[MAPS] = time.time() * 1000 + 1
-    await buckets.undo()
-    assert (await keep(buckets, CHAT)).outcome is Outcome.NOTHING_TO_DO
-    assert (phone.bucket(CHAT), phone.bucket(MAPS), phone.journal) == ("45", "10", {})
+async def test_a_bucket_that_android_or_the_user_has_moved_since_stays(phone):
+    buckets = phone.left_by_0_4_0(used="10 u-mf", aged="30 t", restricted="45 f", removed="")
+    (phone.root / "bucket-org.demo.removed").unlink()
+    assert (await buckets.restore(), phone.changes(), phone.journal) == (4, [], {})
 
 
-async def test_no_bucket_changes_if_the_journal_cannot_be_written(phone):
-    class Full(dict):
-        def __setitem__(self, key, value):
-            raise OSError("the disk is full")
-
-    with pytest.raises(OSError, match="full"):
-        await keep(phone.buckets(Full()))
-    assert phone.bucket(CHAT) == "30"
-
-
-async def test_an_undo_that_finds_the_phone_away_happens_when_it_is_back(phone):
-    buckets = phone.buckets()
-    await keep(buckets)
-    phone.is_plugged = False
-    assert await buckets.undo() == 0
-    phone.is_plugged = True
-    await buckets.end_due()
-    assert (phone.bucket(CHAT), phone.journal) == ("30", {})
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("booting", ""), ("refuse-set-inactive", "SecurityException"), ("refuse-set-inactive", "")],
+)
+async def test_a_bucket_is_reported_until_the_phone_shows_it_restored(
+    phone, nursery, autojump_clock, name, text
+):
+    buckets, obstacle = phone.left_by_0_4_0(chat="10 f"), phone.write(name, text)
+    nursery.start_soon(buckets.restore_all)
+    await trio.sleep(2)
+    assert (len(buckets.unrestored()), phone.bucket(CHAT)) == (1, "10 f")
+    obstacle.unlink()
+    await trio.sleep(2)
+    assert (buckets.unrestored(), phone.bucket(CHAT)) == ([], "10 u-ui")
 
 
-async def test_a_lease_expires(phone, nursery):
-    buckets = phone.buckets(lease_secs=1)
-    nursery.start_soon(buckets.expire)
-    assert (await keep(buckets)).outcome is Outcome.DONE
-    await until(lambda: not phone.journal)
-    assert phone.bucket(CHAT) == "30"
+async def test_the_standby_states_of_a_real_phone_are_read(data):
+    async def shell(command):
+        assert command.startswith("dumpsys usagestats")
+        return Output(0, (data / "android/android-10/dumpsys_usagestats.txt").read_text())
+
+    journal = {"com.android.providers.telephony": BucketLease(old=30, set_ms=1, expires_ms=2)}
+    assert await ForcedBuckets(shell, journal).restore() == 1
 
 
 def test_the_envelope_is_the_documented_one_byte_for_byte():

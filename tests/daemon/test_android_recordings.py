@@ -3,6 +3,8 @@ import os
 import tracemalloc
 import zipfile
 from datetime import UTC, datetime
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pytest
 from click.testing import CliRunner
@@ -10,7 +12,10 @@ from click.testing import CliRunner
 from dipecs_collector.event_rows import Row
 from dipecs_daemon.cli import main
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.habits import Habits
 from dipecs_daemon.recordings import BadRow, LogClock, read_recording, read_switches
+from dipecs_spec.sanitized import AppTransition
+from dipecs_spec.vocabulary import Transition
 from tests.support.adb_device import CHAT, enqueue
 
 UTC_2024 = LogClock(2024, UTC)
@@ -107,6 +112,32 @@ def test_a_log_runs_over_new_year(saved, capsys, year):
     assert ("assumed 2023" in capsys.readouterr().err) == (year is None)
 
 
+def test_the_hour_that_repeats_in_autumn_stays_in_order(saved):
+    walls = ["02:10", "02:50", "02:05", "02:55", "03:05"]
+    path = saved("".join(logged(f"10-27 {wall}:00", f"org.a{n}") for n, wall in enumerate(walls)))
+    assert switches(path, LogClock(2024, ZoneInfo("Europe/Berlin"))) == [
+        (f"org.a{n}", ms(f"2024-10-27 {time}"))
+        for n, time in enumerate(["00:10", "00:50", "01:05", "01:55", "02:05"])
+    ]
+
+
+def test_a_switch_is_learned_once_however_often_it_is_taught_or_seen():
+    uses = [(f"org.a{n % 3}", n * 60_000) for n in range(1, 41)]
+    table = {}
+    habits = Habits(table, 0)
+    for app, time in uses[30:]:
+        switch = AppTransition(
+            package_name=app, activity_class=None, transition=Transition.FOREGROUND
+        )
+        habits.learn(SimpleNamespace(event_type=switch, timestamp_ms=time))
+    assert [habits.study(part) for part in (uses[10:20], uses[10:20], uses)] == [10, 0, 20]
+    habits.save()
+    restarted = Habits(table, 0)
+    assert restarted.study(uses) == 0
+    restarted.forget(None)
+    assert restarted.study(uses) == 40
+
+
 def test_a_bug_report_gives_its_year_and_zone_and_each_switch_once(saved, tmp_path, capsys):
     expected = [("org.early", ms("2024-03-04 09:00")), *SWITCHES]
     expected = [(app, time - 9 * 3_600_000) for app, time in expected]
@@ -166,6 +197,9 @@ def test_a_recording_is_scored_gives_a_head_start_and_is_forgotten(saved, tmp_pa
     assert json.loads(run("learn", "--from", path, *state).stdout)["events"] == 60
     forecast = json.loads(run("predict", *state).stdout)
     assert (forecast["phone"], forecast["predictions"][0]["app"]) == ("android", "org.a")
+    run("learn", "--from", path, *state)
+    again = json.loads(run("predict", *state).stdout)["predictions"][0]["probability"]
+    assert again == pytest.approx(forecast["predictions"][0]["probability"])
     assert run("forget", "org.a", *state).exit_code == 0
     after = run("predict", *state).stdout
     assert ("org.a" in after, "org.b" in after) == (False, True)

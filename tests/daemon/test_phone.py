@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import signal
 import socket
 import subprocess
 import sys
@@ -10,8 +9,10 @@ import time
 
 import pytest
 
+from dipecs_core.stores.database import Database
 from dipecs_daemon.control import messages
 from dipecs_spec.actions import Outcome
+from dipecs_spec.android import BucketLease
 from tests.support.adb_device import (
     CHAT,
     MAPS,
@@ -92,28 +93,23 @@ def test_a_notification_warms_its_app_and_its_text_and_tag_are_kept_nowhere(serv
     assert not [each for each in phone.commands if each.startswith(("am start", "monkey"))]
 
 
-def test_a_bucket_is_restored_after_a_crash_and_at_a_stop(server, phone, daemon):
+def test_keeping_is_unsupported_and_no_bucket_is_set(server, phone, daemon):
     phone.plug()
     serve(daemon, server)
-    assert daemon.call(messages.Keep(app=MAPS)).results[0].outcome is Outcome.DONE
-    daemon.stop(signal.SIGKILL)
-    assert phone.bucket(MAPS) == "10"
-    serve(daemon, server)
-    wait_for(lambda: phone.bucket(MAPS) == "30")
-    assert "standby bucket 30 to 10" in daemon.cli("keep", MAPS).stdout
-    assert (daemon.stop(), phone.bucket(MAPS)) == (0, "30")
+    [result] = daemon.call(messages.Keep(app=MAPS)).results
+    assert (result.outcome, "standby bucket" in result.detail) == (Outcome.UNSUPPORTED, True)
+    assert (daemon.stop(), phone.bucket(MAPS)) == (0, "30 t")
 
 
-def test_an_app_that_was_used_while_the_phone_was_away_keeps_its_bucket(server, phone, daemon):
+def test_the_first_start_restores_what_an_old_journal_holds(server, phone, daemon):
+    daemon.state.mkdir(exist_ok=True)
+    with contextlib.closing(Database(daemon.state / "dipecs.db")) as database:
+        journal = database.table("leases", "adb:STANDIN1", BucketLease)
+        journal[MAPS] = BucketLease(old=30, set_ms=1, expires_ms=2)
+    phone.write(f"bucket-{MAPS}", "10 f\n")
     phone.plug()
     serve(daemon, server)
-    for app in (CHAT, MAPS):
-        assert daemon.call(messages.Keep(app=app)).results[0].outcome is Outcome.DONE
-    daemon.stop(signal.SIGKILL)
-    phone.log(*(entry("am_pss", f"[{n}]") for n in range(5000)), resume(CHAT))
-    serve(daemon, server)
-    wait_for(lambda: phone.bucket(MAPS) == "30")
-    assert f"am set-standby-bucket {CHAT} 30" not in phone.commands
+    wait_for(lambda: phone.bucket(MAPS) == "10 u-ui")
 
 
 def test_a_process_from_before_a_reboot_does_not_hide_an_exit(server, phone, daemon):
@@ -134,21 +130,34 @@ def test_a_phones_events_never_touch_a_local_process_of_that_name_and_pid(
     before = oom_score(pid)
     phone.log(entry("am_proc_start", f"[0,{pid},10001,{MAPS},activity,{{{MAPS}/.Main}}]"))
     daemon.send(foreground("bystander"), foreground(MAPS))
-    wait_for(lambda: phone.bucket(MAPS) == "10")
     assert {record.owner for record in wait_for(lambda: daemon.records(app=MAPS))} == {
         "adb:STANDIN1"
     }
     assert (oom_score(pid), daemon.status().focused) == (before, None)
 
 
-def test_tight_memory_on_the_phone_shrinks_an_app_that_is_not_in_use(server, phone, daemon):
+@pytest.mark.parametrize("android_compacts", [False, True])
+def test_tight_memory_trims_a_cached_app_unless_android_compacts(
+    server, phone, daemon, android_compacts
+):
     phone.set_memory(available_kb=500_000)
-    phone.write("ps", f"10001 200000 {CHAT}\n")
-    phone.log(resume(CHAT, time.time() - 9000))
+    phone.set_compaction(android_compacts)
+    phone.write("ps", f"10001 200000 {CHAT}\n10002 900000 {MAPS}\n")
+    phone.set_states(f"cch    CAC  ---- 71:{CHAT}/u0a1", f"prcp   FGS  L--N 72:{MAPS}/u0a2")
+    phone.log(resume(MAPS, time.time() - 9900), resume(CHAT, time.time() - 9000))
     phone.log(*(resume(f"org.demo.n{n % 5}", time.time() - 600 + n * 10) for n in range(50)))
     phone.plug()
     serve(daemon, server)
-    wait_for(lambda: f"am compact full {CHAT}" in phone.commands)
+    wait_for(lambda: len(switches(daemon)) == 52)
+    if not android_compacts:
+        wait_for(lambda: f"am send-trim-memory {CHAT} BACKGROUND" in phone.commands)
+    proposed = {
+        verdict.action.target
+        for record in daemon.records()
+        for verdict in record.verdicts
+        if verdict.action.action_type == "ReleaseMemory"
+    }
+    assert proposed <= (set() if android_compacts else {CHAT})
 
 
 def test_the_collectors_rows_are_followed_over_adb(server, phone, daemon):
@@ -207,12 +216,13 @@ def test_doctor_checks_a_phone_and_says_what_to_do_about_others(server, phone, t
 
     phone.log(resume("org.demo.removed"), enqueue(CHAT, "dGFn\n"))
     phone.write("app/com.android.shell/1/Shell.apk", "a")
-    phone.write("refuse-compact", "Unknown command: compact")
     phone.plug()
     status, checks = doctor()
     assert checks["app switches"]["reason"] == "2 entries in the event log, 0 not understood"
     off = {name for name, check in checks.items() if not check["works"]}
-    assert (status, off) == (0, {"release: compact", "notification text", "collector app"})
+    assert (status, off) == (0, {"keep", "notification text", "collector app"})
+    phone.set_compaction(True)
+    assert "compacts cached apps by itself" in doctor()[1]["release"]["reason"]
     with contextlib.closing(StandInPhone(tmp_path / "other", server, authorized=False)) as other:
         other.plug()
         for serial, advice in [((), "--adb SERIAL"), ((other.serial,), "accept the prompt")]:

@@ -1,7 +1,8 @@
 """A stand-in for a phone on loopback, and a private adb server for the real client to use.
 
 It speaks adbd's protocol and runs each command in a real ``sh``, so quoting is really tested.
-Android's programs are small scripts over the files of one folder.
+Android's programs are small scripts over the files of one folder. Their answers follow AOSP's
+ActivityManagerShellCommand, ProcessList, CachedAppOptimizer and AppIdleHistory.
 """
 
 import contextlib
@@ -24,7 +25,16 @@ _BANNER = b"device::ro.product.name=standin;features=shell_v2,cmd"
 
 _PROGRAMS = r"""
 getprop() { command cat "$ROOT/$1" 2>/dev/null; }
-dumpsys() { command cat "$ROOT/dumpsys-$1"; }
+dumpsys() {
+    case $1 in
+    activity) command cat "$ROOT/dumpsys-$2" ;;
+    usagestats) [ -e "$ROOT/booting" ] && echo "Can't find service: usagestats" && return
+        echo "User 0 App Standby States:"
+        [ -e "$ROOT/bucket-$2" ] && read -r bucket reason <"$ROOT/bucket-$2" &&
+            echo "  package=$2 u=0 bucket=$bucket reason=$reason used=+8h20m42s664ms idle=n" ;;
+    *) command cat "$ROOT/dumpsys-$1" ;;
+    esac
+}
 ps() { command cat "$ROOT/ps"; }
 cat() {
     case $1 in
@@ -42,22 +52,27 @@ pm() {
     path) for apk in "$ROOT/app/$2"/*/*.apk; do [ -e "$apk" ] && echo "package:$apk"; done ;;
     esac
 }
+throw() { echo "java.lang.IllegalArgumentException: $1"; return 255; }
 am() {
     if [ -e "$ROOT/refuse-$1" ]; then command cat "$ROOT/refuse-$1"; return 255; fi
     if [ $# = 1 ]; then
         echo "java.lang.IllegalArgumentException: Argument expected after \"$1\""; return 255
     fi
     case $1 in
-    get-standby-bucket) command cat "$ROOT/bucket-$2" ;;
-    set-standby-bucket) echo "$3" | sed s/active/10/ >"$ROOT/bucket-$2" ;;
+    get-standby-bucket) cut -d' ' -f1 "$ROOT/bucket-$2" 2>/dev/null ||
+        throw "Cannot get standby bucket for non existent package ($2)" ;;
+    set-standby-bucket) echo "$3 f" | sed s/active/10/ >"$ROOT/bucket-$2" ;;
+    set-inactive) [ "$2" = --user ] && shift 2
+        if [ "$3" = true ]; then echo "40 f"; else echo "10 u-ui"; fi >"$ROOT/bucket-$2" ;;
     send-trim-memory)
-        if [ -e "$ROOT/foreground-$2" ]; then
-            echo "Unable to set a background trim level on a foreground process"; return 255
+        # The level is checked before the state, so this refusal says nothing of the state.
+        if [ -e "$ROOT/trimmed-$2" ]; then
+            throw "Unable to set a higher trim level than current level"
+        elif grep -Eq " (TOP|FGS|BFGS|IMPF) .*:$2/" "$ROOT/dumpsys-lru"; then
+            throw "Unable to set a background trim level on a foreground process"
+        else
+            touch "$ROOT/trimmed-$2"; sed -i "s/ [0-9]* $2\$/ 40000 $2/" "$ROOT/ps"
         fi ;;
-    compact)
-        if [ -e "$ROOT/old-compact" ]; then level=$4 name=$2; else level=$2 name=$3; fi
-        [ "$level" = full ] || { echo "java.lang.IllegalArgumentException"; return 255; }
-        sed -i "s/ [0-9]* $name\$/ 40000 $name/" "$ROOT/ps" ;;
     *) echo "Unknown command: $1"; return 255 ;;
     esac
 }
@@ -101,8 +116,8 @@ class Files:
         (root / "bin").mkdir(parents=True)
         self.write("bin/run-as", _RUN_AS).chmod(0o755)
         self.write("ro.serialno", identity + "\n")
-        self.write("ro.build.version.sdk", "34\n")
-        self.write("ro.build.version.release", "14\n")
+        self.write("ro.build.version.sdk", "33\n")
+        self.write("ro.build.version.release", "13\n")
         self.write("boot_id", str(uuid.uuid4()))
         self.write("events", "--------- beginning of events\n")
         self.write("dumpsys-battery", "  status: 2\n  present: true\n  level: 80\n  scale: 100\n")
@@ -114,8 +129,10 @@ class Files:
             "  UID    RSS NAME\n 1000 400000 system_server\n 1001 90000 com.android.phone\n"
             f"10001 200000 {CHAT}\n10001 60000 {CHAT}:push\n",
         )
+        self.set_compaction(False)
+        self.set_states(f"cch+10 CAC  ---- 71:{CHAT}/u0a1", f"cch    CEM  ---- 72:{CHAT}:push/u0a1")
         for package in (CHAT, MAPS):
-            self.write(f"bucket-{package}", "30\n")
+            self.write(f"bucket-{package}", "30 t\n")
             folder = f"app/{package}/it's $(here) ==/"
             self.write(folder + "base.apk", "a" * 30_000)
             self.write(folder + "oat/arm64/base.odex", "o" * 5000)
@@ -138,7 +155,17 @@ class Files:
         sizes = f"MemTotal: 8000000 kB\nMemAvailable: {available_kb} kB\n"
         self.write("meminfo", sizes + "SwapTotal: 2000000 kB\nSwapFree: 1000000 kB\n")
 
+    def set_compaction(self, is_on):
+        text = f"CachedAppOptimizer settings\n  use_compaction={str(is_on).lower()}\n"
+        self.write("dumpsys-settings", text + "  compact_throttle_1=5000\n")
+
+    def set_states(self, *entries):
+        lines = [f"  #{number:2}: {entry}\n" for number, entry in enumerate(entries)]
+        title = "ACTIVITY MANAGER LRU PROCESSES (dumpsys activity lru)\n  Activities:\n"
+        self.write("dumpsys-lru", title + "".join(reversed(lines)))
+
     def bucket(self, package):
+        """With its reason: "f" is forced by the user, "t" a timeout, and "u-" a use."""
         return (self.root / f"bucket-{package}").read_text().strip()
 
     def start(self, command):

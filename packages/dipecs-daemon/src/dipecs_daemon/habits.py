@@ -9,22 +9,34 @@ from dipecs_agent.model import NextAppModel
 from dipecs_daemon import clock
 from dipecs_spec.catalog import Table
 from dipecs_spec.codec import FormatError
+from dipecs_spec.fields import OPTIONAL
 from dipecs_spec.sanitized import AppLaunched, AppTransition, Notification, SanitizedEvent
 from dipecs_spec.situation import Prediction
 from dipecs_spec.vocabulary import Transition
 
 FORECAST_LENGTH = 8
+_MAX_PERIODS = 64
 _KEY = "next-app"
 
 log = logging.getLogger(__name__)
 
 
+@attrs.frozen(order=True)
+class Period:
+    first_ms: int
+    last_ms: int
+
+
 @attrs.frozen
 class StoredModel:
-    """``learned_until_ms`` is the time of the last event that the model has seen."""
+    """``learned_until_ms`` is the time of the last event that the model has seen.
+
+    ``periods`` are those that it has learned, live or from a recording.
+    """
 
     model: str
     learned_until_ms: int
+    periods: tuple[Period, ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
 class Habits:
@@ -33,6 +45,8 @@ class Habits:
         self._model = NextAppModel()
         self._until_ms: int | None = None
         self._seen_before_ms = float("-inf")
+        self._periods: tuple[Period, ...] = ()
+        self._live: Period | None = None
         self._is_saved = True
         if stored := table.get(_KEY):
             try:
@@ -40,6 +54,7 @@ class Habits:
             except FormatError as error:
                 log.warning("the stored model is damaged, so a new one is begun: %s", error)
             else:
+                self._periods = stored.periods
                 # An events file is read from its start again after a restart.
                 self._until_ms = stored.learned_until_ms
                 self._seen_before_ms = min(stored.learned_until_ms, started_ms)
@@ -56,14 +71,31 @@ class Habits:
         ):
             self._model.observe(kind.package_name, time_ms)
             self._until_ms = time_ms
+            live = self._live or Period(time_ms, time_ms)
+            self._live = Period(min(live.first_ms, time_ms), max(live.last_ms, time_ms))
             self._is_saved = False
 
-    def study(self, uses: Iterable[tuple[str, int]]) -> None:
-        """Learn a recording's switches, even those from before what has been seen live."""
-        for app, time_ms in uses:
+    def study(self, uses: Iterable[tuple[str, int]]) -> int:
+        """Learn a recording's switches outside the periods already learned, and count them."""
+        known = self._learned_periods()
+        new = [
+            (app, time_ms)
+            for app, time_ms in uses
+            # Usage statistics round a time down to its second.
+            if not any(each.first_ms // 1000 * 1000 <= time_ms <= each.last_ms for each in known)
+        ]
+        for app, time_ms in new:
             self._model.observe(app, time_ms)
-            self._until_ms = max(time_ms, self._until_ms or time_ms)
+        if times := [time_ms for _, time_ms in new]:
+            first, last = min(times), max(times)
+            self._periods = _merged([*self._periods, Period(first, last)])
+            self._until_ms = max(last, self._until_ms or last)
+            self._seen_before_ms = max(self._seen_before_ms, min(last, clock.now_ms()))
             self._is_saved = False
+        return len(new)
+
+    def _learned_periods(self) -> tuple[Period, ...]:
+        return _merged([*self._periods, self._live]) if self._live else self._periods
 
     def forecast(self, now_ms: int, length: int = FORECAST_LENGTH) -> tuple[Prediction, ...]:
         return self._model.forecast(length, now_ms)
@@ -71,13 +103,29 @@ class Habits:
     def save(self) -> None:
         """Writes only if something was learned since the last time."""
         if not self._is_saved and self._until_ms is not None:
-            self._table[_KEY] = StoredModel(self._model.dumps(), self._until_ms)
+            self._table[_KEY] = StoredModel(
+                self._model.dumps(), self._until_ms, self._learned_periods()
+            )
             self._is_saved = True
 
     def forget(self, app: str | None) -> None:
         if app is None:
             self._model = NextAppModel()
+            self._periods, self._live = (), None
         else:
             self._model.forget(app)
         self._is_saved = False
         self.save()
+
+
+def _merged(periods: Iterable[Period]) -> tuple[Period, ...]:
+    """Join those that overlap, and the oldest ones if there are too many."""
+    merged: list[Period] = []
+    for period in sorted(periods):
+        if merged and period.first_ms <= merged[-1].last_ms:
+            merged[-1] = Period(merged[-1].first_ms, max(merged[-1].last_ms, period.last_ms))
+        else:
+            merged.append(period)
+    while len(merged) > _MAX_PERIODS:
+        merged[:2] = [Period(merged[0].first_ms, merged[1].last_ms)]
+    return tuple(merged)

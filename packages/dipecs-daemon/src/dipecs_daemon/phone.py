@@ -78,7 +78,7 @@ class Phone:
         async def while_connected() -> None:
             async with trio.open_nursery() as nursery:
                 if not self._runtime.dry_run:
-                    nursery.start_soon(host.buckets.expire)
+                    nursery.start_soon(host.buckets.restore_all)
                 if not self._events_file:
                     nursery.start_soon(self._rows.follow, _PhoneFeed(self._log.feed, self))
 

@@ -1,14 +1,15 @@
 """A phone as a ``Host``. Nothing here can reach a process or a file of this machine."""
 
 import contextlib
+from collections.abc import Sequence
 
 import attrs
 import trio
 
 from dipecs_action.android.bridge import Bridge, is_collector_target
+from dipecs_action.android.buckets import ForcedBuckets
 from dipecs_action.android.commands import ActivityManager, on_package
-from dipecs_action.android.keep import Buckets
-from dipecs_action.android.release import PhoneReleaser
+from dipecs_action.android.release import PhoneReleaser, release_obstacle
 from dipecs_action.android.warm import PhoneWarmer
 from dipecs_action.dispatch import ActionExecutor
 from dipecs_collector.android.phone_apps import PhoneApps
@@ -21,8 +22,12 @@ from dipecs_spec.intents import ActionType, Restraint
 from dipecs_spec.memory import AppMemory
 from dipecs_spec.situation import Situation
 
-#: A phone that hangs must not hold up a pause or a stop. Its leases are in the journal.
+#: A phone that hangs must not hold up a pause or a stop. What is left stays in the journal.
 UNDO_SECS = 15
+CANNOT_KEEP = (
+    "adb cannot keep an app: the shell may not set OOM scores, and forcing a standby bucket"
+    " can delay the app's messages"
+)
 
 
 class PhoneHost:
@@ -38,18 +43,19 @@ class PhoneHost:
         has_shell: bool,
         dry_run: bool,
     ) -> None:
-        am = ActivityManager(shell)
         self.apps = PhoneApps(shell)
-        self.buckets = Buckets(am, journal, lambda app: self.apps.used_ms.get(app), config.memory)
+        self.buckets = ForcedBuckets(shell, journal)
         self.handles = Handles()
         self._bridge = bridge
         self._has_shell = has_shell
         self._dry_run = dry_run
         self._warmer = PhoneWarmer(shell, config.warming)
-        self._releaser = PhoneReleaser(am, self.apps.processes, config.memory)
+        self._releaser = PhoneReleaser(
+            ActivityManager(shell), self.apps.read_compaction, self.apps.processes, config.memory
+        )
         through_adb = {
             ActionType.PRE_WARM_PROCESS: on_package(self._warmer),
-            ActionType.KEEP_ALIVE: on_package(self.buckets.keep),
+            ActionType.KEEP_ALIVE: _cannot_keep,
             ActionType.RELEASE_MEMORY: on_package(self._release),
         }
         self.executor = ActionExecutor(
@@ -73,7 +79,7 @@ class PhoneHost:
 
     def configure(self, config: Config) -> None:
         self._warmer.settings = config.warming
-        self._releaser.settings = self.buckets.settings = config.memory
+        self._releaser.settings = config.memory
 
     def knows(self, target: str) -> bool:
         return target in self.apps.installed or self.runs(target)
@@ -103,13 +109,19 @@ class PhoneHost:
     def _memory_of(self, app: str) -> AppMemory:
         """``ps`` does not split resident memory by kind, and Android does its own cooling."""
         resident = sum(process.rss_bytes for process in self.apps.running[app])
+        spared = None
+        if not all(process.is_cached for process in self.apps.running[app]):
+            spared = Restraint.IN_USE
+        elif self._releaser.is_cooling_down(app):
+            spared = Restraint.COOLING_DOWN
+        can_release = not release_obstacle(self.apps.compacts_itself)
         return AppMemory(
             app=app,
             file_bytes=0,
             anon_bytes=resident,
             swap_bytes=0,
-            releasable_bytes=resident,
-            spared=Restraint.COOLING_DOWN if self._releaser.is_cooling_down(app) else None,
+            releasable_bytes=resident if can_release else 0,
+            spared=spared if can_release else None,
             cooled=True,
         )
 
@@ -121,10 +133,18 @@ class PhoneHost:
 
     async def undo(self) -> int:
         if not self._dry_run:
-            with trio.move_on_after(UNDO_SECS):
-                return await self.buckets.undo()
+            with trio.move_on_after(UNDO_SECS), contextlib.suppress(PhoneGone):
+                return await self.buckets.restore()
         return 0
+
+    def unrestored(self) -> Sequence[str]:
+        """A sentence for each standby bucket that is still to be restored."""
+        return self.buckets.unrestored()
 
     def forget(self, app: str | None) -> None:
         self.apps.forget(app)
         self.handles.forget(app)
+
+
+async def _cannot_keep(authorized: AuthorizedAction) -> Effect:
+    return Effect(Outcome.UNSUPPORTED, CANNOT_KEEP)

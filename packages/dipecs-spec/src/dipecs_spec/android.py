@@ -34,16 +34,20 @@ class Shell(Protocol):
 
 @attrs.frozen
 class PhoneProcess:
-    """It has no pid, so that none can be taken for one of this machine."""
+    """It has no pid, so that none can be taken for one of this machine.
+
+    ``is_cached`` is true only if Android has said so, of every process with this uid.
+    """
 
     name: str
     uid: int
     rss_bytes: int
+    is_cached: bool = False
 
 
 @attrs.frozen(kw_only=True)
 class BucketLease:
-    """An app's standby bucket before it was made active. A bucket outlasts a reboot."""
+    """A journal entry of release 0.4.0: an app's standby bucket before that made it active."""
 
     old: int
     set_ms: int

@@ -1,4 +1,8 @@
-"""Asks a background app to trim its caches, and Android to compact it. The app keeps running."""
+"""Asks a cached app to trim its memory. The app keeps running.
+
+``am compact`` is never sent. It works only where Android's own compactor is on, and there
+nothing is left for DiPECS to do.
+"""
 
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -11,19 +15,30 @@ from dipecs_spec.android import PhoneProcess
 from dipecs_spec.evidence import Released
 from dipecs_spec.memory import MemorySettings
 
-#: Both commands return before their work is done.
+#: The command returns before the app has answered it.
 SETTLE_SECS = 1.0
 
 
+def release_obstacle(compacts_itself: bool | None) -> str | None:
+    """Why no app on this phone is released, if none is."""
+    if compacts_itself is None:
+        return "this phone does not say whether it compacts cached apps by itself"
+    return "Android compacts cached apps by itself on this phone" if compacts_itself else None
+
+
 class PhoneReleaser:
+    """``compacts_itself`` and ``processes`` each take a new reading of the phone."""
+
     def __init__(
         self,
         am: ActivityManager,
+        compacts_itself: Callable[[], Awaitable[bool | None]],
         processes: Callable[[], Awaitable[Mapping[str, Sequence[PhoneProcess]]]],
         settings: MemorySettings,
     ) -> None:
         self.settings = settings
         self._am = am
+        self._compacts_itself = compacts_itself
         self._processes = processes
         self._tried_at: dict[str, float] = {}
 
@@ -34,37 +49,24 @@ class PhoneReleaser:
     async def __call__(self, package: str, authorized: AuthorizedAction) -> Effect:
         if package in self.settings.protected:
             return Effect(Outcome.NOTHING_TO_DO, "the app is protected")
+        if obstacle := release_obstacle(await self._compacts_itself()):
+            raise Unsupported(obstacle)
         processes = (await self._processes()).get(package, ())
         if not processes:
             return Effect(Outcome.NOTHING_TO_DO, "the app is not running")
+        if not all(each.is_cached for each in processes):
+            return Effect(Outcome.NOTHING_TO_DO, "the app may be in use: it is not cached")
         self._tried_at[package] = trio.current_time()
-        before = sum(each.rss_bytes for each in processes)
-        limit = authorized.action.max_bytes
-        # A compaction takes all that it can, so under a smaller limit the app is only asked.
-        may_compact = limit is None or limit >= before
-        accepted, lacks = False, []
-        # The main process is asked first, and none is compacted until each has answered.
-        for process in sorted(processes, key=lambda each: each.name):
-            try:
-                trim = await self._am("send-trim-memory", process.name, "BACKGROUND")
-                if "foreground process" in trim.text:
-                    return Effect(Outcome.NOTHING_TO_DO, "Android counts the app as in use")
-                accepted |= not trim.status or "higher trim level" in trim.text
-            except Unsupported as lack:
-                lacks.append(str(lack))
-        for process in processes if may_compact else ():
-            try:
-                accepted |= await self._compact(process)
-            except Unsupported as lack:
-                lacks.append(str(lack))
-        detail = "; ".join(dict.fromkeys(lacks)) or None
-        if not accepted:
-            outcome = Outcome.UNSUPPORTED if lacks else Outcome.FAILED
-            return Effect(outcome, detail or "Android refused to trim or compact the app")
+        trims = [await self._am("send-trim-memory", each.name, "BACKGROUND") for each in processes]
+        if all(trim.status for trim in trims):
+            if any("higher trim level" in trim.text for trim in trims):
+                return Effect(Outcome.NOTHING_TO_DO, "the app has been asked to trim already")
+            return Effect(Outcome.FAILED, "Android refused to trim the app")
         await trio.sleep(SETTLE_SECS)
         remaining = (await self._processes()).get(package)
         if not remaining:
             return Effect(Outcome.NOTHING_TO_DO, "the app ended meanwhile")
+        before = sum(each.rss_bytes for each in processes)
         after = sum(each.rss_bytes for each in remaining)
         evidence = Released(
             processes=len(processes),
@@ -73,12 +75,5 @@ class PhoneReleaser:
             freed_bytes=max(0, before - after),
         )
         if after >= before:
-            return Effect(Outcome.NOTHING_TO_DO, detail or "the app gave nothing back", evidence)
-        return Effect(Outcome.DONE, detail, evidence)
-
-    async def _compact(self, process: PhoneProcess) -> bool:
-        """The first form of the command had its arguments in another order, and wanted a uid."""
-        for arguments in (("full", process.name), (process.name, str(process.uid), "full")):
-            if not (await self._am("compact", *arguments)).status:
-                return True
-        return False
+            return Effect(Outcome.NOTHING_TO_DO, "the app gave nothing back", evidence)
+        return Effect(Outcome.DONE, None, evidence)

@@ -13,6 +13,8 @@ BATTERY = "dumpsys battery"
 POWER = "dumpsys power"
 NOTIFICATIONS = "dumpsys notification --noredact"
 PROCESSES = "ps -A -o UID,RSS,NAME"
+STATES = "dumpsys activity lru"
+SETTINGS = "dumpsys activity settings"
 MEMORY = "cat /proc/meminfo"
 PACKAGES = "pm list packages"
 
@@ -20,6 +22,10 @@ _RECORD = re.compile(r"^ {2,6}NotificationRecord\(0x\w+: ", re.MULTILINE)
 _HEADER = re.compile(r"pkg=(\S+) user=\S+ id=(-?\d+) tag=(.*?) (?:importance|score)=", re.DOTALL)
 _EXTRA = re.compile(r"^ {8,}(?:([\w.]+)=|\}$)", re.MULTILINE)
 _STRING = re.compile(r"\w*(?:String|Span)\w* \((.*)\)\s*", re.DOTALL)
+#: As in "#62: cch+10 CAC  ---- 22204:org.example/u0a481": the OOM class, the process state, from
+#: Android 11 the capabilities, and then pid, name, user and app number.
+_STATE = re.compile(r"^ *# *\d+: (.*?) \d+:(\S+)/u(\d{1,5})a(\d{1,5})", re.MULTILINE)
+_CACHED = re.compile(r"cch[ +\d]* (CAC|CACC|CRE|CEM)\b")
 #: Android gives each user 100,000 uids, and that user's apps these.
 _APP_IDS = range(10_000, 20_000)
 
@@ -75,13 +81,33 @@ def read_notifications(dump: str) -> dict[str, NotificationText]:
     return found
 
 
-def read_processes(listing: str) -> dict[str, list[PhoneProcess]]:
+def read_cached(states: str) -> set[tuple[str, int]]:
+    """The names and uids of the cached processes whose uid has no process in another state."""
+    cached, busy = set(), set()
+    for state, name, user, number in _STATE.findall(states):
+        uid = int(user) * 100_000 + _APP_IDS.start + int(number)
+        if _CACHED.match(state):
+            cached.add((name, uid))
+        else:
+            busy.add(uid)
+    return {(name, uid) for name, uid in cached if uid not in busy}
+
+
+def read_compaction(settings: str) -> bool | None:
+    """Whether Android compacts cached apps. The dump has the value in force, default or not."""
+    match = re.search(r"^ *use_compaction=(true|false)\b", settings, re.MULTILINE)
+    return match[1] == "true" if match else None
+
+
+def read_processes(listing: str, states: str = "") -> dict[str, list[PhoneProcess]]:
     """By package. The system's own processes are left out, so nothing ever acts on them."""
+    cached = read_cached(states)
     apps: dict[str, list[PhoneProcess]] = {}
     rows = re.findall(r"^ *(\d{1,10}) +(\d{1,12}) +([\w.]+)(:[\w.:]+)? *$", listing, re.M | re.A)
     for uid, rss_kb, package, suffix in rows:
         if int(uid) % 100_000 in _APP_IDS and is_package(package):
-            process = PhoneProcess(package + suffix, int(uid), int(rss_kb) * 1024)
+            name = package + suffix
+            process = PhoneProcess(name, int(uid), int(rss_kb) * 1024, (name, int(uid)) in cached)
             apps.setdefault(package, []).append(process)
     return apps
 

@@ -10,6 +10,8 @@ from dipecs_spec.codec import FormatError
 _NO_SUCH_TIME = "there is no such date or time; if it is 29 February, give --year"
 #: A step of this many months, either way, is the turn of a year.
 _NEW_YEAR_MONTHS = 10
+#: Entries are out of order by less than this, so a longer step back is a change of the clock.
+_JITTER_MS = 60_000
 
 
 class Years:
@@ -59,7 +61,18 @@ def _last_year_with(day: str, latest: datetime) -> int:
     raise FormatError(_NO_SUCH_TIME)
 
 
-def in_zone(wall_ms: int, zone: tzinfo | None) -> int:
-    """The moment at which a clock in ``zone``, or this machine's, shows that time."""
-    wall = datetime.fromtimestamp(wall_ms // 1000, UTC).replace(tzinfo=zone)
-    return int(wall.timestamp()) * 1000 + wall_ms % 1000
+class WallClock:
+    """Reads one log's times, in the log's order, as those of ``zone`` or else of this machine."""
+
+    def __init__(self, zone: tzinfo | None) -> None:
+        self._zone = zone
+        self._last_ms = 0
+
+    def moment(self, wall_ms: int) -> int:
+        """In the hour that repeats when summer time ends, a step back begins the second pass."""
+        wall = datetime.fromtimestamp(wall_ms // 1000, UTC).replace(tzinfo=self._zone)
+        first, second = (
+            int(wall.replace(fold=fold).timestamp()) * 1000 + wall_ms % 1000 for fold in (0, 1)
+        )
+        self._last_ms = second if first < self._last_ms - _JITTER_MS <= second else first
+        return self._last_ms

@@ -23,6 +23,7 @@ class PhoneApps:
         self.installed: set[str] = set()
         self.running: dict[str, Sequence[PhoneProcess]] = {}
         self.resources: Resources | None = None
+        self.compacts_itself: bool | None = None
         self.focused: str | None = None
         self.used_ms: dict[str, int] = {}
         self._shell = shell
@@ -34,10 +35,13 @@ class PhoneApps:
 
     async def refresh(self) -> None:
         if trio.current_time() - self._read_at >= FRESH_SECS:
+            is_stale = trio.current_time() - self._listed_at >= LISTED_SECS
+            if is_stale:
+                await self.read_compaction()
             await self.processes()
             self.resources = dumps.read_memory((await self._shell(dumps.MEMORY)).text)
             self._read_at = trio.current_time()
-            if self._read_at - self._listed_at >= LISTED_SECS:
+            if is_stale:
                 await self._list_packages()
 
     async def _list_packages(self) -> None:
@@ -47,9 +51,15 @@ class PhoneApps:
         else:  # after a reboot adb answers well before the package manager does
             self._listed_at = -math.inf
 
+    async def read_compaction(self) -> bool | None:
+        self.compacts_itself = dumps.read_compaction((await self._shell(dumps.SETTINGS)).text)
+        return self.compacts_itself
+
     async def processes(self) -> Mapping[str, Sequence[PhoneProcess]]:
-        """A new reading."""
-        self.running = dict(dumps.read_processes((await self._shell(dumps.PROCESSES)).text))
+        """A new reading. Their states are read only on a phone where an app may be released."""
+        listing = (await self._shell(dumps.PROCESSES)).text
+        states = (await self._shell(dumps.STATES)).text if self.compacts_itself is False else ""
+        self.running = dict(dumps.read_processes(listing, states))
         return self.running
 
     def note(self, event: raw.RawEvent) -> None:

@@ -11,7 +11,7 @@ from dipecs_collector.android import dumps
 from dipecs_collector.android.adb import Adb
 from dipecs_collector.android.event_log import Line, read_fact, split_line
 from dipecs_collector.android.facts import Posted
-from dipecs_collector.android.log_times import Years, in_zone
+from dipecs_collector.android.log_times import WallClock, Years
 from dipecs_collector.android.narrator import Narrator
 from dipecs_collector.android.unwrapping import Unwrapper
 from dipecs_collector.clock import now_ms
@@ -173,7 +173,7 @@ class AdbSource:
             raise FormatError("a line is in no known form")
         time_ms, is_wall = years.read(line)
         if is_wall:
-            time_ms = in_zone(time_ms, None)
+            time_ms = WallClock(None).moment(time_ms)
         if not self._cursor.is_new(line, time_ms):
             return
         fact = read_fact(line)

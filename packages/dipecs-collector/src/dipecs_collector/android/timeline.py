@@ -8,7 +8,7 @@ from datetime import tzinfo
 import attrs
 
 from dipecs_collector.android.facts import Fact, Paused, Posted, Resumed, Screen
-from dipecs_collector.android.log_times import in_zone
+from dipecs_collector.android.log_times import WallClock
 
 #: Usage statistics are rounded down to a second, and are noted a little after the log's entry.
 _SAME_MS = 2000
@@ -38,8 +38,10 @@ class Timeline:
     def in_order(self, zone: tzinfo | None) -> Iterator[tuple[int, Fact | None]]:
         """None stands for a usage event that the event log has as well."""
         database = self._database
-        database.create_function("in_zone", 1, lambda ms: in_zone(ms, zone))
-        database.execute("UPDATE facts SET ms = in_zone(ms) WHERE is_wall")
+        clocks = WallClock(zone), WallClock(zone)
+        database.create_function("moment", 2, lambda is_usage, ms: clocks[is_usage].moment(ms))
+        # The table has no index yet, so the rows come in the order in which they were added.
+        database.execute("UPDATE facts SET ms = moment(is_usage, ms) WHERE is_wall")
         database.execute("CREATE INDEX logged ON facts (subject, ms) WHERE NOT is_usage")
         rows = database.execute(
             """SELECT ms, fact, CASE WHEN is_usage THEN EXISTS (

@@ -2,9 +2,11 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Callable
 
 from dipecs_action.abilities import Ability
 from dipecs_action.android.commands import ActivityManager, Unsupported
+from dipecs_action.android.release import release_obstacle
 from dipecs_action.android.warm import app_files
 from dipecs_collector.android import dumps
 from dipecs_collector.android.adb import Adb
@@ -13,6 +15,7 @@ from dipecs_collector.android.event_log import read_fact, split_line
 from dipecs_collector.android.facts import Resumed
 from dipecs_collector.android.source import logcat_words
 from dipecs_collector.android.unwrapping import Unwrapper
+from dipecs_daemon.phone_host import CANNOT_KEEP
 from dipecs_spec.android import PhoneGone
 from dipecs_spec.codec import FormatError
 
@@ -31,9 +34,8 @@ async def check_phone(serial: str) -> dict[str, Ability]:
             "app switches": switches,
             **await _readings(adb),
             "warm": await _warming(adb, last_app or _ALWAYS_INSTALLED),
-            "keep": await _command(adb, "set-standby-bucket"),
-            "release: trim": await _command(adb, "send-trim-memory"),
-            "release: compact": await _command(adb, "compact"),
+            "keep": Ability(False, CANNOT_KEEP),
+            "release": await _releasing(adb),
         }
     except PhoneGone as error:
         return {"phone": Ability(False, str(error))}
@@ -60,7 +62,7 @@ async def _event_log(adb: Adb) -> tuple[Ability, str | None]:
 
 
 async def _readings(adb: Adb) -> dict[str, Ability]:
-    readers = {
+    readers: dict[str, tuple[str, Callable[[str], object]]] = {
         "battery": (dumps.BATTERY, dumps.read_battery),
         "screen": (dumps.POWER, dumps.read_screen),
         "installed apps": (dumps.PACKAGES, dumps.read_packages),
@@ -95,9 +97,13 @@ async def _warming(adb: Adb, package: str) -> Ability:
     return Ability(False, f"the files of {package} cannot be read")
 
 
-async def _command(adb: Adb, command: str) -> Ability:
+async def _releasing(adb: Adb) -> Ability:
+    if obstacle := release_obstacle(dumps.read_compaction((await adb(dumps.SETTINGS)).text)):
+        return Ability(False, obstacle)
+    if not (cached := dumps.read_cached((await adb(dumps.STATES)).text)):
+        return Ability(False, f"`{dumps.STATES}` shows no cached app")
     try:
-        await ActivityManager(adb).probe(command)
+        await ActivityManager(adb).probe("send-trim-memory")
     except Unsupported as error:
         return Ability(False, str(error))
-    return Ability(True)
+    return Ability(True, f"{len(cached)} cached processes can be asked to trim")
