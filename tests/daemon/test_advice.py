@@ -19,7 +19,10 @@ def server(tmp_path):
         yield server
 
 
-def start(daemon, server, more="", **keys):
+def start(daemon, server, more="", send_app_ids=True, **keys):
+    """Scripted answers name apps by id. None leaves ``send_app_ids`` at its default."""
+    if send_app_ids is not None:
+        keys["send_app_ids"] = send_app_ids
     ready = daemon.log.read_text().count("will be asked") if daemon.log.exists() else 0
     config = "window_secs = 0.2\n" + server.config(ask_below=1, **keys) + more
     daemon.start(config=config, env=server.env)
@@ -57,7 +60,7 @@ def routing(record):
 
 
 def test_an_answer_passes_the_policy_and_why_shows_what_was_sent(daemon, server, tmp_path):
-    start(daemon, server, '[policy]\nignored_apps = ["blender"]\n', send_app_ids=False)
+    start(daemon, server, '[policy]\nignored_apps = ["blender"]\n', send_app_ids=None)
     decide(daemon, foreground("shell"))
     for name in ("painter", "blender"):
         daemon.launch(sleeper(tmp_path, name))

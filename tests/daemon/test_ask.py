@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import random
 import shutil
 import subprocess
 
@@ -36,7 +37,7 @@ def calls(note="", **values):
     return {"calls": [{"tool": k, "value": v} for k, v in values.items()], "note": note}
 
 
-GOOD = calls(ignore_app="Blender", warm_on_battery=False)
+GOOD = calls(ignore_app="<name1>", warm_on_battery=False)
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def settings(tmp_path, model):
     settings = Settings(tmp_path)
     settings.env = model.env | {"HOME": str(tmp_path), "XDG_DATA_HOME": str(entries.parent)}
     settings.env["XDG_DATA_DIRS"] = str(tmp_path / "none")
-    text = OWN + model.config(send_app_ids=False)
+    text = OWN + model.config()
     settings.file.write_text(text)
     settings.is_untouched = lambda: settings.file.read_text() == text and not settings.snapshots()
     return settings
@@ -142,8 +143,7 @@ def test_at_a_terminal_only_a_yes_to_the_diff_as_shown_applies_it(settings, mode
 
 def test_secrets_paths_and_app_ids_reach_the_model_as_placeholders(settings, model, tmp_path):
     (tmp_path / "Tax Returns").mkdir()
-    settings.env["MAIL_TOKEN"] = "correcthorse"
-    refused = calls(exclude_folder="<path1>", stop_ignoring_app="<app1>", ignore_app="<secret1>")
+    refused = calls(exclude_folder="<name1>", stop_ignoring_app="<app1>", ignore_app="<name9>")
     model.script.extend([refused, calls()])
     wish = f"stay out of ~/Tax Returns, and remember {KEY} and correcthorse"
     settings.run("ask", wish, "--yes")
@@ -155,22 +155,88 @@ def test_secrets_paths_and_app_ids_reach_the_model_as_placeholders(settings, mod
     assert not settings.config.policy.ignored_apps
 
 
+ON_DISK = {
+    "~",
+    "~/a",
+    "~/a/letters to the bank of all of my old and new debts, 2024",
+    "my notes",
+    "tax (final)",
+}
+
+
 @pytest.mark.parametrize(
     ("text", "masked"),
     [
-        (WISH, WISH),
-        ("don't load Bob's org.gimp.GIMP and/or 500MB/h", None),
-        ("spare my password manager", None),
-        ("skip /a/b, (~/c) and ./d.", "skip <path1>, (<path2>) and <path3>."),
-        ('skip "/a/b c" and /a/b\\ c', 'skip "<path1>" and <path1>'),
-        ("my password is hunter2", "my password is <secret1>"),
-        ("API_KEY=abc", "API_KEY=<secret1>"),
-        ("use ghp_a1b2c3d4e5f6g7h8", "use <secret1>"),
-        ("https://u:p@host/x or u@example.org", "<secret1> or <secret2>"),
+        (WISH, "never touch <name1>, and do less on battery"),
+        ("Don’t preload when I'm unplugged. Only watch!", None),
+        ("STOP READING MY NOTIFICATIONS", None),
+        ("read 500MB/h at most, or 1.5 GiB; set the budget to 200", None),
+        ("don't read divorce.pdf", "don't read <name1>"),
+        ("don't read .diary, divorce or memory.txt.", "don't read <name1>, <name2> or <name3>."),
+        ("stay out of my Divorce folder", "stay out of my <name1> folder"),
+        ("stay out of my Private folder", "stay out of my <name1> folder"),
+        ("skip 2024 and 4711", "skip <name1> and <name2>"),
+        ("skip \"do not open\" and 'Bob's and my files'", "skip \"<name1>\" and '<name2>'"),
+        ("skip my notes and tax (final)", "skip <name1> and <name2>"),
+        (
+            "skip ~/a/letters to the bank of all of my old and new debts, 2024 too",
+            "skip <name1> too",
+        ),
+        ("skip /a/b, (~/c) and ./d.", "skip <name1>, (<name2>) and <name3>."),
+        ('skip "/a/b c" and /a/b\\ c', 'skip "<name1>" and <name1>'),
+        ("skip развод, 離婚 届 and طلاق", "skip <name1>, <name2> and <name3>"),
+        ("protect Visual Studio Code's memory", "protect <name1>'s memory"),
+        ("my password is swordfish", "my <name1> is <name2>"),
+        ("use https://u:p@host/x or <app1>", "use <name1> or <name2>"),
     ],
 )
-def test_only_what_is_private_is_masked(text, masked):
-    assert Placeholders().masked(text) == (masked or text)
+def test_only_the_language_of_settings_is_sent(text, masked):
+    assert Placeholders().masked(text, ON_DISK.__contains__) == (masked or text)
+
+
+def test_no_letter_outside_the_vocabulary_is_sent_and_nothing_is_lost():
+    pieces = [*"\"'`“”‘’«»()[].,;!?/~_-    ", " my ", " not ", "'s", "zq", "Zq", "ж", " 5 MB"]
+    rng = random.Random(0)
+    for _ in range(2000):
+        wish, hidden = "".join(rng.choices(pieces, k=12)), Placeholders()
+        sent = hidden.masked(wish, lambda name: len(name) % 7 == 0)
+        assert (set(sent) & set("qж"), hidden.restored(sent)) == (set(), wish)
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "excluded", "told"),
+    [
+        ("divorce.pdf", ["Papers/divorce.pdf"], "Papers", "is a file, so its whole folder"),
+        ("my divorce folder", ["Papers/Divorce/a"], "Papers/Divorce", "Papers/Divorce"),
+        ("divorce to do.txt", ["Papers/divorce to do.txt"], "Papers", "is a file"),
+        ("divorce.pdf", ["divorce.pdf"], None, "Move "),
+        ("divorce.pdf", ["A/divorce.pdf", "B/divorce.pdf"], None, "A/divorce.pdf or "),
+        ("divorce.pdf", [], None, "No file or folder called divorce.pdf"),
+    ],
+)
+def test_a_file_is_found_on_this_machine_and_its_name_is_not_sent(
+    settings, model, tmp_path, name, files, excluded, told
+):
+    for file in files:
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).touch()
+    model.script.extend([calls(exclude_folder="<name1>"), calls()])
+    assert (
+        told in settings.run("ask", f"don't read {name}", "--yes", status=int(not excluded)).stdout
+    )
+    assert not any(b"ivorce" in each.raw or b"Papers" in each.raw for each in model.requests)
+    added = (str(tmp_path / excluded),) if excluded else ()
+    assert settings.config.sources.exclude_folders == ("/srv/divorce", *added)
+
+
+@pytest.mark.parametrize("keys", [{}, {"send_app_ids": True}])
+def test_a_model_on_loopback_sees_app_ids_only_by_choice(settings, model, keys):
+    settings.file.write_text(OWN + model.config(**keys))
+    model.script.append(GOOD)
+    settings.run("ask", WISH, "--yes")
+    sent = model.requests[0].raw
+    assert (b"Blender" in sent, b"diary" in sent) == (bool(keys), bool(keys))
+    assert b"is the app" in sent
 
 
 @pytest.mark.parametrize(
@@ -270,6 +336,8 @@ def test_the_models_words_stay_text_on_one_line(settings, model):
 def test_bad_input_is_refused_before_anything_is_sent(settings, model):
     settings.run("ask", " ", status=2)
     settings.run("ask", "x" * 2001, status=2)
+    assert "English" in settings.run("ask", "не трогай Blender", status=2).stderr
+    assert "24 names" in settings.run("ask", *(f"skip a{n}" for n in range(25)), status=2).stderr
     settings.file.write_text(OWN)
     assert "[llm]" in settings.run("ask", WISH, status=2).stderr
     assert not model.requests

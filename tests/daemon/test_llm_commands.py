@@ -106,7 +106,7 @@ def test_a_wrong_table_is_a_config_error(run):
 
 
 def test_replay_waits_for_each_answer_and_puts_it_to_the_policy(run, server, recording):
-    server.script.extend([picks(("mail", "warm", 90)), picks(("mail", "warm", 5))])
+    server.script.extend([picks(("app1", "warm", 90)), picks(("app1", "warm", 5))])
     file = recording(["hello", "Your verification code is 481516", "hello"])
     *windows, last = map(
         json.loads, run("replay", file, "--backend", "llm", "--json").stdout.splitlines()
@@ -139,6 +139,14 @@ def test_replay_with_auto_never_asks(run, server, recording):
     assert not server.requests
 
 
+def test_replay_and_eval_send_no_app_id_to_a_model_on_loopback(run, server, recording, usage):
+    server.default = picks()
+    usage.write_text(re.sub(r",(.)\n", r",mail-\1\n", usage.read_text()))
+    run("replay", recording(["hello"]), "--backend", "llm")
+    run("eval", usage, "--backend", "llm", "--sample", 2)
+    assert [b"mail" in request.raw for request in server.requests] == [False] * 3
+
+
 def oracle(step):
     def answer(request):
         current = "abcd".index(re.search(r"In use: (.)", request.texts[1])[1])
@@ -155,7 +163,8 @@ def test_eval_scores_both_models_on_the_same_switches(
 ):
     server.script.append(Fails(500))
     server.default = oracle(step)
-    result = run("eval", usage, "--backend", "llm", "--sample", 10, "--json", ask_below=ask_below)
+    keys = {"ask_below": ask_below, "send_app_ids": True}
+    result = run("eval", usage, "--backend", "llm", "--sample", 10, "--json", **keys)
     result = json.loads(result.stdout)
     assert (result["sampled"], result["failed"], len(server.requests)) == (10, 1, 10)
     first = {name: hits["hit_at_1"] for name, hits in result["models"].items()}

@@ -80,7 +80,7 @@ def test_a_daemon_records_its_answer(config, tmp_path):
         [record] = wait_for(lambda: _advice(daemon), 300)
     [routing] = record.decision.routes
     assert routing.error is None
-    assert "- thunderbird" in routing.sent
+    assert "thunderbird" not in routing.sent
     assert record.subjects == {"thunderbird"}
 
 

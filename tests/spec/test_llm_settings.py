@@ -39,12 +39,11 @@ def test_a_wrong_table_names_the_key_and_quotes_no_value(keys, named):
 
 
 @pytest.mark.parametrize("host", ["localhost", "LOCALHOST:11434", "127.0.0.2:80/v1", "[::1]:8080"])
-def test_loopback_may_be_plain_http_and_sees_app_ids(host):
-    assert settings(base_url=f"http://{host}").shows_app_ids
-    assert not settings(base_url=f"http://{host}", send_app_ids=False).shows_app_ids
+def test_loopback_may_be_plain_http_and_gets_no_app_ids(host):
+    assert not settings(base_url=f"http://{host}").send_app_ids
 
 
 def test_a_remote_model_sees_app_ids_only_by_choice():
-    assert not settings().shows_app_ids
-    assert not settings(base_url="http://models.example", allow_http=True).shows_app_ids
-    assert settings(send_app_ids=True).shows_app_ids
+    assert not settings().send_app_ids
+    assert not settings(base_url="http://models.example", allow_http=True).send_app_ids
+    assert settings(send_app_ids=True).send_app_ids

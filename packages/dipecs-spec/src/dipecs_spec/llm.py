@@ -23,7 +23,7 @@ class Provider(StrEnum):
 class LlmSettings:
     """The model is asked where no app's chance of being the next reaches ``ask_below``.
 
-    ``send_app_ids`` left unset means: only to a model on loopback.
+    ``send_app_ids`` is off on loopback too, since a server there may pass a request on.
     """
 
     provider: Provider
@@ -33,7 +33,7 @@ class LlmSettings:
     timeout_secs: Annotated[float, Range(0.01, 600)] = 15
     daily_requests: Annotated[int, Range(0, 1_000_000)] = 200
     ask_below: Probability = 0.5
-    send_app_ids: bool | None = None
+    send_app_ids: bool = False
     allow_http: bool = False
 
     def __attrs_post_init__(self) -> None:
@@ -58,10 +58,6 @@ class LlmSettings:
             return host == "localhost" or ipaddress.ip_address(host).is_loopback
         except ValueError:
             return False
-
-    @property
-    def shows_app_ids(self) -> bool:
-        return self.is_local if self.send_app_ids is None else self.send_app_ids
 
 
 def _is_plain_url(text: str) -> bool:

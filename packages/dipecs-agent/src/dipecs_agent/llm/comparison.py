@@ -94,7 +94,7 @@ async def compare(
     errors: list[LlmError] = []
     for done, case in enumerate(cases, 1):
         picked: list[str] = []
-        shown = settings.shows_app_ids
+        shown = settings.send_app_ids
         if question := Question.about(_NO_EVENTS, case.situation, show_app_ids=shown):
             prompt, started = question.prompt, trio.current_time()
             try:

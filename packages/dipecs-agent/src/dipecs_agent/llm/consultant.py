@@ -60,7 +60,7 @@ class Consultant:
             return NotAsked.AWAY
         if not is_unsure(situation, self._settings):
             return NotAsked.SURE
-        shown = self._settings.shows_app_ids
+        shown = self._settings.send_app_ids
         return Question.about(context.summary, situation, show_app_ids=shown) or NotAsked.NO_CHOICE
 
     def admit(self, now_ms: int) -> NotAsked | None:

@@ -1,34 +1,38 @@
 """Turns a wish in words into a proposed change, in a few steps with a model."""
 
-import contextlib
+import functools
+import os
+import re
 from collections.abc import Callable
 
 import attrs
 
 from dipecs_agent.llm.client import LlmClient
-from dipecs_agent.llm.errors import LlmError, LlmSetupError
-from dipecs_agent.llm.keys import read_key
-from dipecs_agent.llm.providers import DIALECTS, Message
+from dipecs_agent.llm.errors import LlmError
+from dipecs_agent.llm.providers import Message
 from dipecs_daemon.config import Config
+from dipecs_daemon.errors import BadInput
 from dipecs_daemon.settings.change import Change
+from dipecs_daemon.settings.file_names import FileNames
 from dipecs_daemon.settings.limits import OPEN_KEYS
-from dipecs_daemon.settings.placeholders import Placeholders, secrets_in_environment
+from dipecs_daemon.settings.placeholders import PLACEHOLDER, Placeholders
 from dipecs_daemon.settings.tools import ANSWER_SCHEMA, MAX_NOTE_CHARS, TOOLS, Draft, Refusal
 from dipecs_daemon.settings.values import APP_KEYS, FOLDERS_KEY, values_of
 from dipecs_spec.codec import to_json
-from dipecs_spec.fields import app_id
-from dipecs_spec.llm import LlmSettings
 
 MAX_STEPS = 5
 MAX_WISH_CHARS = 2000
+MAX_NAMES = 24
 _MAX_LISTED = 50
+#: An id of any other form may hold a path or a sentence.
+_PLAIN_ID = re.compile(r"[\w.+-]{1,64}")
 
 _INSTRUCTIONS = (
     "You change the settings of DiPECS, a service that preloads the apps that its user will open"
     " next and takes memory from the others. Turn the user's wish into tool calls, all in one"
-    " answer. Make only the calls that the wish needs. Name an app as the user does. Copy a"
-    " placeholder such as <path1> as it is. Where no tool fits, make no call and say so in the"
-    " note; else leave the note empty. The tools:\n"
+    " answer. Make only the calls that the wish needs. A placeholder such as <name1> stands for"
+    " words that you may not see. Give it to a tool as it is, as the app, file or folder. Where no"
+    " tool fits, make no call and say so in the note; else leave the note empty. The tools:\n"
 ) + "\n".join(f"{name}: {tool.purpose}" for name, tool in TOOLS.items())
 
 
@@ -46,12 +50,22 @@ class Proposal:
 async def propose(
     client: LlmClient, wish: str, text: str, find_app: Callable[[str], str | None]
 ) -> Proposal:
-    """A step in which a call is refused earns the model another. Raises ``LlmError``."""
-    hidden = Placeholders([_api_key(client.settings), *secrets_in_environment()])
-    draft = Draft(text, hidden, find_app)
-    sent = hidden.masked(wish)
-    settings = _shown(draft.change.config, hidden, client.settings.shows_app_ids)
-    turns = [Message("user", f"The settings now: {settings}\nThe wish: {sent}")]
+    """A refused call earns the model another step. Raises ``LlmError``, ``BadInput``."""
+    hidden, files, find_app = Placeholders(), FileNames(), functools.cache(find_app)
+    draft = Draft(text, hidden, find_app, files)
+    sent = hidden.masked(wish, files.find)
+    names = hidden.of_kind("name")
+    if not re.search(r"\w", PLACEHOLDER.sub("", sent)):
+        raise BadInput('no word of that wish may be sent; say it in English, as in "never touch X"')
+    if len(names) > MAX_NAMES:
+        raise BadInput(f"a wish may hold {MAX_NAMES} names at most; say it in parts")
+    send_ids = client.settings.send_app_ids
+    lines = [f"The settings now: {_shown(draft.change.config, hidden, send_ids)}"]
+    for placeholder, name in names.items():
+        lines.append(
+            f"{placeholder} is {_described(name, find_app(name), files, hidden, send_ids)}."
+        )
+    turns = [Message("user", "\n".join([*lines, f"The wish: {sent}"]))]
     refusals: list[str] = []
     for _ in range(MAX_STEPS):
         answer = await client.complete(_INSTRUCTIONS, turns, ANSWER_SCHEMA)
@@ -76,23 +90,25 @@ async def propose(
     raise LlmError(f"its calls were still refused after {MAX_STEPS} steps ({refusals[-1]})")
 
 
-def _api_key(settings: LlmSettings) -> str:
-    """A word as short as some local servers' stand-in key would be found inside any text."""
-    with contextlib.suppress(LlmSetupError):
-        if name := settings.api_key_env or DIALECTS[settings.provider].key_name:
-            return key if len(key := read_key(name)) >= 8 else ""
-    return ""
+def _described(
+    name: str, app: str | None, files: FileNames, hidden: Placeholders, send_app_ids: bool
+) -> str:
+    """What kind of thing a name is, so that the model can choose the tool."""
+    kinds = [f"the app {_app_shown(app, hidden, send_app_ids)}"] if app else []
+    kinds += sorted({"a folder" if os.path.isdir(each) else "a file" for each in files.find(name)})  # noqa: PTH112
+    return " or ".join(kinds) or ("a path" if "/" in name else "an unknown name, or other words")
 
 
-def _shown(config: Config, hidden: Placeholders, shows_app_ids: bool) -> str:
+def _app_shown(app: str, hidden: Placeholders, send_app_ids: bool) -> str:
+    return app if send_app_ids and _PLAIN_ID.fullmatch(app) else hidden.hide("app", app)
+
+
+def _shown(config: Config, hidden: Placeholders, send_app_ids: bool) -> str:
     """The model sees the keys that it may change, and never the file."""
     values = values_of(config)
     values[FOLDERS_KEY] = [hidden.hide("path", each) for each in values[FOLDERS_KEY][:_MAX_LISTED]]
     for key in APP_KEYS:
-        values[key] = [
-            hidden.masked(app_id(app)) if shows_app_ids else hidden.hide("app", app)
-            for app in values[key][:_MAX_LISTED]
-        ]
+        values[key] = [_app_shown(app, hidden, send_app_ids) for app in values[key][:_MAX_LISTED]]
     return to_json({key: values[key] for key in OPEN_KEYS})
 
 

@@ -1,92 +1,131 @@
-"""Takes paths and secrets out of text that is bound for a model, and knows them again after."""
+"""Replaces all but a fixed vocabulary in a wish with placeholders, and knows them again after."""
 
-import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
-Kind: TypeAlias = Literal["path", "secret", "app"]
+import attrs
 
-PLACEHOLDER = re.compile(r"<(?:path|secret|app)\d+>")
+from dipecs_daemon.settings.vocabulary import WORDS
+
+#: A ``name`` comes from the wish. The others come from the config.
+Kind: TypeAlias = Literal["name", "path", "app"]
+
+PLACEHOLDER = re.compile(r"<(?:name|path|app)\d+>")
 
 _OPENING, _CLOSING = "([{\"'`“‘«", ".,;:!?)]}\"'`”’»"
-_QUOTED = r"""(?<!\w)(?:"[^"]+"|'[^']+'|`[^`]+`|“[^”]+”|‘[^’]+’)(?!\w)"""
+_QUOTED = r"""[(\[]?(?:"[^"]+"|'.+?'|`[^`]+`|“[^”]+”|‘.+?’|«[^»]+»)[.,;:!?)\]]*(?!\S)"""
 _WORD = re.compile(rf"{_QUOTED}|(?:\\ |\S)+")
-_LABELLED = re.compile(
-    r"((?:password|passphrase|passwd|secret|token|key|\bpin)(?:\s*[:=]\s*|\s+is\s+)"
-    rf"|\b(?:bearer|password|passphrase)\s+(?!manager))({_QUOTED}|\S+)",
-    re.IGNORECASE,
-)
-#: A URL, an address, or a long run of letters and digits.
-_SECRET = re.compile(
-    r"://|\w@\w|(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z])[\w+=-]{16}|[\w+=]{32}", re.ASCII
-)
-_PATH = re.compile(r"/|\\|^~\D|^~$")
-_NO_PATH = re.compile(r"and/or|on/off|i/o|24/7|\d*[mg]i?b/(h|hr|hour)", re.IGNORECASE)
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
-_MAX_PATH_WORDS = 8
+_UNIT = r"(?:[mg]i?b|[mg]|megs?|gigs?|(?:me|gi)(?:ga|bi)bytes?)(?:/(?:h|hr|hour))?"
+_NUMBER = r"[0-9]{1,6}(?:[.,][0-9]{1,3})?"
+_BEFORE_BUDGET = re.compile(r"\b(?:budget|limit|cap)(?: (?:to|of|at|is|by))?$", re.IGNORECASE)
+#: The longest name that a file or folder can have.
+_NAME_MAX = 255
 
 
-def secrets_in_environment() -> list[str]:
-    named = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
-    return [value.strip() for value in named if len(value.strip()) >= 8]
+@attrs.frozen
+class _Span:
+    """One or more words, without the punctuation around them."""
+
+    start: int
+    end: int
+    is_plain: bool = False
+    #: It is quoted or names a file, so the words beside it are no part of it.
+    is_whole: bool = False
 
 
 class Placeholders:
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+    def __init__(self) -> None:
         self._originals: dict[str, str] = {}
 
     def hide(self, kind: Kind, original: str) -> str:
-        own = {text: name for name, text in self._originals.items() if name.startswith(f"<{kind}")}
+        own = {text: name for name, text in self.of_kind(kind).items()}
         name = own.get(original, f"<{kind}{len(own) + 1}>")
         self._originals[name] = original
         return name
 
-    def original(self, kind: Kind, name: str) -> str | None:
-        name = f"<{name.strip('<>')}>"
-        return self._originals.get(name) if name.startswith(f"<{kind}") else None
+    def of_kind(self, kind: Kind) -> dict[str, str]:
+        return {name: text for name, text in self._originals.items() if name.startswith(f"<{kind}")}
+
+    def original(self, name: str) -> str | None:
+        return self._originals.get(f"<{name.strip().strip('<>')}>")
 
     def restored(self, text: str) -> str:
-        """For the user's eyes. Secrets stay hidden."""
-        return PLACEHOLDER.sub(
-            lambda found: (
-                self.original("path", found[0]) or self.original("app", found[0]) or found[0]
-            ),
-            text,
+        """For the user's eyes."""
+        return PLACEHOLDER.sub(lambda found: self.original(found[0]) or found[0], text)
+
+    def masked(self, wish: str, exists: Callable[[str], object]) -> str:
+        """``exists`` says whether a text names a file or folder, which tells where a name ends."""
+        pieces, done = [], 0
+        for span in _runs(wish, _joined_by_disk(wish, _words(wish), exists)):
+            text = wish[span.start : span.end]
+            shown = text if span.is_plain else self.hide("name", text.replace("\\ ", " "))
+            pieces += [wish[done : span.start], shown]
+            done = span.end
+        return "".join([*pieces, wish[done:]])
+
+
+def _words(wish: str) -> list[_Span]:
+    """Between and around the spans there is only white space, punctuation and a possessive."""
+    spans = []
+    for found in _WORD.finditer(wish):
+        start = found.end() - len(found[0].lstrip(_OPENING))
+        end = start + len(wish[start : found.end()].rstrip(_CLOSING))
+        if start == end:
+            continue
+        if re.fullmatch(_QUOTED, found[0]):
+            spans.append(_Span(start, end, is_whole=True))
+            continue
+        is_plain = _is_plain(wish[:start].rstrip(), wish[start:end], wish[end:], wish.isupper())
+        if not is_plain and end - start > 2 and wish.endswith(("'s", "’s"), start, end):
+            end -= 2
+        spans.append(_Span(start, end, is_plain))
+    return spans
+
+
+def _is_plain(before: str, word: str, after: str, is_all_capitals: bool) -> bool:
+    """A capital inside a sentence marks a name. A number is plain only as an amount of data."""
+    word = word.replace("’", "'")
+    if is_all_capitals or not before or before[-1] in ".!?":
+        word = word.lower()
+    if re.fullmatch(_NUMBER, word):
+        return bool(
+            re.match(rf" {_UNIT}(?![^\s.,;!?])", after, re.I) or _BEFORE_BUDGET.search(before)
         )
-
-    def masked(self, text: str) -> str:
-        for secret in self._secrets:
-            if secret in text:
-                text = text.replace(secret, self.hide("secret", secret))
-        text = _LABELLED.sub(lambda found: found[1] + self.hide("secret", found[2]), text)
-        return self._masked_words(text)
-
-    def _masked_words(self, text: str) -> str:
-        words = _WORD.findall(text)
-        masked = []
-        while words:
-            count = _words_in_path(words)
-            word, words = " ".join(words[:count]), words[count:]
-            core = _core(word)
-            head, _, tail = word.partition(core) if core else (word, "", "")
-            if "://" not in core and _PATH.search(core) and not _NO_PATH.fullmatch(core):
-                core = self.hide("path", core.replace("\\ ", " "))
-            elif _SECRET.search(core):
-                core = self.hide("secret", core)
-            masked.append(head + core + tail)
-        return " ".join(masked)
+    return word in WORDS or bool(re.fullmatch(rf"(?:{_NUMBER})?{_UNIT}", word, re.I | re.A))
 
 
-def _core(word: str) -> str:
-    return word.lstrip(_OPENING).rstrip(_CLOSING)
+def _joined_by_disk(
+    wish: str, words: Sequence[_Span], exists: Callable[[str], object]
+) -> list[_Span]:
+    """Make one span of the most words that name a file or folder, plain ones among them."""
+    spans, index = [], 0
+    while index < len(words):
+        span, start = words[index], words[index].start
+        for last in range(index, len(words)):
+            text = wish[start : words[last].end]
+            folder, slash, name = text.rpartition("/")
+            if len(name) > _NAME_MAX or (last > index and slash and not exists(folder or "/")):
+                break
+            end = words[last].end
+            if wish.startswith((")", "]"), end) and exists(text + wish[end]):  # "report (final)"
+                span = _Span(start, end + 1, is_whole=True)
+            elif last > index and exists(text):
+                span = _Span(start, end, is_whole=True)
+        spans.append(span)
+        while index < len(words) and words[index].start < span.end:
+            index += 1
+    return spans
 
 
-def _words_in_path(words: list[str]) -> int:
-    """Only the disk can tell where a path with spaces and no quotes ends."""
-    if _PATH.search(_core(words[0])):
-        for count in range(min(len(words), _MAX_PATH_WORDS), 1, -1):
-            if os.path.lexists(os.path.expanduser(_core(" ".join(words[:count])))):  # noqa: PTH111
-                return count
-    return 1
+def _runs(wish: str, spans: Sequence[_Span]) -> list[_Span]:
+    """Join hidden words that only a space parts, as in "Visual Studio Code"."""
+    runs: list[_Span] = []
+    for span in spans:
+        pair = [*runs[-1:], span]
+        is_open = not any(each.is_plain or each.is_whole for each in pair)
+        if runs and is_open and wish[runs[-1].end : span.start].isspace():
+            runs[-1] = _Span(runs[-1].start, span.end)
+        else:
+            runs.append(span)
+    return runs

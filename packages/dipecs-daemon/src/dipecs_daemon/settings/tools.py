@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -11,6 +12,7 @@ from dipecs_collector.installed_apps import normalised
 from dipecs_daemon.config import SourceName
 from dipecs_daemon.settings.change import Change
 from dipecs_daemon.settings.document import edited
+from dipecs_daemon.settings.file_names import FileNames
 from dipecs_daemon.settings.limits import SAFETY_SOURCES, STRICTEST_FIRST, overstepped
 from dipecs_daemon.settings.placeholders import PLACEHOLDER, Placeholders
 from dipecs_daemon.settings.values import APP_KEYS, FOLDERS_KEY, Value, full_path, values_of
@@ -85,7 +87,7 @@ TOOLS = {
         FOLDERS_KEY,
         Edit.ADD,
         {"type": "string", "minLength": 1, "maxLength": 256},
-        "Never look at files in this folder: a path placeholder, or a path such as ~/Documents.",
+        "Never look at or read this file or folder: a placeholder, or a path such as ~/Documents.",
     ),
     "disable_source": Tool(
         "sources.disabled",
@@ -114,7 +116,11 @@ class Draft:
     """``change`` merges the calls so far. ``cautions`` are for the user alone."""
 
     def __init__(
-        self, text: str, placeholders: Placeholders, find_app: Callable[[str], str | None]
+        self,
+        text: str,
+        placeholders: Placeholders,
+        find_app: Callable[[str], str | None],
+        files: FileNames,
     ) -> None:
         self.change = Change(text, text)
         self.cautions: list[str] = []
@@ -122,6 +128,7 @@ class Draft:
         self._original = self.change.config
         self._placeholders = placeholders
         self._find_app = find_app
+        self._files = files
 
     def call(self, tool: Tool, argument: Value) -> None:
         """Raises ``Refusal``, and leaves the draft as it was."""
@@ -150,9 +157,7 @@ class Draft:
         return current if argument in current else [*current, argument]
 
     def _app_name(self, argument: str) -> str:
-        hidden = self._placeholders
-        name = argument.strip()
-        name = hidden.original("app", name) or hidden.original("path", name) or name
+        name = self._placeholders.original(argument) or argument.strip()
         if not name.isprintable() or PLACEHOLDER.search(name) or not app_id(name):
             raise Refusal("that is not the name of an app")
         return app_id(name)
@@ -161,6 +166,8 @@ class Draft:
         name = self._app_name(argument)
         if app := self._find_app(name):
             return app
+        if self._files.find(name):
+            raise Refusal("that is a file or folder, and no app; use exclude_folder")
         app = normalised(name)
         self.cautions.append(
             f"No app called {name} is installed or has been seen; its id is taken to be {app}."
@@ -168,15 +175,24 @@ class Draft:
         return app
 
     def _folder(self, argument: str) -> str:
-        folder = self._placeholders.original("path", argument)
-        if folder is None:
-            first, slash, rest = argument.partition("/")
-            folder = (self._placeholders.original("path", first) or first) + slash + rest
-            if not folder.startswith(("/", "~/")):
-                raise Refusal("name a folder by a path placeholder, or by a path from / or ~/")
-        if not folder.isprintable() or PLACEHOLDER.search(folder):
+        first, slash, rest = argument.partition("/")
+        name = (self._placeholders.original(first) or first) + slash + rest
+        if not name.isprintable() or PLACEHOLDER.search(name):
             raise Refusal("that is not the path of a folder")
-        folder = full_path(folder)
-        if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises where access is denied
-            self.cautions.append(f"There is no folder {folder} now.")
-        return folder
+        match self._files.find(name):
+            case [path] if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises if denied
+                return str(path)
+            case [path] if not Path(full_path("~")).is_relative_to(path.parent):
+                self.cautions.append(f"{path} is a file, so its whole folder is excluded.")
+                return str(path.parent)
+            case [path]:
+                advice = f"Only folders can be excluded. Move {path} into one, and name that."
+            case [] if name.startswith(("/", "~/")):
+                self.cautions.append(f"There is no folder {full_path(name)} now.")
+                return full_path(name)
+            case []:
+                advice = f"No file or folder called {name} was found. Give its path."
+            case paths:
+                advice = f"{name} may be {' or '.join(map(str, paths[:5]))}. Give its path."
+        self.cautions.append(advice)
+        raise Refusal("that names no one folder; the user is told what to do, so do not try again")
