@@ -1,6 +1,9 @@
+import pickle
+
 import pytest
 
-from dipecs_agent.evaluation import Accuracy, TooShort, calibration, evaluate
+from dipecs_agent.evaluation import baselines
+from dipecs_agent.evaluation.scoring import Accuracy, TooShort, calibration, evaluate
 
 
 def log(apps):
@@ -44,3 +47,15 @@ def test_progress_adds_up_to_the_rows():
 def test_a_log_without_a_switch_is_refused():
     with pytest.raises(TooShort):
         evaluate([log("aaa"), log("b")])
+
+
+def test_a_baseline_stays_bounded_among_endless_names_and_keeps_the_habits(monkeypatch):
+    monkeypatch.setattr(baselines, "MAX_PAIRS", 100)
+    monkeypatch.setattr(baselines, "MAX_RANKED", 10)
+    chain = baselines.Markov(2)
+    for step in range(2000):
+        for app in ("a", "b", f"once-{step}"):
+            chain.observe(app, 0)
+    chain.observe("a", 0)
+    assert chain.rank(1) == ["b"]
+    assert len(pickle.dumps(chain)) < 10_000

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 from click.testing import CliRunner
 
@@ -51,3 +53,23 @@ def test_a_real_desktop_log_gives_the_reference_baselines_and_the_model_beats_th
         "markov_2": [56.6, 74.0, 85.6],
     }
     assert all(hit >= target for hit, target in zip(ours, [57.9, 82.1, 90.7], strict=True))
+
+
+def test_the_columns_are_printed_and_can_be_chosen(tmp_path):
+    (tmp_path / "log").write_text(ROUTINE.replace("app", "Window"))
+    assert "--column app=HEADING" in run(tmp_path / "log").stderr
+    assert "ROLE=HEADING" in run(tmp_path / "log", "--column", "Window").stderr
+    chosen = tmp_path / "log", "--column", "app=Window"
+    assert run(*chosen).stdout.startswith("columns: time=time, app=Window\n")
+    assert json.loads(run(*chosen, "--json").stdout)["columns"] == {"time": "time", "app": "Window"}
+
+
+def test_no_other_command_loads_dateutil():
+    code = """
+import sys
+from dipecs_daemon import dipecsd
+from dipecs_daemon.cli import main
+main(["--help"], standalone_mode=False)
+assert "dipecs_daemon.cli.eval" in sys.modules and "dateutil" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

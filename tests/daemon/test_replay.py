@@ -157,8 +157,15 @@ def test_a_golden_trace_that_cannot_be_read_fails_the_check(saved):
     assert (run.exit_code, "line 1" in run.stderr) == (1, True)
 
 
-def test_a_wrong_unit_of_time_is_pointed_out_and_merges_no_windows(saved):
-    odd = json.dumps({"rawEvent": foreground("editor", 1_700_000_000_000_000)})
-    windows, _, errors = replay(saved(f"{odd}\n{CLEAN}"), "--fixed-windows")
-    assert [len(window["context"]["events"]) for window in windows] == [1, 2, 1]
-    assert "finer unit" in errors
+@pytest.mark.parametrize(("scale", "unit"), [(1, "like seconds"), (10**6, "like microseconds")])
+def test_another_unit_of_time_refuses_the_file_or_if_it_comes_later_the_row(saved, scale, unit):
+    good, odd = (
+        json.dumps({"rawEvent": foreground("editor", 1_700_000_000 * each)}) + "\n"
+        for each in (1000, scale)
+    )
+    for command in ("replay", "eval"):
+        run = CliRunner().invoke(main, [command, str(saved(odd + good))])
+        assert (run.exit_code, run.stdout, unit in run.stderr) == (2, "", True)
+    windows, summary, errors = replay(saved(good + odd + good))
+    assert (windows, summary["invalid"]) == (replay(saved(good * 2))[0], 1)
+    assert f"line 2: the time looks {unit}" in errors

@@ -22,8 +22,8 @@ from pathlib import Path
 import attrs
 
 from dipecs_agent.evaluation import merge_repeats
+from dipecs_agent.evaluation.table import read_usage
 from dipecs_agent.habits import PAUSE_MS
-from dipecs_daemon.usage_table import read_usage
 from dipecs_spec.warming import WarmingSettings
 from tools.benchmarks.bar_chart import Bar, bar_chart
 from tools.benchmarks.real_apps import private_apps

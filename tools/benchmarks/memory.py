@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from dipecs_agent.evaluation import merge_repeats
+from dipecs_agent.evaluation.table import read_usage
 from dipecs_agent.model import NextAppModel
 from dipecs_core.stores.database import Database
 from dipecs_daemon.habits import StoredModel
 from dipecs_daemon.places import Places
-from dipecs_daemon.usage_table import read_usage
 from tools import guest
 from tools.benchmarks.memory_app import build
 

@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path
 
 from dipecs_agent.evaluation import BASELINES, calibration, evaluate, merge_repeats
+from dipecs_agent.evaluation.table import read_usage
 from dipecs_agent.model import NextAppModel
 from dipecs_agent.warming_planner import WarmingPlanner
 from dipecs_core.windows import build_context
-from dipecs_daemon.usage_table import read_usage
 from dipecs_spec.intents import OpenApp, Proposal
 from dipecs_spec.memory import AppMemory
 from dipecs_spec.situation import Situation

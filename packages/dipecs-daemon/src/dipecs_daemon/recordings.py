@@ -12,12 +12,11 @@ from typing import BinaryIO, TypeAlias, cast
 import attrs
 import click
 
+from dipecs_agent.evaluation.usage import MAX_PROBLEMS, Usage
 from dipecs_collector.android.recording import Recording, is_android_recording
 from dipecs_collector.event_rows import MAX_LINE_BYTES, LineSplitter, Row, parse_row
 from dipecs_daemon.cli.output import printable
 from dipecs_daemon.errors import BadInput
-from dipecs_daemon.usage_cells import GZIP_MAGIC
-from dipecs_daemon.usage_table import MAX_PROBLEMS, Usage
 from dipecs_spec.codec import FormatError, from_json, parse_json, structure
 from dipecs_spec.context import StructuredContext
 from dipecs_spec.raw import AppTransition
@@ -27,7 +26,7 @@ from dipecs_spec.vocabulary import Transition
 _CHUNK_BYTES = 2**16
 _REFUSED = (
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "is UTF-16; save it as UTF-8"),
-    ((GZIP_MAGIC,), "is gzipped; unpack it first"),
+    ((b"\x1f\x8b",), "is gzipped; unpack it first"),
 )
 #: An object opens the file, or fills the line after a title.
 _JSON_LINES = re.compile(rb"""\s*+(?:\{\s*"|.*+\s*+\{\s*".*\}\s*$)""", re.MULTILINE)
@@ -70,7 +69,7 @@ def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
             if first_line == b"{":
                 yield _document(path, head)
             else:
-                yield from _with_unit_checked(path, _lines(head, file))
+                yield from _in_milliseconds(path, _lines(head, file))
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
@@ -129,16 +128,29 @@ def _android(path: Path, file: io.BufferedReader, clock: LogClock) -> Iterator[I
         _note(path, note)
 
 
-def _with_unit_checked(path: Path, items: Iterator[Item]) -> Iterator[Item]:
-    """Read as milliseconds, seconds fall in January 1970, and microseconds far ahead."""
-    for item in items:
-        yield item
+def _in_milliseconds(path: Path, items: Iterator[tuple[int, Item]]) -> Iterator[Item]:
+    """Refuses a file whose first time has another unit. A later such row is a bad row.
+
+    Read as milliseconds, seconds since 1970 fall in its first months, and microseconds far ahead.
+    """
+    latest_ms = None
+    for number, item in items:
         if isinstance(item, Row):
-            if 10**9 < item.clock_ms < 10**10 or item.clock_ms > 10**14:
-                unit = "seconds" if item.clock_ms < 10**10 else "a finer unit"
-                _note(path, f"times are read as milliseconds, but the first looks like {unit}")
-            break
-    yield from items
+            times = item.clock_ms, item.event.timestamp_ms
+            # A clock that began at zero may count its way into the range of seconds.
+            may_be_seconds = latest_ms is None or latest_ms > 10**10
+            if max(times) > 10**14:
+                unit = "microseconds or nanoseconds"
+            elif may_be_seconds and any(10**9 < time < 10**10 for time in times):
+                unit = "seconds"
+            else:
+                latest_ms = item.clock_ms
+                yield item
+                continue
+            item = BadRow(number, f"the time looks like {unit}; write milliseconds since 1970")
+            if latest_ms is None:
+                raise BadInput(f"{path}: line {number}: {item.problem}")
+        yield item
 
 
 def _note(path: Path, note: str) -> None:
@@ -157,7 +169,7 @@ def _document(path: Path, text: bytes) -> GoldenTrace:
         ) from None
 
 
-def _lines(chunk: bytes, file: BinaryIO) -> Iterator[Item]:
+def _lines(chunk: bytes, file: BinaryIO) -> Iterator[tuple[int, Item]]:
     splitter = LineSplitter()
     while True:
         for number, line in splitter.feed(chunk) if chunk else splitter.finish():
@@ -165,7 +177,7 @@ def _lines(chunk: bytes, file: BinaryIO) -> Iterator[Item]:
                 item = parse_row(line) or _whole_window(line)
             except FormatError as error:
                 item = BadRow(number, str(error), b'"raw_events"' in line)
-            yield item
+            yield number, item
         if not chunk:
             return
         chunk = file.read(_CHUNK_BYTES)

@@ -1,12 +1,14 @@
 """``dipecs eval``: how well the next app is predicted in a usage log, beside simple baselines."""
 
+import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
 
-from dipecs_agent.evaluation import Evaluation, TooShort, evaluate
+from dipecs_agent.evaluation.scoring import Evaluation, TooShort, evaluate
+from dipecs_agent.evaluation.usage import ROLES, Usage
 from dipecs_agent.llm.comparison import Comparison
 from dipecs_daemon.cli.eval_llm import compare_with_llm, comparison_lines
 from dipecs_daemon.cli.log_clock import with_log_clock
@@ -14,11 +16,9 @@ from dipecs_daemon.cli.models import llm_client
 from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.cli.output import columns, printable, show
 from dipecs_daemon.config import load_config
-from dipecs_daemon.errors import BadInput
+from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.recordings import LogClock, is_recording, read_switches
-from dipecs_daemon.usage_table import read_usage
-from dipecs_daemon.usage_times import DateOrder
-from dipecs_spec.codec import unstructure
+from dipecs_spec.codec import FormatError, unstructure
 
 _PROGRESS_SECS = 2
 
@@ -27,8 +27,23 @@ _PROGRESS_SECS = 2
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
 @click.option(
     "--date-order",
-    type=click.Choice([order.value for order in DateOrder]),
+    type=click.Choice(["dmy", "mdy", "ymd"]),
     help="Whether 01/02/24 has the day, month or year first, if the file does not show it.",
+)
+@click.option(
+    "--column",
+    "choices",
+    multiple=True,
+    metavar="ROLE=HEADING",
+    help="Which column, by heading or number, holds the user, date, time, app or event."
+    " With no heading, none does.",
+)
+@click.option(
+    "--opening",
+    "openings",
+    multiple=True,
+    metavar="EVENT",
+    help="The value in the event column that means a use of the app.",
 )
 @click.option(
     "--backend",
@@ -49,6 +64,8 @@ _PROGRESS_SECS = 2
 def evaluate_file(
     file: Path,
     date_order: str | None,
+    choices: tuple[str, ...],
+    openings: tuple[str, ...],
     backend: str,
     sample: int,
     clock: LogClock,
@@ -64,13 +81,15 @@ def evaluate_file(
     if is_recording(file):
         usage = read_switches(file, clock)
     else:
-        usage = read_usage(file, DateOrder(date_order) if date_order else None)
+        usage = _read_table(file, date_order, choices, openings)
     for problem in usage.problems:
         click.echo(printable(f"{file}: {problem}"), err=True)
     if unreported := usage.invalid - len(usage.problems):
         click.echo(printable(f"{file}: and {unreported} more bad rows"), err=True)
     for doubt in usage.doubts:
         click.echo(printable(f"{file}: {doubt}"), err=True)
+    used = ", ".join(f"{role}={heading}" for role, heading in usage.columns.items())
+    heading = [printable(f"columns: {used}")] if used else []
     rows = sum(map(len, usage.users.values()))
     counts = {"rows": rows, "skipped": usage.skipped, "invalid": usage.invalid}
     result: Evaluation | Comparison
@@ -82,8 +101,36 @@ def evaluate_file(
             result = evaluate(usage.users.values(), _progress(rows))
             lines = _lines(counts, result)
     except TooShort as error:
-        raise BadInput(printable(f"{file}: {error} (usable rows: {rows})")) from None
-    show(as_json, counts | unstructure(result), lines)
+        read = "; ".join([f"usable rows: {rows}", *heading])
+        raise BadInput(printable(f"{file}: {error} ({read})")) from None
+    except sqlite3.OperationalError as error:
+        raise _no_room(error) from None
+    show(as_json, {**counts, "columns": usage.columns} | unstructure(result), [*heading, *lines])
+
+
+def _read_table(
+    file: Path, date_order: str | None, choices: tuple[str, ...], openings: tuple[str, ...]
+) -> Usage:
+    from dipecs_agent.evaluation.table import read_usage  # `dipecs --help` needs no dateutil
+
+    chosen = {}
+    for choice in choices:
+        role, equals, heading = choice.partition("=")
+        if not equals or role not in ROLES:
+            raise BadInput(f"--column takes ROLE=HEADING, with one of {', '.join(ROLES)}")
+        chosen[role] = heading.strip()
+    try:
+        return read_usage(file, date_order, chosen, openings)
+    except OSError as error:
+        raise BadInput(printable(f"{file}: {error.strerror or 'it cannot be read'}")) from None
+    except FormatError as error:
+        raise BadInput(printable(f"{file}: {error}")) from None
+    except sqlite3.OperationalError as error:
+        raise _no_room(error) from None
+
+
+def _no_room(error: sqlite3.OperationalError) -> Failure:
+    return Failure(f"cannot sort the table ({error}); set TMPDIR to a folder with more room")
 
 
 def _progress(rows: int) -> Callable[[int], None]:

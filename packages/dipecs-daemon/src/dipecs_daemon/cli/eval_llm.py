@@ -1,10 +1,11 @@
 """``dipecs eval --backend llm``: the configured language model beside the local one."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import click
 import trio
 
+from dipecs_agent.evaluation import merge_repeats
 from dipecs_agent.llm.client import LlmClient
 from dipecs_agent.llm.comparison import Comparison, compare, sample_cases
 from dipecs_agent.llm.errors import LlmError
@@ -16,9 +17,9 @@ _PROGRESS_EVERY = 10
 
 
 def compare_with_llm(
-    client: LlmClient, users: Iterable[Sequence[tuple[str, int]]], sample: int
+    client: LlmClient, users: Iterable[Iterable[tuple[str, int]]], sample: int
 ) -> Comparison:
-    cases = sample_cases(users, sample, FORECAST_LENGTH)
+    cases = sample_cases(map(merge_repeats, users), sample, FORECAST_LENGTH)
 
     def progress(done: int) -> None:
         if done % _PROGRESS_EVERY == 0:

@@ -4,14 +4,14 @@ Per user, in order, with repeats merged, each switch is predicted before it is l
 its time. The last fifth of the switches is scored. An app never seen before is a miss.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Protocol
 
 import attrs
 
-from dipecs_agent.baselines import Markov, MostFrequent, MostRecent
+from dipecs_agent.evaluation.baselines import Markov, MostFrequent, MostRecent
 from dipecs_agent.model import NextAppModel
 
 #: A right answer below this rank counts as none.
@@ -80,56 +80,63 @@ def merge_repeats(uses: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
 
 
 def evaluate(
-    users: Iterable[Sequence[tuple[str, int]]], progress: Callable[[int], object] = lambda _: None
+    users: Iterable[Collection[tuple[str, int]]], progress: Callable[[int], object] = lambda _: None
 ) -> Evaluation:
-    """``users`` holds each user's (app, timestamp_ms) in order. ``progress`` gets rows done."""
+    """``users`` holds each user's (app, timestamp_ms) in order. ``progress`` gets rows done.
+
+    Each user's uses are gone through twice, and never held in memory.
+    """
     ranks: dict[str, Counter[int]] = {name: Counter() for name in (*BASELINES, "dipecs")}
-    first_guesses: list[tuple[float, bool]] = []
-    user_count = switch_count = 0
-    for uses in users:
-        switches = merge_repeats(uses)
-        progress(len(uses) - len(switches))
-        user_count += 1
-        switch_count += len(switches[1:])
+    counts: Counter[str] = Counter()
+
+    def first_guesses(uses: Collection[tuple[str, int]]) -> Iterator[tuple[float, bool]]:
+        switches = max(0, sum(1 for _ in groupby(app for app, _ in uses)) - 1)
+        counts.update(users=1, switches=switches)
+        progress(len(uses) - (switches + 1 if switches else 0))
+        if not switches:
+            return
         model = NextAppModel()
         baselines = {name: make() for name, make in BASELINES.items()}
-        for index, (app, timestamp_ms) in enumerate(switches):
-            if index >= 1 + (len(switches) - 1) * 4 // 5:
+        for index, (app, run) in enumerate(groupby(uses, key=lambda use: use[0])):
+            if index > switches * 4 // 5:
                 guesses = model.predict(DEPTH)
                 ranks["dipecs"][_rank(app, [guess for guess, _ in guesses])] += 1
-                first_guesses += [(chance, guess == app) for guess, chance in guesses[:1]]
+                yield from ((chance, guess == app) for guess, chance in guesses[:1])
                 for name, baseline in baselines.items():
                     ranks[name][_rank(app, baseline.rank(DEPTH))] += 1
+            _, timestamp_ms = next(run)
             model.observe(app, timestamp_ms)
             for baseline in baselines.values():
                 baseline.observe(app, timestamp_ms)
             progress(1)
+
+    calibrated = calibration(guess for uses in users for guess in first_guesses(uses))
     if not ranks["dipecs"]:
         raise TooShort("no user switches from one app to another, so there is nothing to predict")
     return Evaluation(
-        users=user_count,
-        switches=switch_count,
+        users=counts["users"],
+        switches=counts["switches"],
         scored=ranks["dipecs"].total(),
-        models={name: _accuracy(counts) for name, counts in ranks.items()},
-        calibration=calibration(first_guesses),
+        models={name: _accuracy(of) for name, of in ranks.items()},
+        calibration=calibrated,
     )
 
 
-def calibration(guesses: Sequence[tuple[float, bool]]) -> Calibration:
+def calibration(guesses: Iterable[tuple[float, bool]]) -> Calibration:
     """Of (probability, came true) pairs, in ten bins of equal width."""
-    binned = defaultdict(list)
-    for guess in guesses:
-        binned[min(int(guess[0] * _BINS), _BINS - 1)].append(guess)
+    counts, chances, hits = [0] * _BINS, [0.0] * _BINS, [0] * _BINS
+    for chance, came_true in guesses:
+        place = min(int(chance * _BINS), _BINS - 1)
+        counts[place] += 1
+        chances[place] += chance
+        hits[place] += came_true
     bins = tuple(
-        CalibrationBin(
-            guesses=len(members),
-            predicted=sum(chance for chance, _ in members) / len(members),
-            observed=sum(true for _, true in members) / len(members),
-        )
-        for _, members in sorted(binned.items())
+        CalibrationBin(guesses=count, predicted=chance / count, observed=hit / count)
+        for count, chance, hit in zip(counts, chances, hits, strict=True)
+        if count
     )
     gaps = sum(each.guesses * abs(each.predicted - each.observed) for each in bins)
-    return Calibration(error=gaps / max(1, len(guesses)), bins=bins)
+    return Calibration(error=gaps / max(1, sum(counts)), bins=bins)
 
 
 def _rank(app: str, ranking: list[str]) -> int:
