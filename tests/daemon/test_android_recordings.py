@@ -138,6 +138,13 @@ def test_a_switch_is_learned_once_however_often_it_is_taught_or_seen():
     assert restarted.study(uses) == 40
 
 
+def test_an_old_recording_is_learned_in_parts_after_many_later_periods():
+    habits = Habits({}, 0)
+    for day in range(100, 200):
+        habits.study([("org.a", day * 86_400_000)])
+    assert [habits.study([("org.b", minute * 60_000)]) for minute in (1, 2, 3)] == [1, 1, 1]
+
+
 def test_a_bug_report_gives_its_year_and_zone_and_each_switch_once(saved, tmp_path, capsys):
     expected = [("org.early", ms("2024-03-04 09:00")), *SWITCHES]
     expected = [(app, time - 9 * 3_600_000) for app, time in expected]

@@ -119,7 +119,7 @@ class Habits:
 
 
 def _merged(periods: Iterable[Period]) -> tuple[Period, ...]:
-    """Join those that overlap, and the oldest ones if there are too many."""
+    """Join those that overlap, and the closest ones if there are too many."""
     merged: list[Period] = []
     for period in sorted(periods):
         if merged and period.first_ms <= merged[-1].last_ms:
@@ -127,5 +127,6 @@ def _merged(periods: Iterable[Period]) -> tuple[Period, ...]:
         else:
             merged.append(period)
     while len(merged) > _MAX_PERIODS:
-        merged[:2] = [Period(merged[0].first_ms, merged[1].last_ms)]
+        at = min(range(1, len(merged)), key=lambda n: merged[n].first_ms - merged[n - 1].last_ms)
+        merged[at - 1 : at + 1] = [Period(merged[at - 1].first_ms, merged[at].last_ms)]
     return tuple(merged)
