@@ -9,6 +9,7 @@ import pytest
 from dipecs_action.pinned import OffLimits, pin
 from dipecs_spec.actions import Outcome
 from tests.support.memory_world import MIB, TIGHT, World, identify, score, set_score, status
+from tests.support.old_journal import left_by_0_4_0
 from tests.support.plain_user import NOBODY, as_nobody
 from tools.benchmarks.memory_app import build
 
@@ -27,7 +28,7 @@ def program():
 
 @pytest.fixture
 def world():
-    with World(may_lower=True) as world:
+    with World() as world:
         yield world
 
 
@@ -74,32 +75,69 @@ def test_what_was_brought_back_in_vain_can_be_taken_again_through_a_cgroup(cgrou
     assert world.survey()["a"].absent_bytes > 5 * MIB
 
 
-def test_scores_are_lowered_where_that_is_allowed_but_never_to_unkillable(world):
-    apps = {name: world.start(name) for name in ("a", "b", "low", "immortal")}
-    set_score(apps["low"].pid, -900)
-    set_score(apps["immortal"].pid, -1000)
-    for name in ("a", "low", "immortal"):
-        world.keep(name, None)
-    heir = world.fork(apps["a"], orphan=True)
-    assert [score(app.pid) for app in apps.values()] == [-487, 0, -999, -1000]
-    world.restart()
-    world.leases.undo()
-    assert [*(score(app.pid) for app in apps.values()), score(heir)] == [0, 0, -900, -1000, 0]
-
-
-def test_under_a_service_managers_floor_the_others_are_raised(world):
-    """systemd starts a user's apps at 200, with a floor that they cannot go under."""
-
-    def rank():
-        with World() as plain:
-            kept, other = plain.start("a"), plain.start("b")
-            return plain.keep("a").outcome, score(kept.pid), score(other.pid)
-
-    set_score(os.getpid(), 200)
+def can_set_itself_to(shell, value):
+    """As the app would, with no capability."""
     try:
-        assert as_nobody(rank) == (Outcome.DONE, 200, 687)
-    finally:
-        set_score(os.getpid(), 0)
+        set_score(shell.pid, value)
+    except PermissionError:
+        return False
+    return True
+
+
+def test_a_keep_and_its_undo_leave_the_apps_own_minimum_alone(world):
+    app = world.start("a", score=700)
+    assert world.keep("a", None).outcome is Outcome.DONE
+    world.leases.undo()
+    assert (score(app.pid), can_set_itself_to(app, 0)) == (700, True)
+    assert has_sys_resource()
+
+
+def has_sys_resource():
+    [line] = [x for x in Path("/proc/self/status").read_text().splitlines() if "CapEff" in x]
+    return bool(int(line.split()[1], 16) >> 24 & 1)
+
+
+def test_no_score_goes_below_zero_even_with_the_right_to(world):
+    app = world.start("a")
+    assert (world.keep("a", None).outcome, score(app.pid)) == (Outcome.UNSUPPORTED, 0)
+
+
+def test_an_app_with_one_process_under_roots_minimum_is_not_lowered_in_part(world):
+    free, bound = world.start("a", score=700), world.start("a")
+    Path(f"/proc/{bound.pid}/oom_score_adj").write_text("700")
+    effect = world.keep("a", None)
+    assert (effect.outcome, "refused" in effect.detail) == (Outcome.UNSUPPORTED, True)
+    assert (score(free.pid), score(bound.pid), world.journal.rows) == (700, 700, {})
+
+
+def test_a_negative_score_of_release_0_4_0_is_undone_with_its_minimum(world):
+    app = world.start("a", score=200)
+    left_by_0_4_0(world, app.pid, 200, -287)
+    Path(f"/proc/{app.pid}/oom_score_adj").write_text("-287")
+    world.leases.undo()
+    assert score(app.pid) == 200
+    assert (can_set_itself_to(app, -1), can_set_itself_to(app, 100)) == (False, True)
+
+
+def test_root_gives_a_user_no_memory_low_that_they_could_not_set_themselves(cgroup, world):
+    world.uid = NOBODY
+    world.restart()
+    app = world.start("a", user=NOBODY)
+    (cgroup / "cgroup.procs").write_text(str(app.pid))
+    assert (world.keep("a").outcome, low(cgroup)) == (Outcome.NOTHING_TO_DO, 0)
+    os.chown(cgroup / "memory.low", NOBODY, NOBODY)
+    assert (world.keep("a").outcome, low(cgroup) > 0) == (Outcome.DONE, True)
+
+
+def test_switching_back_and_forth_stops_writing_the_journal(cgroup, world):
+    world.start("a", **inside(cgroup))
+    world.start("b")
+    for name in "abab":
+        world.keep(name)
+    writes = world.journal.writes
+    for name in "ab" * 5:
+        world.keep(name)
+    assert world.journal.writes == writes > 0
 
 
 def test_memory_low_follows_the_rank_and_is_undone_after_a_crash(cgroup, world):
@@ -149,22 +187,10 @@ def test_a_plain_user_releases_through_a_delegated_cgroup(cgroup, program):
     assert min(as_nobody(release)) > 7 * MIB
 
 
-def test_the_kernels_victim_is_not_the_kept_app_though_it_is_the_largest(cgroup, world, program):
-    (cgroup / "memory.max").write_text(str(48 * MIB))
-    (cgroup / "memory.swap.max").write_text("0")
-    kept = world.start("a", (program, 20480), **inside(cgroup))
-    world.start("b", (program, 12288), **inside(cgroup))
-    world.keep("a")
-    newcomer = world.start(None, (program, 64), **inside(cgroup))
-    newcomer.popen.stdin.write(b"g" * 48)
-    assert newcomer.popen.wait(60) == -9
-    assert kept.ask("t") >= 0
-
-
 @pytest.mark.parametrize("pid", [1, 2], ids=["init", "kthreadd"])
 def test_init_and_kernel_threads_are_off_limits_even_if_the_table_lists_them(world, pid):
     world.enter(pid, "a")
-    assert world.keep("a").outcome is Outcome.NOTHING_TO_DO
+    assert world.keep("a", None).outcome is Outcome.NOTHING_TO_DO
     assert score(pid) == 0
     with pytest.raises(OffLimits):
         pin(identify(pid), None)

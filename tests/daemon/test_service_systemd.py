@@ -19,6 +19,8 @@ from dipecs_daemon.control.messages import GetStatus, Keep, Release, Warm
 from dipecs_daemon.places import SYSTEM_SOCKET
 from dipecs_daemon.service import trust
 from dipecs_daemon.service.units import units_of
+from tests.support.daemon import KEEPABLE
+from tests.support.memory_world import set_score
 from tests.support.pagecache import evict, resident_fraction
 from tools.guest_desktop import User, output, until
 
@@ -145,9 +147,13 @@ def test_a_users_app_is_shrunk_without_a_cgroup_of_its_own(ann):
 
 def test_a_users_app_is_kept(ann):
     pid = ann.start("editor", "dd", HOG.format("editor"))
+    before = score(pid)
     [result] = ann.call(Keep(app="editor")).results
-    assert score(pid) < 0
+    assert (result.outcome, score(pid)) == ("Unsupported", before), "her services have that score"
     assert result.evidence.memory_low_bytes > 15 * 2**20
+    set_score(pid, KEEPABLE)
+    assert ann.call(Keep(app="editor")).outcome == "acted"
+    assert before < score(pid) < KEEPABLE
 
 
 def test_a_reload_takes_a_good_config_and_fails_on_a_bad_one(ann):
@@ -167,13 +173,13 @@ def test_the_watchdog_replaces_a_daemon_that_stands_still_and_its_changes_are_un
     assert shown("NRestarts") == "0"
     until(lambda: int(shown("WatchdogTimestampMonotonic")) > ready_us + 30 * 10**6)
     ann.call(Keep(app="editor"))
-    assert score(editor) < 0
+    assert score(editor) < KEEPABLE
     os.kill(pid, signal.SIGSTOP)
     # Root may speak in the daemon's name, which spares the test two minutes.
     notify(pid, "WATCHDOG_USEC=1000000")
     restarted(None, pid)
     assert "Watchdog timeout" in output("journalctl", "--no-pager", "--unit=dipecs")
-    assert score(editor) >= 0
+    assert score(editor) == KEEPABLE
 
 
 def notify(pid, state):
@@ -198,7 +204,7 @@ def test_uninstalling_undoes_every_change_and_keeps_the_state(ann):
     editor = int(ann.systemctl("show", "-PMainPID", "editor"))
     before = score(editor)
     ann.call(Keep(app="editor"))
-    assert score(editor) < 0
+    assert score(editor) < KEEPABLE
     removed = as_root("uninstall")
     assert score(editor) == before
     assert not daemon_answers(SYSTEM_SOCKET)

@@ -43,6 +43,11 @@ def outcomes(daemon, **filters):
     return {record.outcome for record in daemon.records(**filters)}
 
 
+def keeps(daemon):
+    results = (result for record in daemon.records(app="alpha") for result in record.results)
+    return [result for result in results if result.action_type is ActionType.KEEP_ALIVE]
+
+
 def test_observe_records_and_changes_nothing(daemon, two_apps):
     untouched = two_apps('policy.mode = "observe"')
     daemon.send(foreground("alpha"))
@@ -61,7 +66,9 @@ def test_ask_waits_for_one_approval_that_works_once(daemon, two_apps):
     listed = json.loads(daemon.cli("approve", "--json").stdout)["waiting"]
     [waiting] = [w for w in listed if (w["action"]["target"], w["action"]["rank"]) == ("alpha", 0)]
     assert daemon.cli("approve", waiting["id"]).returncode == 0
-    assert not untouched()
+    [approved] = [record for record in daemon.records(app="alpha") if record.trigger == "approval"]
+    assert [result.action_type for result in approved.results] == [ActionType.KEEP_ALIVE]
+    assert untouched(), "only a typed keep changes a score"
     with pytest.raises(ControlError) as caught:
         daemon.call(Approve(id=waiting["id"]))
     assert caught.value.code == "not_found"
@@ -134,14 +141,23 @@ def test_altered_evidence_is_found(daemon, two_apps):
     assert daemon.call(Verify()).damaged == (record.record_id,)
 
 
-def test_an_undo_is_not_made_again_without_a_new_event(daemon, two_apps):
-    untouched = two_apps('sources.disabled = ["pressure", "system"]')
+def test_a_switch_changes_no_score_and_is_no_failure(daemon, two_apps):
+    untouched = two_apps()
     daemon.send(foreground("zq7beta"), foreground("alpha"))
-    wait_for(lambda: "acted" in outcomes(daemon, app="alpha"))
+    results = wait_for(lambda: keeps(daemon))
+    assert all(result.success for result in results)
+    assert untouched()
+
+
+def test_an_undo_is_not_made_again_without_a_new_event(daemon, two_apps):
+    two_apps('sources.disabled = ["pressure", "system"]')
+    daemon.send(foreground("zq7beta"), foreground("alpha"))
+    wait_for(lambda: keeps(daemon))
     daemon.call(Undo())
+    before = keeps(daemon)
     with pytest.raises(subprocess.TimeoutExpired):
         daemon.process.wait(3)  # past the first recheck
-    assert untouched()
+    assert keeps(daemon) == before
 
 
 def test_a_reload_to_observe_takes_changes_back(daemon, two_apps):

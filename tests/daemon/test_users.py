@@ -53,7 +53,7 @@ def refusal(uid, daemon, request):
 def test_each_user_sees_feeds_and_acts_on_their_own_alone(daemon, folder):
     daemon.start()
     mine, spare = (daemon.launch(sleeper(folder, name), user=ONE) for name in ("mine", "spare"))
-    theirs = daemon.launch(sleeper(folder, "theirs"), user=OTHER)
+    theirs = daemon.launch(sleeper(folder, "theirs"), user=OTHER, score=0)
     before = oom_score(theirs)
 
     assert call_as(ONE, daemon, messages.GetStatus()).running == ("mine", "spare")

@@ -16,9 +16,13 @@ from dipecs_core.stores.phrasebook import PHRASEBOOK
 from dipecs_daemon.control.client import Client, daemon_answers
 from dipecs_daemon.control.messages import GetStatus, Why
 from tests.support.desktop import without_desktop
+from tests.support.memory_world import set_score
 
 DIPECS = [sys.executable, "-m", "dipecs_daemon.cli"]
 DIPECSD = [sys.executable, "-m", "dipecs_daemon.dipecsd"]
+
+#: An OOM score that is high enough for a typed keep to lower.
+KEEPABLE = 700
 
 _STARTER = """
 import json, signal, subprocess, sys
@@ -95,9 +99,14 @@ class Scope:
         )
         self.pid = self._process.pid
 
-    def start(self, *argv, user=None):
+    def start(self, *argv, user=None, score=None):
+        """The program inherits its OOM ``score``, so its own children have it too."""
+        own = oom_score(self.pid)
+        set_score(self.pid, own if score is None else score)
         print(json.dumps([list(map(str, argv)), user]), file=self._process.stdin, flush=True)
-        return int(self._process.stdout.readline())
+        pid = int(self._process.stdout.readline())
+        set_score(self.pid, own)
+        return pid
 
     def close(self):
         os.killpg(self.pid, signal.SIGKILL)
@@ -164,9 +173,9 @@ class Daemon:
         lines = self.trace.read_text().splitlines(keepends=True)
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
-    def launch(self, program, *arguments, user=None):
+    def launch(self, program, *arguments, user=None, score=KEEPABLE):
         """Start a program, and wait until the daemon has seen its launch."""
-        pid = self.scope.start(program, *(arguments or ["600"]), user=user)
+        pid = self.scope.start(program, *(arguments or ["600"]), user=user, score=score)
         wait_for(lambda: f"AppLaunched {program.name}\n" in self.log.read_text())
         return pid
 

@@ -53,10 +53,10 @@ class Leasing(RuleBasedStateMachine):
     @initialize()
     def begin(self):
         for app in "abc":
-            self.launch(app, 0)
-        self.keep("a", 0)
+            self.launch(app, 700)
+        self.keep("a", None)
 
-    @rule(app=APPS, own=st.sampled_from([0, 0, 200, 300, 700]))
+    @rule(app=APPS, own=st.sampled_from([0, 200, 700, 700, 900]))
     def launch(self, app, own):
         shell = self.world.start(app)
         set_score(shell.pid, own)
@@ -101,9 +101,11 @@ class Leasing(RuleBasedStateMachine):
         set_score(pid, value)
         self.rightful[pid] = value
 
-    @rule(app=APPS, rank=st.sampled_from([0, 0, 1, 2, None]))
+    @rule(app=APPS, rank=st.sampled_from([0, 1, None, None, None]))
     def keep(self, app, rank):
+        before = {pid: score(pid) for pid in self.rightful}
         self.world.keep(app, rank)
+        assert rank is None or {pid: score(pid) for pid in self.rightful} == before
 
     @rule(full=st.booleans())
     def disk(self, full):
@@ -127,6 +129,10 @@ class Leasing(RuleBasedStateMachine):
         self.world.leases.undo()
         self.world.table = table
         self._all_is_back()
+
+    @invariant()
+    def no_score_is_raised(self):
+        assert all(score(pid) <= own for pid, own in self.rightful.items())
 
     @invariant()
     def strangers_are_untouched(self):

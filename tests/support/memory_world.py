@@ -10,6 +10,7 @@ import trio
 
 from dipecs_action.leases import Leases, boot_ms
 from dipecs_action.memory import MemoryActions
+from dipecs_action.pinned import pin
 from dipecs_spec.codec import from_json, to_json
 from dipecs_spec.intents import ActionType, DecisionRoute
 from dipecs_spec.leases import Lease
@@ -32,7 +33,9 @@ def score(pid):
 
 
 def set_score(pid, value):
-    Path(f"/proc/{pid}/oom_score_adj").write_text(str(value))
+    """As a plain user would, so that the process's minimum stays where it is."""
+    with pin(identify(pid), None) as process:
+        process.set_score(value, None)
 
 
 def status(pid, key):
@@ -85,12 +88,12 @@ class Child:
 class World:
     """Serves as both the process table and one user's resolver."""
 
-    def __init__(self, *, may_lower=False, **settings):
+    def __init__(self, **settings):
+        self.scope = os.getpid()
         self.uid = os.geteuid()
         self.table = {}
         self.journal = Journal()
         self.skipped_ms = 0
-        self._may_lower = may_lower
         self._settings = MemorySettings(**settings)
         self._children = []
         self._offspring = []
@@ -110,7 +113,6 @@ class World:
         """Lose all that was in memory, as ``kill -9`` does."""
         self.leases = Leases(self.journal, self, clock=lambda: boot_ms() + self.skipped_ms)
         self.actions = MemoryActions(self, self.leases, self._settings)
-        self.actions._keeper._may_lower = self._may_lower
 
     def find(self, pid):
         return self.table.get(pid)
@@ -125,11 +127,13 @@ class World:
         fields = {"id": identify(pid), "uid": self.uid, "executable": None} | fields
         self.table[pid] = AppProcess(app=app, **fields)
 
-    def start(self, app, command=("sh",), *, is_desktop=False, **options):
+    def start(self, app, command=("sh",), *, is_desktop=False, score=None, **options):
         """With no ``app``, the process stays out of the table."""
         child = Child(list(map(str, command)), **options)
         self._children.append(child)
         child.ask("echo 0\n" if command == ("sh",) else "t")
+        if score is not None:
+            set_score(child.pid, score)
         if app:
             self.enter(child.pid, app, is_desktop=is_desktop)
         return child

@@ -1,4 +1,4 @@
-"""Major faults at app switches, and the victim of an out-of-memory: the kernel, then with DiPECS.
+"""Major faults at app switches: under the kernel alone, and with DiPECS.
 
 Runs in the QEMU guest of ``tools.guest``, and needs the usage log in ``DIPECS_TEST_DATA``.
 """
@@ -43,7 +43,6 @@ LAYOUTS = {"A cgroup for each app": True, "One cgroup for all apps": False}
 OVERCOMMIT = 1.5
 DWELL_SECS = 12
 WARM_UP = 6
-OOM_RUNS = 20
 #: These sources have nothing to tell here, and are slow to start under emulation.
 CONFIG = 'sources.disabled = ["ebpf", "binder", "fanotify", "notifications", "screen", "focus"]'
 
@@ -59,13 +58,12 @@ def logged_uses() -> Uses:
 
 
 def steps(uses: Uses, runs: int, switches: int) -> list[Row]:
-    """The logged order, then out-of-memory trials, then an order that defies all the model knows.
+    """The logged order, then an order that defies all the model knows.
 
     A random order faults several times as often, so fewer switches say as much.
     """
     names = ["warm-up"] * WARM_UP
     names += [f"logged {run + 1}" for run in range(runs) for _ in range(switches)]
-    names += ["oom"] * (OOM_RUNS // len(LAYOUTS))
     names += [f"random {run + 1}" for run in range(runs) for _ in range(switches // 2)]
     chance = random.Random(1)
     result: list[Row] = []
@@ -141,20 +139,6 @@ def print_order(order: str, rows: Sequence[Row], most: float) -> None:
         print(f"| {label} | {' | '.join(cells)} |")
 
 
-def print_victims(rows: Sequence[Row]) -> None:
-    spared = Counter(
-        row["arm"]
-        for row in rows
-        if row["run"] == "victims" and row["victims"] and not {*row["victims"]} & {*row["kept"]}
-    )
-    verdict = "met" if spared["dipecs"] == OOM_RUNS else "MISSED"
-    print("\n| Out of memory | Kernel | With DiPECS | Target |\n|---|---|---|---|")
-    print(
-        f"| The victim is neither the focused app nor the likeliest next | {spared['kernel']} of "
-        f"{OOM_RUNS} | {spared['dipecs']} of {OOM_RUNS} | {OOM_RUNS}: {verdict} |"
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.benchmarks.memory", description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
@@ -176,7 +160,6 @@ def main() -> None:
         print("|---|---|---|---|---|---|---|")
         print_order("logged", rows, -0.30)
         print_order("random", rows, 0.05)
-    print_victims([row for rows in results.values() for row in rows])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@
  * It answers each letter on standard input with one number:
  *     t  use the whole working set; the major faults that this took
  *     g  grow by 1 MiB
- *     r  return what it has grown by
+ *     f  fork, and leave the input to the child
  *     b  burn CPU in a thread from now on
  *     s  wake a thread named like libpulse's from now on, as playback does
  */
@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { PAGE = 4096, RUN = 16 * PAGE, MIB = 1 << 20, MAX_GROWTH = 256 * MIB };
@@ -93,7 +94,7 @@ int main(int count, char **arguments) {
             answer = pthread_create(&thread, NULL, letter == 'b' ? burn : play, NULL);
         for (size_t end = grown + MIB; letter == 'g' && grown < end; grown += PAGE)
             growth[grown] = 1;
-        if (letter == 'r') answer = madvise(growth, MAX_GROWTH, MADV_DONTNEED), grown = 0;
+        if (letter == 'f' && fork()) wait(NULL), pause();
         dprintf(1, "%ld\n", answer);
     }
 }

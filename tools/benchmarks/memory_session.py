@@ -6,11 +6,9 @@ Both go through each switch at the same moment. It prints one JSON line for each
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -53,10 +51,7 @@ class Desktop:
 
     def launch(self, app: str) -> None:
         path, pipe = self._folder / app, f"/run/{self.name}-{app}"
-        for fd in self._pipes.pop(app, ()):
-            os.close(fd)
         for end in (f"{pipe}.in", f"{pipe}.out"):
-            Path(end).unlink(missing_ok=True)
             os.mkfifo(end)
         leaf = self._leaf(app if self._plan["own_cgroups"] else "session")
         program = f"{path} {self._plan['apps'][app][0]} {path}.data"
@@ -66,26 +61,9 @@ class Desktop:
         self._pipes[app] = os.open(f"{pipe}.in", os.O_WRONLY), os.open(f"{pipe}.out", os.O_RDONLY)
         self.ask(app, "t")
 
-    def ask(self, app: str, letter: str) -> int | None:
-        """None if the app is dead."""
-        try:
-            os.write(self._pipes[app][0], letter.encode())
-            return int(os.read(self._pipes[app][1], 64))
-        except (BrokenPipeError, ValueError):
-            return None
-
-    def run_out_of_memory(self, focused: str) -> list[str]:
-        """Swap is full, and the app in use wants more. Returns the kernel's victims."""
-        kills = self._kills()
-        (self._cgroup / "memory.swap.max").write_text("0")
-        while self._kills() == kills:
-            self.ask(focused, "g")
-        (self._cgroup / "memory.swap.max").write_text("max")
-        self.ask(focused, "r")
-        return [app for app in self._pipes if self.ask(app, "-") is None]
-
-    def _kills(self) -> str:
-        return (self._cgroup / "memory.events").read_text().partition("oom_kill ")[2]
+    def ask(self, app: str, letter: str) -> int:
+        os.write(self._pipes[app][0], letter.encode())
+        return int(os.read(self._pipes[app][1], 64))
 
 
 class Daemon:
@@ -110,14 +88,6 @@ class Daemon:
         event = {"timestamp_ms": now_ms, "package_name": app, "transition": "Foreground"}
         with self._events.open("a") as file:
             print(json.dumps({"AppTransition": event}), file=file)
-
-    def likeliest(self) -> str:
-        request = {"version": 1, "id": str(uuid.uuid4()), "op": "predict", "args": {"count": 1}}
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(str(self._state / "control.sock"))
-            connection.sendall(json.dumps(request).encode() + b"\n")
-            with connection.makefile() as replies:
-                return str(json.loads(replies.readline())["data"]["predictions"][0]["app"])
 
 
 def set_clock(time_ms: int) -> None:
@@ -154,14 +124,6 @@ def main() -> None:
                 time.sleep(plan["dwell_secs"])
             moved = {name: kib - before[name] for name, kib in traffic().items()}
             report(arm=desktop.name, run=step["run"], app=app, faults=faults, **moved)
-        if step["run"] == "oom":
-            likeliest = daemon.likeliest()
-            for desktop in (alone, helped):
-                victims = desktop.run_out_of_memory(app)
-                report(arm=desktop.name, run="victims", victims=victims, kept=[app, likeliest])
-                for victim in victims:
-                    desktop.launch(victim)
-            time.sleep(plan["dwell_secs"])
     daemon.process.terminate()
     sys.exit(daemon.process.wait())
 

@@ -31,7 +31,7 @@ from dipecs_daemon.control.client import daemon_answers
 from dipecs_daemon.habits import StoredModel
 from dipecs_spec import LaunchProfile, from_json
 from dipecs_spec.leases import Lease
-from tests.support.daemon import oom_score, scoped_daemon, sleeper, wait_for
+from tests.support.daemon import KEEPABLE, oom_score, scoped_daemon, sleeper, wait_for
 from tests.support.desktop import without_desktop
 from tools.faults.finding import Finding
 from tools.faults.switches import switch_to
@@ -128,9 +128,8 @@ class _Trial:
         daemon.config.write_text('window_secs = 3600\nsources.disabled = ["pressure", "system"]')
         (folder / "forker.py").write_text(_FORKER)
         for name in _APPS[:-1]:
-            daemon.scope.start(sleeper(folder, name), 86_400)
-        self._forker = daemon.scope.start(sys.executable, folder / "forker.py")
-        self._original = oom_score(self._forker)
+            daemon.scope.start(sleeper(folder, name), 86_400, score=KEEPABLE)
+        self._forker = daemon.scope.start(sys.executable, folder / "forker.py", score=KEEPABLE)
 
     def kill_during(self, moment: str) -> None:
         was_changed = self._is_changed()
@@ -212,7 +211,7 @@ class _Trial:
     def _is_changed(self) -> bool:
         for process in psutil.Process(self._daemon.scope.pid).children(recursive=True):
             with contextlib.suppress(OSError, psutil.Error):
-                if oom_score(process.pid) != self._original and process.status() != "zombie":
+                if oom_score(process.pid) != KEEPABLE and process.status() != "zombie":
                     return True
         return False
 

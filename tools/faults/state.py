@@ -17,7 +17,7 @@ from dipecs_core.stores.salvage import CHECKED_WHOLE_BYTES
 from dipecs_daemon.control import Keep, Undo, Warm
 from dipecs_daemon.control.client import daemon_answers
 from dipecs_daemon.places import Places
-from tests.support.daemon import oom_score, scoped_daemon, sleeper, wait_for
+from tests.support.daemon import KEEPABLE, oom_score, scoped_daemon, sleeper, wait_for
 from tests.support.damage import PAGE, overwrite, root_of
 from tests.support.desktop import without_desktop
 from tools.faults.checks import all_of, comes_true
@@ -37,7 +37,9 @@ class _Case:
         daemon.config.write_text(_CONFIG)
         self.database: Path = daemon.state / "dipecs.db"
         self.checks: dict[str, bool] = {}
-        self._pids = [daemon.scope.start(sleeper(folder, name), 3600) for name in ("a", "b")]
+        self._pids = [
+            daemon.scope.start(sleeper(folder, name), 3600, score=KEEPABLE) for name in ("a", "b")
+        ]
         self._stored: set[str] = set()
 
     @property

@@ -1,6 +1,6 @@
 """A year of one person's use, on virtual time, through the daemon's own runtime and state file.
 
-Apps are real processes and their files are real, so leases and warm-ups make their system calls.
+Apps are real processes and their files are real, so keeps and warm-ups make their system calls.
 The sources are left out: their events go straight onto the bus.
 """
 
@@ -47,7 +47,7 @@ STRANGERS_A_DAY = 3
 _REGULARS = [f"app{number}" for number in range(12)]
 _FILE_BYTES = 128 << 10
 _MIB = 2**20
-_WARMED, _KEPT = (ActionType.PRE_WARM_PROCESS, Outcome.DONE), (ActionType.KEEP_ALIVE, Outcome.DONE)
+_WARMED = ActionType.PRE_WARM_PROCESS, Outcome.DONE
 
 
 @attrs.frozen
@@ -230,7 +230,7 @@ class _Person:
         self.count["decisions"] += 1
         for result in record.results:
             self.count["warm-ups"] += (result.action_type, result.outcome) == _WARMED
-            self.count["keeps"] += (result.action_type, result.outcome) == _KEPT
+            self.count["keeps"] += result.action_type is ActionType.KEEP_ALIVE and result.success
 
     def _count_alarm(self, record: logging.LogRecord) -> bool:
         self.count["alarms"] += 1

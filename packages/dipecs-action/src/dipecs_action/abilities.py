@@ -4,6 +4,7 @@ from enum import IntEnum
 
 import attrs
 
+from dipecs_action.cgroups import oomd_is_running
 from dipecs_action.pinned import field, read_file
 
 _SERVICE = "install the system service: sudo dipecs service install"
@@ -12,7 +13,6 @@ _SERVICE = "install the system service: sudo dipecs service install"
 class Capability(IntEnum):
     FOWNER = 3
     SYS_NICE = 23
-    SYS_RESOURCE = 24
 
 
 @attrs.frozen
@@ -35,12 +35,12 @@ def abilities(pid: int | None = None) -> dict[str, Ability]:
     if not has_capability(Capability.FOWNER, pid):
         reason = "the kernel hides which pages of system files are cached, so that is estimated"
         warm = Ability(True, reason, f"it needs CAP_FOWNER; {_SERVICE}")
-    if not has_capability(Capability.SYS_RESOURCE, pid):
-        reason = "no OOM score may go below 0, so the other apps' are raised"
-        keep = Ability(True, reason, f"it needs CAP_SYS_RESOURCE; {_SERVICE}")
     if not has_capability(Capability.SYS_NICE, pid):
         reason = "process_madvise is refused; only an app with a cgroup of its own can be shrunk"
         release = Ability(False, reason, f"it needs CAP_SYS_NICE; {_SERVICE}")
+    elif oomd_is_running():
+        reason = "systemd-oomd would kill a shrunk app sooner, so only dipecs release shrinks one"
+        release = Ability(True, reason)
     elif not int(field(read_file("/proc/meminfo"), b"SwapTotal")[0]):
         release = Ability(True, "with no swap, only file pages can go", "set up zram or swap")
     return {"warm": warm, "keep": keep, "release": release}

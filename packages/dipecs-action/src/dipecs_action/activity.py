@@ -15,6 +15,8 @@ from dipecs_spec.processes import AppProcess
 BUSY_SHARE = 0.05
 #: The threads through which libpulse and libpipewire feed a sound server.
 _SOUND_THREADS = (b"threaded-ml", b"data-loop", b"pw-data-loop")
+#: A process that has loaded one of these can play from any of its threads.
+_SOUND_LIBRARY = re.compile(rb"/lib(?:pulse|pipewire-[\d.]+|jack|asound|sndio)\.so")
 
 
 @attrs.frozen(kw_only=True)
@@ -27,6 +29,7 @@ class Reading:
     cpu_ticks: dict[int, int]
     sound_wakeups: int
     has_sound_card: bool
+    has_sound_library: bool = False
 
 
 def sound_card_users() -> set[int]:
@@ -44,6 +47,7 @@ def read_app(
 ) -> Reading:
     """Threads, which cost the most to read, are looked at only when ``card_users`` is given."""
     usage, file, faults, ticks, wakeups, has_card = Usage(), 0, 0, {}, 0, False
+    has_library = False
     for process in pin_each(processes, uid):
         with suppress(OSError):
             own = process.check(uid)
@@ -52,7 +56,9 @@ def read_app(
             ticks[process.pid] = process.stat.cpu_ticks
             if card_users is not None:
                 threads = _threads(process)
-                wakeups += sum(_sound_wakeups(process, thread) for thread in threads)
+                may_play = _has_sound_library(process)
+                has_library = has_library or may_play
+                wakeups += sum(_sound_wakeups(process, thread, may_play) for thread in threads)
                 has_card = has_card or not card_users.isdisjoint(threads)
     return Reading(
         boot_ms=boot_ms,
@@ -61,6 +67,7 @@ def read_app(
         cpu_ticks=ticks,
         sound_wakeups=wakeups,
         has_sound_card=has_card,
+        has_sound_library=has_library,
     )
 
 
@@ -72,10 +79,17 @@ def _threads(process: Pinned) -> list[int]:
         os.close(folder)
 
 
-def _sound_wakeups(process: Pinned, thread: int) -> int:
+def _has_sound_library(process: Pinned) -> bool:
+    try:
+        return bool(_SOUND_LIBRARY.search(process.read("maps")))
+    except PermissionError:  # not dumpable, so it may have one
+        return True
+
+
+def _sound_wakeups(process: Pinned, thread: int, any_thread: bool) -> int:
     """Such a thread stays when playback stops, but then it sleeps."""
     with suppress(OSError):
-        if process.read(f"task/{thread}/comm").startswith(_SOUND_THREADS):
+        if any_thread or process.read(f"task/{thread}/comm").startswith(_SOUND_THREADS):
             status = process.read(f"task/{thread}/status")
             return int(field(status, b"voluntary_ctxt_switches")[0])
     return 0

@@ -1,4 +1,4 @@
-"""The v2 cgroups that hold one app and nothing else."""
+"""The v2 cgroups that hold one app and nothing else, and the memory limits over a process."""
 
 import errno
 import functools
@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import attrs
 
-from dipecs_action.pinned import OffLimits, pin_each, read_file
+from dipecs_action.pinned import OffLimits, Pinned, pin_each, read_file
 from dipecs_spec.leases import LowChange
 from dipecs_spec.processes import AppProcess
 
@@ -63,6 +63,19 @@ class Cgroup:
         if not is_leaf or not self.members >= set(map(int, self.read("cgroup.procs").split())):
             raise OffLimits
 
+    def is_writable_by(self, uid: int, name: str) -> bool:
+        """Whether the user could write that file without us."""
+        with suppress(OSError), self._folder() as folder:
+            return uid in (0, os.stat(name, dir_fd=folder).st_uid)
+        return False
+
+    def may_hold_machine_wide(self) -> bool:
+        """Protection is handed down from the top, so it needs some on the topmost ancestor."""
+        top = _ROOT / Path(self.path).relative_to(_ROOT).parts[0]
+        with suppress(OSError):
+            return any((top / name).read_text() != "0\n" for name in ("memory.low", "memory.min"))
+        return False
+
     def anonymous_bytes(self) -> int:
         """Unlike a process's figures, this counts pages in the swap cache that nobody maps."""
         sizes = re.findall(r"^(?:in)?active_anon (\d+)", self.read("memory.stat"), re.MULTILINE)
@@ -95,6 +108,29 @@ def own_cgroups(processes: Sequence[AppProcess], uid: int, knob: str) -> list[Cg
             if os.access(path / knob, os.W_OK, effective_ids=True):
                 found.append(cgroup)
     return found
+
+
+def memory_cgroup(process: Pinned) -> PurePosixPath | None:
+    """The folder of the cgroup that accounts for the process's memory, in v2 or v1."""
+    is_v2 = _has_memory_controller()
+    line = rb"^0::/(.*)$" if is_v2 else rb"^\d+:memory:/(.*)$"
+    name = re.search(line, process.read("cgroup"), re.MULTILINE)
+    return PurePosixPath(_ROOT, "" if is_v2 else "memory", os.fsdecode(name[1])) if name else None
+
+
+def memory_limits(process: Pinned) -> dict[PurePosixPath, int]:
+    """Bytes, for each cgroup that limits the process's memory."""
+    knob = "memory.max" if _has_memory_controller() else "memory.limit_in_bytes"
+    limits = {}
+    if own := memory_cgroup(process):
+        for cgroup in (own, *own.parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limits[cgroup] = int(read_file(str(cgroup / knob)))
+    return limits
+
+
+def oomd_is_running() -> bool:
+    return (_ROOT / "system.slice/systemd-oomd.service").exists()
 
 
 def plan_low(change: LowChange | None, cgroup: Cgroup, size: int) -> LowChange:

@@ -6,6 +6,8 @@ from dipecs_action.activity import Reading
 from dipecs_spec.intents import Restraint
 
 _MAX_BACK_OFF_MS = 3_600_000
+#: A player may sleep while the sound server drains its buffer, which holds 2 s by default.
+_SOUND_BUFFER_MS = 3000
 _NEVER = -(2**62)
 
 
@@ -15,6 +17,8 @@ class History:
 
     used_ms: int = _NEVER
     active_ms: int = _NEVER
+    #: When it last may have fed a sound server.
+    sound_ms: int = _NEVER
     #: Its anonymous memory while in use. What was in swap even then is not worth bringing back.
     used_bytes: int | None = None
     cooled: bool = False
@@ -61,6 +65,8 @@ class History:
             return Restraint.FAULTED_BACK
         if now_ms < max(self.fetched_ms, self.used_ms) + cooldown_ms:
             return Restraint.COOLING_DOWN
+        if now_ms < self.sound_ms + _SOUND_BUFFER_MS:
+            return Restraint.PLAYING_SOUND
         return None
 
     def absent_bytes(self, reading: Reading) -> int:

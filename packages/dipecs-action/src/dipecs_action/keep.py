@@ -1,4 +1,4 @@
-"""KeepAlive: rank one user's apps for the out-of-memory killer and for reclaim."""
+"""KeepAlive: protect one user's apps from reclaim and, if it was typed, lower one's OOM score."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,44 +6,36 @@ from contextlib import suppress
 
 import attrs
 
-from dipecs_action.abilities import Capability, has_capability
 from dipecs_action.cgroups import Cgroup, own_cgroups
-from dipecs_action.leases import JournalError, Leases
+from dipecs_action.leases import JournalError, Leases, Lowering
 from dipecs_action.pinned import pin_each
-from dipecs_action.scores import LOWEST
 from dipecs_spec.actions import Effect, Outcome
 from dipecs_spec.evidence import Kept
 from dipecs_spec.memory import RANKS, MemorySettings
-from dipecs_spec.processes import AppProcess, ProcessId
+from dipecs_spec.processes import AppProcess
 
-#: How far each rank stands below the unranked apps. A point weighs a thousandth of memory and
-#: swap, so an app that leaks half of both is still the victim, even in focus. Nobody else picks
-#: such numbers, which is how a child that inherited one is recognised.
-MARGINS = (487, 443, 229)
 #: ``memory.low`` of each rank, in percent of memory.
 LOW_PCT = (30, 20, 10)
+
+_NO_PROCESS = Effect(Outcome.NOTHING_TO_DO, "the app has no process that may be changed")
+_NOT_SAVED = Effect(Outcome.FAILED, "the undo could not be saved; is the disk full?")
+_RENEWED = Effect(Outcome.NOTHING_TO_DO, "it is kept already, and the lease was renewed")
+_SPARED = "DiPECS itself will not shrink it"
+_NO_CGROUP = f"memory.low needs a cgroup that is the app's alone and yours to set; {_SPARED}"
+_LOW_IS_LOCAL = "memory.low will not hold against machine-wide reclaim: its slice has no MemoryLow"
+_OBSTACLES = {
+    Lowering.UNSAFE: "with a lower one, the session's services, a protected app or another "
+    "user's processes could be killed before it",
+    Lowering.REFUSED: "the kernel refused a lower one",
+}
+
+Apps = Mapping[str, Sequence[AppProcess]]
 
 
 @attrs.frozen
 class _Claim:
     app: str
     expires_boot_ms: int
-
-
-@attrs.frozen
-class _Placed:
-    rank: int | None
-    shift: int
-    processes: frozenset[ProcessId]
-    expires_boot_ms: int = attrs.field(eq=False)
-    cgroups: tuple[Cgroup, ...] = attrs.field(default=(), eq=False)
-
-
-@attrs.define
-class _Tally:
-    changed: int = 0
-    refused: int = 0
-    raised: set[str] = attrs.Factory(set)
 
 
 class Keeper:
@@ -53,7 +45,6 @@ class Keeper:
         self.total_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._uid = uid
         self._leases = leases
-        self._may_lower = has_capability(Capability.SYS_RESOURCE)
         self._forget()
         leases.when_undone(uid, self._forget)
 
@@ -61,74 +52,84 @@ class Keeper:
         self._claims: dict[int, _Claim] = {}
         self._pins: dict[str, int] = {}
         self._previous: _Claim | None = None
-        self._placed: dict[str, _Placed] = {}
+        self._protected: dict[str, Sequence[Cgroup]] = {}
 
     def rank(self, app: str) -> int | None:
         now = self._leases.clock()
         claims = self._claims.items()
         return next((r for r, c in claims if c.app == app and c.expires_boot_ms > now), None)
 
-    def is_pinned(self, app: str) -> bool:
-        """Kept without a rank, as by a typed command: no switch displaces it."""
+    def is_kept(self, app: str) -> bool:
+        return self._is_pinned(app) or self.rank(app) is not None
+
+    def _is_pinned(self, app: str) -> bool:
         return self._pins.get(app, 0) > self._leases.clock()
 
-    def keep(
-        self,
-        app: str,
-        rank: int | None,
-        running: Mapping[str, Sequence[AppProcess]],
-        settings: MemorySettings,
-    ) -> Effect:
-        before = self._first_score(running[app])
-        if before is None:
-            return Effect(Outcome.NOTHING_TO_DO, "the app has no process that may be changed")
-        self._claim(app, rank, self._leases.clock() + settings.lease_secs * 1000)
+    def keep_ranked(self, app: str, rank: int, running: Apps, settings: MemorySettings) -> Effect:
+        """Protect from reclaim, until another app takes the rank. No OOM score changes."""
+        if (score := self._first_score(running[app])) is None:
+            return _NO_PROCESS
+        if rank == 0 and 0 in self._claims and self._claims[0].app != app:
+            self._previous = self._claims[0]
+        others = {r: claim for r, claim in self._claims.items() if claim.app != app}
+        self._claims = others | {min(rank, RANKS - 1): _Claim(app, self._expiry(settings))}
         try:
-            tally = self._place_all(running, settings)
-            if tally.refused and self._may_lower and not tally.changed:
-                # A capability in a user namespace does not count for this.
-                self._may_lower = False
-                tally = self._place_all(running, settings)
+            changed = self._protect_all(running)
         except JournalError:
-            self._claims = {r: claim for r, claim in self._claims.items() if claim.app != app}
-            self._pins.pop(app, None)
-            return Effect(Outcome.FAILED, "the undo could not be saved; is the disk full?")
-        if not tally.changed:
-            if self._leases.active(self._uid) and not tally.refused:
-                return Effect(Outcome.NOTHING_TO_DO, "already ranked so; the lease was renewed")
-            if tally.refused and len(running) > 1:
-                return Effect(Outcome.UNSUPPORTED, "the kernel refused to change any score")
-            return Effect(
-                Outcome.NOTHING_TO_DO, "its score can go no lower, and no other app's can be raised"
+            self._claims = others
+            return _NOT_SAVED
+        if not self._protected[app]:
+            return Effect(Outcome.NOTHING_TO_DO, _NO_CGROUP)
+        if app not in changed:
+            return _RENEWED
+        evidence = self._evidence(app, score, running, settings)
+        return Effect(Outcome.DONE, self._low_caveat(app), evidence)
+
+    def keep_typed(self, app: str, running: Apps, settings: MemorySettings) -> Effect:
+        """Lower the app's OOM score as far as is safe, and protect it whatever has the focus."""
+        if (score := self._first_score(running[app])) is None:
+            return _NO_PROCESS
+        others = {each: end for each, end in self._pins.items() if self._is_pinned(each)}
+        self._pins = others | {app: self._expiry(settings)}
+        try:
+            self._protect_all(running)
+            lowering = self._leases.lower_scores(
+                app, self._uid, settings.protected, expires_boot_ms=self._pins[app]
             )
+        except JournalError:
+            self._pins = others
+            return _NOT_SAVED
+        if lowering is Lowering.RENEWED:
+            return _RENEWED
+        evidence = self._evidence(app, score, running, settings)
+        if lowering is Lowering.DONE:
+            return Effect(Outcome.DONE, self._low_caveat(app), evidence)
+        stays = f"its OOM score stays at {evidence.new_score}, since {_OBSTACLES[lowering]}"
+        detail = "; ".join(filter(None, (stays, _SPARED, self._low_caveat(app))))
+        return Effect(Outcome.UNSUPPORTED, detail, evidence if evidence.memory_low_bytes else None)
+
+    def _expiry(self, settings: MemorySettings) -> int:
+        return self._leases.clock() + settings.lease_secs * 1000
+
+    def _evidence(self, app: str, before: int, running: Apps, settings: MemorySettings) -> Kept:
         after = self._first_score(running[app])
-        return Effect(
-            Outcome.DONE,
-            evidence=Kept(
-                processes=len(running[app]),
-                old_score=before,
-                new_score=before if after is None else after,
-                lease_secs=settings.lease_secs,
-                others_raised=len(tally.raised - {app}),
-                memory_low_bytes=sum(map(_low_bytes, self._placed[app].cgroups)),
-            ),
+        return Kept(
+            processes=len(running[app]),
+            old_score=before,
+            new_score=before if after is None else after,
+            lease_secs=settings.lease_secs,
+            memory_low_bytes=sum(map(_low_bytes, self._protected[app])),
         )
+
+    def _low_caveat(self, app: str) -> str | None:
+        is_local = any(not cgroup.may_hold_machine_wide() for cgroup in self._protected[app])
+        return _LOW_IS_LOCAL if is_local else None
 
     def _first_score(self, processes: Sequence[AppProcess]) -> int | None:
         for process in pin_each(sorted(processes, key=lambda each: each.id.start_ticks), self._uid):
             with suppress(OSError):
                 return process.score()
         return None
-
-    def _claim(self, app: str, rank: int | None, expires_boot_ms: int) -> None:
-        if rank is None:
-            self._pins = {each: end for each, end in self._pins.items() if self.is_pinned(each)}
-            self._pins[app] = expires_boot_ms
-            return
-        if rank == 0 and 0 in self._claims and self._claims[0].app != app:
-            self._previous = self._claims[0]
-        self._claims = {r: claim for r, claim in self._claims.items() if claim.app != app}
-        self._claims[min(rank, RANKS - 1)] = _Claim(app, expires_boot_ms)
 
     def _standings(self) -> dict[str, tuple[int, int]]:
         """The rank of each kept app, and until when."""
@@ -141,55 +142,29 @@ class Keeper:
         claims += [(0, _Claim(app, end)) for app, end in self._pins.items()]
         return {c.app: (rank, c.expires_boot_ms) for rank, c in claims if c.expires_boot_ms > now}
 
-    def _place_all(
-        self, running: Mapping[str, Sequence[AppProcess]], settings: MemorySettings
-    ) -> _Tally:
-        standings, now = self._standings(), self._leases.clock()
-        latest = max((end for _, end in standings.values()), default=now)
-        self._placed = {
-            app: placed
-            for app, placed in self._placed.items()
-            if app in running and placed.expires_boot_ms > now
-        }
-        tally = _Tally()
-        for app, processes in running.items():
-            rank, expires = standings.get(app, (None, latest))
-            shift = 0 if rank is None else -MARGINS[rank]
-            if not self._may_lower and rank != 0:
-                exempt = app in settings.protected or any(each.is_desktop for each in processes)
-                shift = 0 if exempt else shift + MARGINS[0]
-            wanted = _Placed(rank, shift, frozenset(each.id for each in processes), expires)
-            self._placed[app] = self._place(app, processes, wanted, tally)
-        return tally
-
-    def _place(
-        self, app: str, processes: Sequence[AppProcess], wanted: _Placed, tally: _Tally
-    ) -> _Placed:
-        before, expires = self._placed.get(app), wanted.expires_boot_ms
-        if before and before == wanted:
-            self._leases.renew(app, self._uid, expires)
-            return attrs.evolve(wanted, cgroups=before.cgroups)
-        floor = LOWEST if self._may_lower else 1
-        made, refused = self._leases.shift_scores(
-            app, self._uid, processes, wanted.shift, floor=floor, expires_boot_ms=expires
-        )
-        tally.changed += made
-        tally.refused += refused
-        if made and wanted.shift > max(0, before.shift if before else 0):
-            tally.raised.add(app)
-
-        sizes = {cgroup.inode: (cgroup, 0) for cgroup in (before.cgroups if before else ())}
-        cgroups = []
-        if wanted.rank is not None:
-            # The kernel rounds to pages, and an undo compares what it reads back.
-            size = self.total_bytes * LOW_PCT[wanted.rank] // 100 >> 20 << 20
-            cgroups = own_cgroups(processes, self._uid, "memory.low")
-            sizes |= {cgroup.inode: (cgroup, size) for cgroup in cgroups}
-        for cgroup, size in sizes.values():
-            tally.changed += self._leases.protect(
-                app, self._uid, cgroup, size, expires_boot_ms=expires
-            )
-        return attrs.evolve(wanted, cgroups=tuple(cgroups))
+    def _protect_all(self, running: Apps) -> set[str]:
+        """Make ``memory.low`` follow the standings. Returns the apps for which it changed."""
+        standings, changed = self._standings(), set()
+        for app in [*self._protected.keys() - standings.keys(), *standings]:
+            sizes = {cgroup.inode: (cgroup, 0) for cgroup in self._protected.get(app, ())}
+            rank, expires = standings.get(app, (None, self._leases.clock()))
+            cgroups: list[Cgroup] = []
+            if rank is not None:
+                # A cgroup delegated to the user shares out what its ancestors give that user. Any
+                # other would take protection from other users and from system services.
+                found = own_cgroups(running.get(app, ()), self._uid, "memory.low")
+                cgroups = [each for each in found if each.is_writable_by(self._uid, "memory.low")]
+                # The kernel rounds to pages, and an undo compares what it reads back.
+                size = self.total_bytes * LOW_PCT[rank] // 100 // max(1, len(cgroups)) >> 20 << 20
+                sizes |= {cgroup.inode: (cgroup, size) for cgroup in cgroups}
+            for cgroup, size in sizes.values():
+                if self._leases.protect(app, self._uid, cgroup, size, expires_boot_ms=expires):
+                    changed.add(app)
+            if rank is None:
+                del self._protected[app]
+            else:
+                self._protected[app] = cgroups
+        return changed
 
 
 def _low_bytes(cgroup: Cgroup) -> int:

@@ -1,25 +1,41 @@
 """Every lasting change to an app: journalled first, and undone at its expiry or on demand."""
 
+import functools
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
-from typing import NoReturn, assert_never
+from typing import NoReturn
 
 import attrs
 import trio
 
 from dipecs_action import scores
+from dipecs_action.bystanders import lowest_safe_score
 from dipecs_action.cgroups import Cgroup, plan_low, restore_low
+from dipecs_action.heirs import Lineage
 from dipecs_spec.catalog import Table
-from dipecs_spec.leases import Change, Lease, LowChange, ScoreChange
-from dipecs_spec.processes import AppProcess, ProcessTable
+from dipecs_spec.fields import app_id
+from dipecs_spec.leases import Change, Lease, LowChange, Score, ScoreChange, Shift
+from dipecs_spec.processes import ProcessTable
 
 _log = logging.getLogger(__name__)
 # trio's clock stops during a suspend, so a lease that ran out in one is seen this much later.
 _NAP_SECS = 30
+#: A score is lowered with room for each bystander to grow to this many times its size.
+_HEADROOM = 2
+#: The app of an entry that holds one unrestored process. It has no name for ``forget`` to erase.
+_NO_APP = ""
+
+
+class Lowering(Enum):
+    DONE = auto()
+    RENEWED = auto()
+    UNSAFE = auto()
+    REFUSED = auto()
 
 
 class JournalError(Exception):
@@ -32,7 +48,10 @@ def boot_ms() -> int:
 
 
 class Leases:
-    """All users' leases. Call ``undo()`` at the start, for those that a crash has left."""
+    """All users' leases. Call ``undo()`` at the start, for those that a crash has left.
+
+    If ``processes`` has a ``scope``, as a tracker does, the daemon is confined to that pid.
+    """
 
     def __init__(
         self,
@@ -46,6 +65,9 @@ class Leases:
         self._processes = processes
         self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._held: dict[str, Lease] = {}
+        #: Each user's protected apps, as of their last typed keep.
+        self._protected: dict[int, Collection[str]] = {}
+        self._next_check_ms = 0
         self._listeners: dict[int, Callable[[], None]] = {}
         self._sleep = trio.CancelScope()
 
@@ -59,62 +81,92 @@ class Leases:
                 await trio.sleep(max(0, secs))
 
     def expire(self) -> None:
+        """End the leases that have run out, and the lowered scores that are no longer safe."""
         now = self.clock()
-        self._end({key: each for key, each in self._held.items() if each.expires_boot_ms <= now})
+        ending = {key: lease for key, lease in self._held.items() if lease.expires_boot_ms <= now}
+        if now >= self._next_check_ms:
+            self._next_check_ms = now + _NAP_SECS * 1000
+            for uid in self._protected:
+                ending |= self._unsafe(uid)
+        if ending:
+            self._end(ending)
 
     def undo(self, uid: int | None = None) -> int:
-        """End one user's leases, or everyone's. Returns how many there were."""
-        stored: dict[str, Lease | None] = {}
-        try:
-            stored.update((key, self._journal.get(key)) for key in list(self._journal))
-        except OSError as error:
-            _log.warning("the undo journal cannot be read: %s", error)
-        stored |= self._held
+        """End one user's leases, or everyone's. Returns how many were undone in full."""
+        stored = self._read_journal() | self._left | self._held
         for user, listener in self._listeners.items():
             if uid in (None, user):
                 listener()
-        return self._end(
-            {key: lease for key, lease in stored.items() if lease and uid in (None, lease.uid)}
-        )
+        return self._end({key: lease for key, lease in stored.items() if uid in (None, lease.uid)})
 
     def active(self, uid: int) -> Sequence[Lease]:
-        return [lease for lease in self._held.values() if lease.uid == uid]
+        """The changes in force, with one for each process that could not be restored."""
+        leases = (self._left | self._held).values()
+        own = [lease for lease in leases if lease.uid == uid]
+        return [lease for lease in own if lease.app != _NO_APP or any(_complaints(lease))]
+
+    def unrestored(self, uid: int) -> Sequence[str]:
+        """A sentence for each live process whose score the kernel would not let us put back."""
+        own = (lease for lease in self._left.values() if lease.uid == uid)
+        return [sentence for lease in own for sentence in _complaints(lease)]
 
     def when_undone(self, uid: int, listener: Callable[[], None]) -> None:
         self._listeners[uid] = listener
 
-    def renew(self, app: str, uid: int, expires_boot_ms: int) -> None:
-        """Writes nothing: after a crash every lease is undone, whatever its expiry."""
-        for key, lease in self._held.items():
-            if (lease.app, lease.uid) == (app, uid):
-                self._hold(key, attrs.evolve(lease, expires_boot_ms=expires_boot_ms))
+    def lower_scores(
+        self, app: str, uid: int, protected: Collection[str], *, expires_boot_ms: int
+    ) -> Lowering:
+        """Lower all of an app's OOM scores or none. Raises ``JournalError``.
 
-    def shift_scores(
-        self,
-        app: str,
-        uid: int,
-        processes: Sequence[AppProcess],
-        shift: int,
-        *,
-        floor: int,
-        expires_boot_ms: int,
-    ) -> tuple[int, int]:
-        """Set an app's scores to their originals plus ``shift``, but not under ``floor``.
-
-        Returns how many writes were made and refused. Raises ``JournalError``.
+        Only the user's other apps can become the earlier victim, and not the ``protected`` ones.
         """
-        held = {k: x for k, x in self._held.items() if x.uid == uid and _has_scores(x)}
-        lineages = {key: self._lineage(lease) for key, lease in held.items()}
-        key = next((key for key, lease in held.items() if lease.app == app), None)
-        before = lineages[key].change if key else scores.new_change()
-        change, writes = scores.plan(before, processes, uid, shift, floor, [*lineages.values()])
-        if not change.shifts:
-            return 0, 0
+        held = _score_changes({k: x for k, x in self._held.items() if (x.uid, x.app) == (uid, app)})
+        key, before = next(iter(held.items()), ("", scores.new_change()))
+        self._protected[uid] = protected
+        floor = self._floor(uid, {app: before}, _HEADROOM)
+        processes = self._processes.running(uid).get(app, ())
+        lineage = Lineage(self._left | self._held, self._processes)
+        change, writes = scores.plan(before, processes, uid, floor, lineage)
+        if not any(each.new < each.old and not each.overridden for each in change.scores):
+            self._end({key: self._held[key] for key in held})
+            return Lowering.UNSAFE
         key = key or f"{uid}:score:{change.since_ticks}:{app}"
-        self._write_ahead(key, self._lease(app, uid, change, expires_boot_ms))
-        change, made, refused = scores.apply(change, writes, uid)
-        self._hold(key, self._lease(app, uid, change, expires_boot_ms))
-        return made, refused
+        lease = self._lease(app, uid, change, expires_boot_ms)
+        self._write_ahead(key, lease)
+        self._hold(key, lease)
+        if not scores.apply(change, writes, uid):
+            self._end({key: lease})
+            return Lowering.REFUSED
+        return Lowering.DONE if writes else Lowering.RENEWED
+
+    def _floor(self, uid: int, kept: Mapping[str, ScoreChange], growth: int) -> int:
+        running = self._processes.running(uid)
+        may_go_first = {
+            process.id.pid
+            for app, processes in running.items()
+            for process in processes
+            if app in kept or not (process.is_desktop or app in self._protected[uid])
+        }
+        return lowest_safe_score(
+            [process for app in kept for process in running.get(app, ())],
+            uid,
+            may_go_first=may_go_first,
+            inherited={shift.new for change in kept.values() for shift in change.shifts},
+            scope=getattr(self._processes, "scope", None),
+            growth=growth,
+        )
+
+    def _unsafe(self, uid: int) -> dict[str, Lease]:
+        """The lowered scores that a bystander has since outgrown, or a newcomer has passed."""
+        changes = _score_changes({key: x for key, x in self._held.items() if x.uid == uid})
+        if not changes:
+            return {}
+        floor = self._floor(uid, {self._held[key].app: x for key, x in changes.items()}, 1)
+        return {
+            key: self._held[key]
+            for key, change in changes.items()
+            if any(score.new < floor and not score.overridden for score in change.scores)
+        }
 
     def protect(
         self, app: str, uid: int, cgroup: Cgroup, size: int, *, expires_boot_ms: int
@@ -156,40 +208,69 @@ class Leases:
         if before is None or lease.expires_boot_ms < before.expires_boot_ms:
             self._sleep.cancel()
 
-    def _lineage(self, lease: Lease, *peers: Lease) -> scores.Lineage:
-        assert isinstance(lease.change, ScoreChange)
-        others = {
-            score.process
-            for peer in peers
-            if peer is not lease and isinstance(peer.change, ScoreChange)
-            for score in peer.change.scores
-        }
-        return scores.Lineage(lease.app, lease.uid, lease.change, self._processes, others)
+    def _read_journal(self) -> dict[str, Lease]:
+        try:
+            return {key: lease for key in list(self._journal) if (lease := self._journal.get(key))}
+        except OSError as error:
+            _log.warning("the undo journal cannot be read: %s", error)
+            return {}
 
-    def _end(self, ending: dict[str, Lease]) -> int:
-        peers = [x for x in (self._held | ending).values() if x.boot_id == self._boot_id]
-        count = 0
-        for key, lease in ending.items():
+    @functools.cached_property
+    def _left(self) -> dict[str, Lease]:
+        """What is in force though we do not hold it: left by a crash, or by a refused undo."""
+        stored = self._read_journal().items()
+        return {k: x for k, x in stored if x.boot_id == self._boot_id and k not in self._held}
+
+    def _end(self, ending: Mapping[str, Lease]) -> int:
+        # A reboot has undone everything, and its pids and start times mean other processes.
+        live = {key: lease for key, lease in ending.items() if lease.boot_id == self._boot_id}
+        lineage = Lineage(self._left | self._held | live, self._processes)
+        refused = scores.restore(_score_changes(live), lineage)
+        staying = set()
+        for key in ending:
             self._held.pop(key, None)
-            # A reboot has undone everything, and its pids and start times mean other processes.
-            if lease.boot_id == self._boot_id:
-                if not self._restore(lease, peers):
-                    _log.warning("the kernel refused an undo for %s; it stays on file", lease.app)
-                    continue
-                count += 1
+            self._left.pop(key, None)
+        for key, lease in live.items():
+            if isinstance(lease.change, LowChange) and not restore_low(lease.change):
+                _log.warning("the kernel refused an undo for %s; it stays on file", lease.app)
+                self._left[key] = lease
+                staying.add(key)
+        for key, score in refused:
+            staying.add(self._file_unrestored(key, live[key], score))
+        for key in ending.keys() - staying:
             with suppress(OSError, KeyError):  # an entry that stays is undone again, harmlessly
                 del self._journal[key]
-        return count
+        return len(live.keys() - staying - {key for key, _ in refused})
 
-    def _restore(self, lease: Lease, peers: Sequence[Lease]) -> bool:
-        match lease.change:
-            case ScoreChange():
-                return scores.restore(self._lineage(lease, *peers))
-            case LowChange():
-                return restore_low(lease.change)
-            case unknown:
-                assert_never(unknown)
+    def _file_unrestored(self, source: str, lease: Lease, score: Score) -> str:
+        """Give the process an entry of its own. Returns the key that now answers for it on file."""
+        process = score.process
+        key = f"{lease.uid}:unrestored:{process.pid}:{process.start_ticks}"
+        change = ScoreChange(
+            since_ticks=process.start_ticks, scores=(score,), shifts=(Shift(score.old, score.new),)
+        )
+        self._left[key] = entry = self._lease(_NO_APP, lease.uid, change, lease.expires_boot_ms)
+        if key != source:
+            for sentence in _complaints(entry):
+                _log.warning("%s", sentence)
+            try:
+                self._journal[key] = entry
+            except OSError:
+                return source
+        return key
 
 
-def _has_scores(lease: Lease) -> bool:
-    return isinstance(lease.change, ScoreChange)
+def _score_changes(leases: Mapping[str, Lease]) -> dict[str, ScoreChange]:
+    return {key: x.change for key, x in leases.items() if isinstance(x.change, ScoreChange)}
+
+
+def _complaints(lease: Lease) -> Iterator[str]:
+    if lease.app == _NO_APP and isinstance(lease.change, ScoreChange):
+        for score in lease.change.scores:
+            if (name := scores.name_if_unrestored(score)) is not None:
+                pid = score.process.pid
+                yield (
+                    f"{app_id(name.decode(errors='replace'))} (pid {pid}) has an OOM score of "
+                    f"{score.new} from DiPECS and should have {score.old}, but the kernel refused "
+                    f"the change: restart it, or run sudo choom -p {pid} -n {score.old}"
+                )

@@ -18,7 +18,7 @@ from dipecs_spec.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.catalog import Resolver
 from dipecs_spec.evidence import PagedIn, Released
 from dipecs_spec.intents import ActionUrgency, DecisionRoute, Restraint
-from dipecs_spec.memory import AppMemory, MemorySettings, memory_is_short
+from dipecs_spec.memory import RANKS, AppMemory, MemorySettings, memory_is_short
 from dipecs_spec.processes import AppProcess
 from dipecs_spec.resources import Resources
 from dipecs_spec.situation import Prediction
@@ -34,9 +34,10 @@ _SPARED = {
     Restraint.DESKTOP: "the app is part of the desktop",
     Restraint.IN_USE: "the app is in use",
     Restraint.BUSY: "the app is busy",
-    Restraint.PLAYING_SOUND: "the app is playing sound",
+    Restraint.PLAYING_SOUND: "the app may be playing sound",
     Restraint.COOLING_DOWN: "the app was used or brought back a moment ago",
     Restraint.FAULTED_BACK: "the app read back what was last taken from it",
+    Restraint.OOMD_RUNNING: "systemd-oomd runs, and would kill a shrunk app sooner",
 }
 
 
@@ -95,7 +96,10 @@ class MemoryActions:
         running = self._resolver.running()
         if not running.get(app):
             return _NOT_RUNNING
-        return self._keeper.keep(app, authorized.action.rank, running, self.settings)
+        if authorized.route is DecisionRoute.USER:
+            return self._keeper.keep_typed(app, running, self.settings)
+        rank = RANKS - 1 if authorized.action.rank is None else authorized.action.rank
+        return self._keeper.keep_ranked(app, rank, running, self.settings)
 
     async def release(self, authorized: AuthorizedAction) -> Effect:
         """Page out if the action is immediate or typed. Otherwise only cool the pages."""

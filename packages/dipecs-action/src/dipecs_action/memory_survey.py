@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 import trio
 
 from dipecs_action import paging
 from dipecs_action.activity import Reading, activity, read_app, sound_card_users
-from dipecs_action.cgroups import own_cgroups
+from dipecs_action.cgroups import oomd_is_running, own_cgroups
 from dipecs_action.cooldowns import History
 from dipecs_action.keep import Keeper
 from dipecs_action.pinned import TICKS_PER_SEC
@@ -28,6 +29,10 @@ class Surveyor:
         self._keeper = keeper
         self._clock = clock
         self._may_advise = paging.may_advise()
+        # A stuck process can block a reader of its mappings, which is then left behind.
+        self._in_thread = partial(
+            trio.to_thread.run_sync, abandon_on_cancel=True, limiter=trio.CapacityLimiter(2)
+        )
         self._focused: str | None = None
         self._histories: dict[str, History] = {}
         self._activity: dict[str, tuple[Reading, Restraint | None]] = {}
@@ -105,9 +110,9 @@ class Surveyor:
         oldest = self._clock() - _MAX_GAP_MS
         known = {app: then for app, (then, _) in self._activity.items() if then.boot_ms >= oldest}
         if fresh := apps.keys() - known.keys():
-            known = await trio.to_thread.run_sync(read_all) | known
+            known = await self._in_thread(read_all) | known
             await trio.sleep(_MIN_GAP_MS / 1000)
-        readings = await trio.to_thread.run_sync(read_all)
+        readings = await self._in_thread(read_all)
         for app, reading in readings.items():
             before = known[app]
             if app in fresh or reading.boot_ms - before.boot_ms >= _MIN_GAP_MS:
@@ -115,6 +120,9 @@ class Surveyor:
                 self._activity[app] = reading, at_work
                 if at_work:
                     self.history(app).active_ms = reading.boot_ms
+            woke = reading.sound_wakeups != before.sound_wakeups
+            if reading.has_sound_library and (woke or app in fresh):
+                self.history(app).sound_ms = reading.boot_ms
             self.history(app).observe(reading, settings.cooldown_secs * 1000)
         return readings
 
@@ -123,13 +131,15 @@ class Surveyor:
     ) -> Restraint | None:
         if app == self._focused:
             return Restraint.IN_USE
-        if self._keeper.is_pinned(app):
+        if self._keeper.is_kept(app):
             return Restraint.PROTECTED
         _, at_work = self._activity.get(app, (None, None))
         return (
             _standing_reason(app, processes, settings)
             or self.history(app).restraint(self._clock(), settings.cooldown_secs * 1000)
             or at_work
+            # It picks the cgroup with the most swap or reclaim, and a release adds to both.
+            or (Restraint.OOMD_RUNNING if oomd_is_running() else None)
         )
 
     def _entry(

@@ -1,17 +1,21 @@
 """A hold on one process that pid reuse cannot move, and the limits that nothing can lift."""
 
+import ctypes
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Self
 
 import attrs
 
+from dipecs_action.libc import libc
 from dipecs_spec.proc_stat import parse_stat
 from dipecs_spec.processes import AppProcess, ProcessId
 
 TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 _MEMORY_KEYS = (b"RssFile", b"RssAnon", b"RssShmem", b"VmSwap")
+_CAPABILITY_VERSION_3 = 0x20080522
+_CAP_SYS_RESOURCE = 24
 
 
 class OffLimits(ProcessLookupError):
@@ -57,6 +61,29 @@ def read_score(path: str, folder: int | None = None) -> int:
         os.close(fd)
 
 
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]  # noqa: PTH208
+
+
+@contextmanager
+def _without_sys_resource() -> Iterator[None]:
+    """Takes ``CAP_SYS_RESOURCE`` out of this thread's effective set, and then puts it back."""
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    sets = (ctypes.c_uint32 * 6)()  # effective, permitted, inheritable; the low words come first
+    if libc.capget(header, sets):
+        raise PermissionError
+    effective = sets[0]
+    sets[0] &= ~(1 << _CAP_SYS_RESOURCE)
+    if (held := sets[0] != effective) and libc.capset(header, sets):
+        raise PermissionError
+    try:
+        yield
+    finally:
+        if held:
+            sets[0] = effective
+            libc.capset(header, sets)
+
+
 def field(text: bytes, key: bytes) -> list[bytes]:
     """The words after ``key:`` in a status file, which escapes the newlines of a name."""
     return text.partition(b"\n" + key + b":")[2].partition(b"\n")[0].split()
@@ -93,11 +120,26 @@ class Pinned:
         # A zombie has no memory lines.
         return Usage(*(int((field(status, key) or [b"0"])[0]) << 10 for key in _MEMORY_KEYS))
 
+    def uid(self) -> int:
+        return int(field(self.read("status"), b"Uid")[0])
+
     def score(self) -> int:
         return read_score("oom_score_adj", self.folder)
 
     def set_score(self, score: int, uid: int | None) -> None:
+        """A write with ``CAP_SYS_RESOURCE`` would also become the lowest that the process and its
+        children may ever set for themselves. That minimum cannot be read, so nothing could undo it.
+        """
         self.check(uid)
+        with _without_sys_resource():
+            self._write_score(score)
+
+    def set_score_and_minimum(self, score: int) -> None:
+        """The minimum moves only if we have ``CAP_SYS_RESOURCE``."""
+        self.check(None)
+        self._write_score(score)
+
+    def _write_score(self, score: int) -> None:
         fd = os.open("oom_score_adj", os.O_WRONLY | os.O_CLOEXEC, dir_fd=self.folder)
         try:
             os.write(fd, b"%d" % score)

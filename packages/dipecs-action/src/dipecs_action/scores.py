@@ -1,20 +1,18 @@
-"""Shifting an app's ``oom_score_adj``, and putting back every copy that a fork has made of it."""
+"""Lowering an app's ``oom_score_adj``, and putting back every copy that a fork has made of it."""
 
-import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 import attrs
 
-from dipecs_action.pinned import TICKS_PER_SEC, Pinned, pin, pin_each, read_score
+from dipecs_action.heirs import Lineage
+from dipecs_action.pinned import TICKS_PER_SEC, Pinned, all_pids, pin, pin_each, read_score
 from dipecs_spec.leases import Score, ScoreChange, Shift
-from dipecs_spec.proc_stat import ProcStat
-from dipecs_spec.processes import AppProcess, ProcessId, ProcessTable
+from dipecs_spec.processes import AppProcess, ProcessId
 
-#: -1000 makes a process unkillable. It is never written, and a process that has it keeps it.
-LOWEST, HIGHEST = -999, 999
-_MAX_GENERATIONS = 64
+#: A point weighs a thousandth of memory, so a kept app that leaks a quarter of it has used this up.
+MAX_DROP = 229
 _MAX_SWEEPS = 4
 
 
@@ -23,77 +21,12 @@ def new_change() -> ScoreChange:
     return ScoreChange(since_ticks=now_ns * TICKS_PER_SEC // 10**9)
 
 
-@attrs.frozen
-class Lineage:
-    """Tells a process that inherited a leased score from one that merely has the same.
-
-    ``others`` are the processes of other leases, which answer for their own children.
-    """
-
-    app: str
-    uid: int
-    change: ScoreChange
-    table: ProcessTable
-    others: Collection[ProcessId] = ()
-
-    def original(self, process: Pinned, score: int) -> int | None:
-        """The score that this process would have had without the lease, if it is an heir."""
-        olds = [shift.old for shift in self.change.shifts if shift.new == score]
-        if not olds:
-            return None
-        leased = {each.process: each for each in self.change.scores}
-        stat, adopted = process.stat, False
-        if stat.id not in leased and stat.id.start_ticks < self.change.since_ticks:
-            return None
-        with suppress(OSError):
-            for _ in range(_MAX_GENERATIONS):
-                if known := leased.get(stat.id):
-                    if known.overridden and known.new == score:
-                        return None
-                    return known.old if known.old in olds else olds[0]
-                if stat.id in self.others:
-                    return None
-                with Pinned(stat.parent) as parent:
-                    adopted = adopted or self._is_orphan(stat, parent.stat, score)
-                    stat = parent.stat
-        return olds[0] if adopted else None
-
-    def _is_orphan(self, stat: ProcStat, parent: ProcStat, score: int) -> bool:
-        """A double fork cuts the line of parents, so other signs must do."""
-        leased = {each.process.pid: each.process for each in self.change.scores}
-        if stat.id.start_ticks < self.change.since_ticks or stat.id.pid in leased:
-            return False
-        known = self.table.find(stat.id.pid)
-        if not (
-            parent.id.pid == 1
-            or parent.name == b"systemd"
-            or (known is not None and known.id == stat.id and known.app == self.app)
-            or any(_still_leads(leased[pid]) for pid in (stat.group, stat.session) if pid in leased)
-        ):
-            return False
-        with suppress(OSError), pin(stat.id, self.uid) as orphan:
-            return orphan.score() == score
-        return False
-
-
-def _still_leads(leader: ProcessId) -> bool:
-    """A group keeps its number after its leader's death, until it is empty itself."""
-    with suppress(OSError), Pinned(leader.pid) as holder:
-        return holder.stat.id == leader
-    return True
-
-
 def plan(
-    change: ScoreChange,
-    processes: Sequence[AppProcess],
-    uid: int,
-    shift: int,
-    floor: int,
-    lineages: Sequence[Lineage],
+    change: ScoreChange, processes: Sequence[AppProcess], uid: int, floor: int, lineage: Lineage
 ) -> tuple[ScoreChange, dict[ProcessId, int]]:
-    """The change after a shift, and the present score of each process that needs a write.
+    """The change that lowers an app towards ``floor``, and each present score that needs a write.
 
-    The whole app moves by one amount, so a browser's tabs stay ranked against the browser.
+    The whole app moves by one amount, or a browser could be killed in place of one of its tabs.
     """
     scores = {score.process: score for score in change.scores}
     present = {}
@@ -101,22 +34,21 @@ def plan(
         with suppress(OSError):
             key, now = process.stat.id, process.score()
             if key not in scores:
-                originals = (lineage.original(process, now) for lineage in lineages)
-                old = next((each for each in originals if each is not None), now)
-                scores[key] = Score(process=key, old=old, new=now)
+                origin = lineage.origin(process, now)
+                scores[key] = Score(process=key, old=origin.old if origin else now, new=now)
             elif scores[key].new != now:
                 scores[key] = attrs.evolve(scores[key], new=now, overridden=True)
-            if not scores[key].overridden and scores[key].old >= LOWEST:
+            if not scores[key].overridden:
                 present[key] = now
-    if shift < 0 and present:
-        shift = min(0, max(shift, floor - min(scores[key].old for key in present)))
+    room = min((scores[key].old for key in present), default=floor) - floor
+    drop = max(0, min(room, MAX_DROP))
+    if drop and drop % 5 == 0:
+        drop -= 1  # programs choose round scores, and an inherited one is known by its value
     shifts = dict.fromkeys(change.shifts)
     for key, now in present.items():
         old = scores[key].old
-        # Someone has chosen to protect a process whose score is negative.
-        new = old if shift > 0 > old else min(old + shift, max(old, HIGHEST))
-        scores[key] = attrs.evolve(scores[key], new=new)
-        shifts |= dict.fromkeys(Shift(old, value) for value in (now, new) if value != old)
+        scores[key] = attrs.evolve(scores[key], new=old - drop)
+        shifts |= dict.fromkeys(Shift(old, value) for value in (now, old - drop) if value != old)
     writes = {key: now for key, now in present.items() if scores[key].new != now}
     if len(scores) > len(change.scores):
         # The journal is about to be written anyway. Without this a browser's lease only grows.
@@ -130,65 +62,67 @@ def _is_alive(process: ProcessId) -> bool:
     return False
 
 
-def apply(
-    change: ScoreChange, writes: dict[ProcessId, int], uid: int
-) -> tuple[ScoreChange, int, int]:
-    """Returns the change as it came out, and how many writes were made and refused."""
-    scores, made, refused = [], 0, 0
+def apply(change: ScoreChange, writes: Mapping[ProcessId, int], uid: int) -> bool:
+    """False if the kernel refused: the process is not dumpable, or root has set its minimum."""
     for score in change.scores:
         if score.process in writes:
-            reached = writes[score.process]
             with suppress(OSError), pin(score.process, uid) as process:
-                if process.score() == reached:  # saving the journal took time
+                # Saving the journal took time.
+                if process.score() == writes[score.process] and not process.stat.has_ended:
                     try:
                         process.set_score(score.new, uid)
-                        reached, made = score.new, made + 1
                     except PermissionError:
-                        # Under a floor that a service manager has set, or not dumpable.
-                        refused += 1
-                        process.set_score(score.old, uid)
-                        reached = score.old
-            score = attrs.evolve(score, new=reached)
-        scores.append(score)
-    return attrs.evolve(change, scores=tuple(scores)), made, refused
+                        return False
+    return True
 
 
-def restore(lineage: Lineage) -> bool:
-    """Put back the leased scores and their copies. False if the kernel refused a leased one."""
-    change, complete = lineage.change, True
-    for score in change.scores:
-        with suppress(OSError), pin(score.process, None) as process:
-            if not score.overridden and Shift(score.old, process.score()) in change.shifts:
-                try:
-                    process.set_score(score.old, None)
-                except PermissionError:
-                    complete = False
+def restore(changes: Mapping[str, ScoreChange], lineage: Lineage) -> list[tuple[str, Score]]:
+    """Put back the scores of these leases and their copies, with one pass over ``/proc`` for all.
+
+    Returns those that the kernel refused, each with the key of its lease.
+    """
+    written = {shift.new for change in changes.values() for shift in change.shifts}
+    refused: dict[ProcessId, tuple[str, Score]] = {}
     # An heir can fork between the listing and its turn.
-    for _ in range(_MAX_SWEEPS):
-        if not _sweep(lineage):
+    for _ in range(_MAX_SWEEPS if written else 0):
+        restored = 0
+        # Children go first, since an orphan's score is what vouches for its descendants.
+        for holder in _holders(written):
+            with suppress(OSError), pin(holder, None) as process:
+                now = process.score()
+                if (origin := lineage.origin(process, now)) and origin.key in changes:
+                    try:
+                        _put_back(process, now, origin.old)
+                        restored += 1
+                    except PermissionError:
+                        refused[holder] = origin.key, Score(process=holder, old=origin.old, new=now)
+        if not restored:
             break
-    return complete
+    return list(refused.values())
 
 
-def _sweep(lineage: Lineage) -> int:
-    """Children go first, since an orphan's score is what vouches for its descendants."""
-    leased = {score.process for score in lineage.change.scores}
-    restored = 0
-    for holder in _holders({shift.new for shift in lineage.change.shifts}):
-        with suppress(OSError), pin(holder, None) as process:
-            old = None if holder in leased else lineage.original(process, process.score())
-            if old is not None:
-                process.set_score(old, None)
-                restored += 1
-    return restored
+def _put_back(process: Pinned, now: int, old: int) -> None:
+    if now < 0:
+        # Only release 0.4.0 went below 0, and its privileged write took the minimum along.
+        process.set_score_and_minimum(min(old, 0))
+    process.set_score(old, None)
+
+
+def name_if_unrestored(score: Score) -> bytes | None:
+    """None once the process has gone, or has another score."""
+    with suppress(OSError), pin(score.process, None) as process:
+        if process.score() == score.new and not process.stat.has_ended:
+            return process.stat.name
+    return None
 
 
 def _holders(scores: Collection[int]) -> list[ProcessId]:
-    """The processes that have one of these scores, youngest first."""
+    """The processes that have one of these scores, youngest first. A zombie's does not matter."""
     found = []
-    for name in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
+    for pid in all_pids():
         with suppress(OSError):
-            if read_score(f"/proc/{name}/oom_score_adj") in scores:
-                with Pinned(int(name)) as process:
-                    found.append(process.stat.id)
+            if read_score(f"/proc/{pid}/oom_score_adj") in scores:
+                with Pinned(pid) as process:
+                    if not process.stat.has_ended:
+                        found.append(process.stat.id)
     return sorted(found, key=lambda each: (each.start_ticks, each.pid), reverse=True)

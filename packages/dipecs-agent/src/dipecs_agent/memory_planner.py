@@ -61,7 +61,7 @@ class MemoryPlanner:
         )
         tight = situation.resources and situation.resources.memory_is_tight
         # Between switches ranks are left to expire, so that an idle machine stays idle. With the
-        # focus unknown, the app in use could be among those that the ranking demotes.
+        # focus unknown, a ranking could protect other apps at the cost of the one in use.
         if situation.focused and (switched or tight):
             yield from _rank(apps, situation)
         if situation.resources:

@@ -55,8 +55,9 @@ RESTRAINTS = {
     Restraint.PROTECTED: "protected",
     Restraint.DESKTOP: "part of the desktop",
     Restraint.BUSY: "busy",
-    Restraint.PLAYING_SOUND: "playing sound",
+    Restraint.PLAYING_SOUND: "possibly playing sound",
     Restraint.FAULTED_BACK: "what was last taken had to be read back",
+    Restraint.OOMD_RUNNING: "systemd-oomd was running, and would have killed it sooner",
 }
 
 OUTCOMES = {
@@ -164,9 +165,10 @@ def action_phrase(action: SuggestedAction) -> str:
 def result_sentence(result: ActionResult) -> str:
     verb, past = _VERBS[result.action_type]
     target = result.target or "no app"
+    is_keep = result.action_type is ActionType.KEEP_ALIVE
     opening = {
         Outcome.DONE: f"{past} {target}",
-        Outcome.NOTHING_TO_DO: f"No need to {verb} {target}",
+        Outcome.NOTHING_TO_DO: f"{'Changed nothing' if is_keep else 'No need'} to {verb} {target}",
         Outcome.UNSUPPORTED: f"Cannot {verb} {target} here",
         Outcome.FAILED: f"Failed to {verb} {target}",
         Outcome.CANCELLED: f"Did not get to {verb} {target}",
@@ -190,12 +192,14 @@ def _evidence_phrase(evidence: Evidence) -> str:
                 f", {evidence.skipped_files} skipped" if evidence.skipped_files else ""
             )
         case Kept():
-            phrase = f"oom_score_adj {evidence.old_score} to {evidence.new_score}"
+            changes = []
+            if evidence.new_score != evidence.old_score:
+                changes.append(f"oom_score_adj {evidence.old_score} to {evidence.new_score}")
             if evidence.others_raised:
-                phrase += f", raised for {evidence.others_raised} other apps"
+                changes.append(f"oom_score_adj raised for {evidence.others_raised} other apps")
             if evidence.memory_low_bytes:
-                phrase += f", memory.low {size(evidence.memory_low_bytes)}"
-            return f"{phrase}, for {duration(evidence.lease_secs * 1000)}"
+                changes.append(f"memory.low {size(evidence.memory_low_bytes)}")
+            return ", ".join([*changes, f"for {duration(evidence.lease_secs * 1000)}"])
         case Released():
             phrase = f"freed {size(evidence.freed_bytes)} of {size(evidence.resident_before_bytes)}"
             cooled = f", marked {size(evidence.cooled_bytes)} as cold"

@@ -21,7 +21,10 @@ class Loaded:
 
 @attrs.frozen(kw_only=True)
 class Kept:
-    """``old_score`` and ``new_score`` are ``oom_score_adj`` of the app's first process."""
+    """``old_score`` and ``new_score`` are ``oom_score_adj`` of the app's first process.
+
+    ``others_raised`` occurs only in records of release 0.4.0, whose checksums cover it.
+    """
 
     processes: Unsigned
     old_score: int

@@ -134,6 +134,7 @@ class Restraint(StrEnum):
     BUSY = "Busy"
     PLAYING_SOUND = "PlayingSound"
     FAULTED_BACK = "FaultedBack"
+    OOMD_RUNNING = "OomdRunning"
 
 
 @attrs.frozen

@@ -35,7 +35,7 @@ class AppMemory:
 
 @attrs.frozen(kw_only=True)
 class MemorySettings:
-    """The ``[memory]`` table of the config. ``protected`` apps are never shrunk or demoted."""
+    """The ``[memory]`` table of the config. ``protected`` apps are never shrunk."""
 
     protected: frozenset[str] = frozenset()
     lease_secs: Annotated[int, Range(1, 86_400)] = 600
