@@ -1,12 +1,15 @@
 """ReleaseMemory and the survey, on real processes. Swap is tried in the guest."""
 
+import ctypes.util
 import os
+import sys
+import time
 import uuid
 from pathlib import Path
 
 import pytest
 
-from dipecs_action import paging
+from dipecs_action import cgroups, paging
 from dipecs_agent.memory_planner import MemoryPlanner
 from dipecs_collector.resources import read_resources
 from dipecs_core.windows import build_context
@@ -205,3 +208,37 @@ def test_a_plain_user_is_told_that_releasing_is_unsupported():
     outcome, detail, releasable = as_nobody(release)
     assert (outcome, releasable) == (Outcome.UNSUPPORTED, 0)
     assert "CAP_SYS_NICE" in detail
+
+
+#: Loads the real library, and then wakes in its own main thread as often as it is told.
+_PLAYER = """
+import ctypes, sys, time
+ctypes.CDLL("libpulse.so.0")
+print(0, flush=True)
+while True:
+    time.sleep(float(sys.argv[1]))
+"""
+
+
+def test_an_app_with_a_sound_library_is_spared_until_it_has_slept_through_a_buffer(world):
+    need(ctypes.util.find_library("pulse"), "libpulse")
+    for app, secs in (("player", 0.1), ("paused", 600)):
+        world.start(app, (sys.executable, "-c", _PLAYER, secs))
+    assert {entry.spared for entry in world.survey().values()} == {Restraint.PLAYING_SOUND}
+    time.sleep(0.25)
+    world.skipped_ms += 3000
+    spared = {app: entry.spared for app, entry in world.survey().items()}
+    assert spared == {"player": Restraint.PLAYING_SOUND, "paused": None}
+
+
+def test_beside_systemd_oomd_only_a_typed_release_shrinks_an_app(
+    world, start, tmp_path, monkeypatch
+):
+    start("a")
+    (tmp_path / "system.slice/systemd-oomd.service").mkdir(parents=True)
+    monkeypatch.setattr(cgroups, "_has_memory_controller", lambda: False)
+    monkeypatch.setattr(cgroups, "_ROOT", tmp_path)
+    assert world.survey()["a"].spared is Restraint.OOMD_RUNNING
+    for urgency in (ActionUrgency.IMMEDIATE, ActionUrgency.IDLE_TIME):
+        assert "systemd-oomd" in world.release("a", urgency=urgency).detail
+    assert world.release("a", typed=True).outcome is Outcome.DONE

@@ -101,7 +101,7 @@ def report(**row: object) -> None:
 
 def main() -> None:
     if "DIPECS_GUEST" not in os.environ:
-        sys.exit("this sets the clock and runs out of memory: use tools.benchmarks.memory")
+        sys.exit("this sets the clock: use tools.benchmarks.memory")
     plan = json.loads(Path(sys.argv[1]).read_text())
     # A RAM disk answers at once. While the guest waits for a real one, virtual time races ahead.
     setup = "modprobe brd rd_size=262144 && mke2fs -q -t ext4 /dev/ram0 && mount /dev/ram0 $0"
