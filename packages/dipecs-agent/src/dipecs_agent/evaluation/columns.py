@@ -27,13 +27,13 @@ _HEADINGS = {
 #: Events that are a use of an app. A log that has the second kind needs none of the first.
 _OPENINGS = (
     re.compile(
-        r"(app|on)?(start(ed)?|begin|launch(ed)?|focus(ed|in|gained)?|activated?|enter(ed)?)"
+        r"(app|on)?(start(ed)?|begin|launch(ed)?|focus(ed|in|gained)?|active|activated?|enter(ed)?)"
     ),
     re.compile(r"(app|activity|on|move(d)?to)?(open(ed)?|foreground(ed)?|resumed?)"),
 )
 _OTHER_EVENTS = re.compile(
     r"(app|activity|on|move(d)?to)?(closed?|background(ed)?|paused?|stop(ped)?|destroy(ed)?|end(ed)?"
-    r"|exit(ed)?|quit|blur(red)?|focus(out|lost)|unfocus(ed)?|deactivated?|leave)"
+    r"|exit(ed)?|quit|blur(red)?|focus(out|lost)|unfocus(ed)?|inactive|deactivated?|leave)"
     r"|(screen|keyguard|notification|standby|foregroundservice|configuration|userinteraction).*"
 )
 
@@ -65,7 +65,8 @@ def opening_rank(event: str, openings: frozenset[str]) -> int:
     """The rows of a log's highest rank are its uses. ``openings`` replace the known events."""
     if openings:
         return int(plain(event) in openings)
-    return next((n for n, names in enumerate(_OPENINGS, 1) if names.fullmatch(plain(event))), 0)
+    word = plain(event.rpartition("Event.")[2])  # UsageEvents.Event.ACTIVITY_RESUMED
+    return next((rank for rank, names in enumerate(_OPENINGS, 1) if names.fullmatch(word)), 0)
 
 
 def _is_named(heading: str, role: str) -> bool:
@@ -154,7 +155,9 @@ def event_column(columns: Sequence[Column], openings: frozenset[str]) -> Column 
         is_typed = re.search("(event(name)?|type|kind|state|status)$", heading)
         if "title" in heading or column.is_named("app") or len(kinds) > _KINDS_OF_EVENT:
             return False
-        if is_typed and (2 in ranks(column) or {"1", "2"} <= kinds):  # Android's event codes
+        if is_typed and (
+            known or 2 in ranks(column) or {"1", "2"} <= kinds
+        ):  # Android's event codes
             return True
         return (
             10 * ranks(column).count(2) > len(words)

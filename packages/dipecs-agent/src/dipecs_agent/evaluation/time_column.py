@@ -12,10 +12,11 @@ from dipecs_agent.evaluation.times import CLOCK, DAY_MS, dated, number, time_for
 from dipecs_spec.codec import FormatError
 
 _JUDGED_ROWS = 200
+_START = re.compile("start|beg[ia]n|from|launch|open")
 #: Words of a heading that name an end or a duration.
 _NOT_A_START = re.compile(
     r"\b(end(ed|time|date)?|stop(ped|time)?|finish(ed)?|closed?|until|to|last|duration|elapsed"
-    r"|length|spent|total|dwell|(?<!24 )(min(ute)?|h(ou)?r?)s?(?! ?[:m]))\b"
+    r"|length|spent|total|dwell|mins?|minutes|hours|hrs)\b"
 )
 #: A number that gives a time outside of 1973 to 2100 does not count from 1970.
 _PLAUSIBLE_MS = range(10**11, 4_102_444_800_000)
@@ -76,7 +77,8 @@ def time_columns(
         if "date" in chosen:
             return chosen["date"]
         if reading.kind() == "moment":  # one day that the date column never has is a placeholder
-            days = {day for each in dates if each.column.is_named("date") for day in each.days}
+            trusted = [r for r in dates if r.column.is_named("date") or reading.days == {0}]
+            days = {day for each in trusted for day in each.days}
             if len(reading.days) > 1 or not days or _is_near(reading.days, days):
                 return None
         elif reading.kind() == "date":
@@ -92,7 +94,8 @@ def time_columns(
         if kind == "text" or (kind == "number" and not is_named):
             continue
         reading = _Reading.of(each.column, date, order) if (date := date_for(each)) else each
-        if (kind == "clock" and not date) or (kind == "number" and not _is_sorted(reading, users)):
+        is_span = kind == "number" or (kind == "clock" and _are_short(reading))
+        if (kind == "clock" and not date) or (is_span and not _is_sorted(reading, users)):
             unfit.append(each.column)
         else:
             found["moment" if kind == "clock" else kind].append(reading)
@@ -111,8 +114,14 @@ def time_columns(
 
 
 def _may_start(column: Column) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=\D)|_", " ", column.heading).lower()
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", column.heading).lower()
     return not _NOT_A_START.search(words)
+
+
+def _are_short(reading: _Reading) -> bool:
+    """Whether most times of day are before 04:00, as durations written h:mm would be."""
+    early = [time % DAY_MS < DAY_MS / 6 for time in reading.times if time is not None]
+    return 2 * sum(early) > len(early)
 
 
 def _is_near(days: set[int], others: set[int]) -> bool:
@@ -121,13 +130,11 @@ def _is_near(days: set[int], others: set[int]) -> bool:
 
 def _start(readings: list[_Reading], users: Sequence[str]) -> tuple[Column, Column | None]:
     named = [each for each in readings if each.column.is_named("time")]
-    if named:
-        readings = named + [
-            each
-            for each in readings
-            if each not in named and any(_is_end(other, each, users) for other in named)
-        ]
-    starts = [each for each in named if re.match("start|begin|from", plain(each.column.heading))]
+    starts = [each for each in readings if _START.match(plain(each.column.heading))]
+    if named:  # another column is a rival only if it may be the start of what a named one ends
+        rivals = [r for r in readings if any(_is_end(other, r, users) for other in named)]
+        readings = named + [each for each in rivals if each not in named]
+        starts = [each for each in starts if each in readings]
     for start in starts or named[:1] or readings:
         if all(
             _keeps_step(other, start)
