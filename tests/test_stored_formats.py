@@ -5,11 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from dipecs_core.payoff import Ledger, Payoff
 from dipecs_core.stores.database import FORMAT_VERSION, Database
 from dipecs_core.stores.records import Query
 from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_daemon.cli import main
 from dipecs_daemon.control.messages import Cost
 from dipecs_daemon.habits import Habits, StoredModel
 from dipecs_spec.leases import Lease
@@ -36,3 +38,17 @@ def test_each_format_opens_whole(tmp_path, version):
         assert (totals.hits, totals.saved_ms) == (1, 250)
         assert database.table("switches", 1000, bool).get("paused") is True
         assert database.table("costs", 0, Cost).get("2023-11-14").cpu_ms == 30
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_command_that_only_reads_writes_no_byte(tmp_path, version):
+    fixture = Path(__file__).with_name("fixtures") / f"format-{version}.db"
+    shutil.copy(fixture, tmp_path / "dipecs.db")
+    commands = (
+        *(["status"], ["why"], ["why", "editor"], ["why", "--verify"], ["predict"], ["top"]),
+        *(["metrics"], ["report", "-o", "-"], ["config", "show"], ["config", "history"]),
+    )
+    for command in commands:
+        run = CliRunner().invoke(main, [*command, "--state-dir", tmp_path], catch_exceptions=False)
+        assert run.exit_code == (command == ["status"]), run.output
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [fixture.read_bytes()]

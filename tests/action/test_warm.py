@@ -491,3 +491,12 @@ def test_the_survey_of_a_large_profile_is_close_from_a_sample(tmp_path):
     prewarm(warmer(entry(file, *ranges[:100])))
     [cost] = trio.run(warmer(entry(file, *ranges)).survey, ["app"])
     assert cost.missing_bytes == pytest.approx(300 * PAGE, rel=0.05)
+
+
+async def test_an_excluded_dependency_is_not_loaded(tmp_path):
+    shell = cold_file(tmp_path / "shell", MIB)
+    (script := tmp_path / "script").write_text(f"#!{shell}\n")
+    for excluded, resident in (((str(shell),), 0), ((), 1)):
+        profile = LaunchProfile(executable=str(script), excluded=excluded)
+        await Warmer(OneApp(profile)).prewarm(authorized(ActionType.PRE_WARM_PROCESS, "app"))
+        assert resident_fraction(shell) == resident

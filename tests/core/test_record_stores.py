@@ -141,3 +141,11 @@ def test_forgetting_everything_spares_other_owners(store):
     store.add(record("b", owner=1001))
     forget(store, 1000, None)
     assert (names(store), len(store)) == ("b", 1)
+
+
+def test_a_busy_owner_pushes_out_nobody_elses_records(store):
+    store.keep = 2
+    store.add(record("q", 0, owner=1001))
+    for time_ms, name in enumerate("abcd", 1):
+        store.add(record(name, time_ms))
+    assert (names(store), len(store)) == ("dcq", 3)

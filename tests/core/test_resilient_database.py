@@ -105,6 +105,8 @@ async def test_what_is_forgotten_does_not_come_back_out_of_a_wreck(path):
             list(SqliteRecords(database).forget(0, "kate"))
         await finish_repairs(database)
         assert len(SqliteRecords(database)) == 0
+        assert database.damaged_copies() == 1
+        database.delete_damaged_copies()
     assert list(path.parent.glob("*corrupt*")) == []
 
 

@@ -204,7 +204,7 @@ def test_a_recording_is_scored_gives_a_head_start_and_is_forgotten(saved, tmp_pa
     assert json.loads(run("learn", "--from", path, *state).stdout)["events"] == 60
     forecast = json.loads(run("predict", *state).stdout)
     assert (forecast["phone"], forecast["predictions"][0]["app"]) == ("android", "org.a")
-    run("learn", "--from", path, *state)
+    assert json.loads(run("learn", "--from", path, *state).stdout)["learned"] == 0
     again = json.loads(run("predict", *state).stdout)["predictions"][0]["probability"]
     assert again == pytest.approx(forecast["predictions"][0]["probability"])
     assert run("forget", "org.a", *state).exit_code == 0

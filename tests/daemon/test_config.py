@@ -8,7 +8,7 @@ import pytest
 
 from dipecs_daemon.config import Config, load_config
 from dipecs_daemon.errors import BadInput
-from dipecs_daemon.settings.change import needs_restart
+from dipecs_daemon.settings.change import KeyChange, needs_restart
 from dipecs_daemon.settings.values import as_toml, values_of
 
 CLEAN = 'window_secs = 5\n\n[policy]\nmode = "ask"\nblocked_actions = ["ReleaseMemory"]\n'
@@ -99,7 +99,7 @@ def test_the_manual_has_every_key_with_its_default(load):
     expected |= {"llm.provider": "required", "llm.model": "required"}
     assert {key: default for key, default, _ in rows} == expected
     for key, _, meaning in rows:
-        assert meaning.endswith("Needs a restart.") == needs_restart(key), key
+        assert meaning.endswith("Needs a restart.") == needs_restart(KeyChange(key, [], [])), key
 
 
 def test_the_daemon_does_not_load_what_edits_the_config():

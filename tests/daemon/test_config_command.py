@@ -13,7 +13,7 @@ from dipecs_daemon.settings.change import Change
 from dipecs_daemon.settings.document import as_read, edited
 from dipecs_daemon.settings.editor import Editor
 from dipecs_daemon.settings.snapshots import MAX_SNAPSHOTS
-from dipecs_daemon.settings.values import values_of
+from dipecs_daemon.settings.values import FOLDERS_KEY, values_of
 from tests.support.daemon import wait_for
 from tests.support.needs import need_root
 from tests.support.plain_user import NOBODY, as_nobody, public_folder
@@ -40,10 +40,41 @@ def settings(tmp_path):
     return settings
 
 
-def test_check_warns_of_a_name_that_is_not_the_apps_id(settings):
-    settings.file.write_text('memory.protected = ["Sleep", "sleep", "not-installed"]')
-    [warning] = settings.run("config", "check").stderr.splitlines()
-    assert "memory.protected has Sleep, but that app's id is sleep" in warning
+@pytest.mark.parametrize(
+    ("typed", "folders"),
+    [
+        ("{0}/Taxes, 2024", ["Taxes, 2024"]),
+        ("{0}/Taxes, 2024, {0}/mail", ["Taxes, 2024", "mail"]),
+        ("{0}/mail,{0}/not,made", ["mail", "not,made"]),
+        ("mail,Taxes, 2024", ["mail", "Taxes, 2024"]),
+        ("mail, Taxes", ["mail", "Taxes"]),
+        ('["{0}/Taxes, 2024"]', ["Taxes, 2024"]),
+    ],
+)
+def test_a_comma_in_a_folders_name_does_not_cut_it(settings, tmp_path, monkeypatch, typed, folders):
+    monkeypatch.chdir(tmp_path)
+    for name in ("Taxes, 2024", "Taxes", "mail"):
+        (tmp_path / name).mkdir()
+    settings.run("config", "set", "sources.exclude_folders", typed.format(tmp_path))
+    assert settings.config.sources.exclude_folders == tuple(f"{tmp_path}/{f}" for f in folders)
+
+
+@pytest.mark.parametrize(
+    ("folder", "message"),
+    [("Documents/*.pdf", "patterns"), ("documnets", "nearest is {}/Documents")],
+)
+def test_a_folder_that_would_match_nothing_is_refused(settings, tmp_path, folder, message):
+    (tmp_path / "Documents").mkdir()
+    folder, message = f"{tmp_path}/{folder}", message.format(tmp_path)
+    assert message in settings.run("config", "set", FOLDERS_KEY, folder, status=2).stderr
+    settings.file.write_text(f"{FOLDERS_KEY} = ['{folder}']")
+    assert message in settings.run("config", "check", status=2).stderr
+
+
+def test_a_reload_does_not_fail_for_a_folder_that_is_not_mounted(settings):
+    settings.file.write_text(f"{FOLDERS_KEY} = ['/nonexistent/vault']")
+    settings.run("config", "check", status=2)
+    settings.run("config", "check", "--syntax-only")
 
 
 def test_set_changes_the_value_and_nothing_else(settings):

@@ -101,6 +101,15 @@ def test_keeping_is_unsupported_and_no_bucket_is_set(server, phone, daemon):
     assert (daemon.stop(), phone.bucket(MAPS)) == (0, "30 t")
 
 
+def test_a_switch_on_the_phone_proposes_no_keep(server, phone, daemon):
+    phone.log(resume(CHAT), resume(MAPS))
+    phone.plug()
+    serve(daemon, server)
+    wait_for(lambda: len(switches(daemon)) == 2)
+    kinds = {each.action.action_type for record in daemon.records() for each in record.verdicts}
+    assert ("PreWarmProcess" in kinds, "KeepAlive" in kinds) == (True, False)
+
+
 def test_the_first_start_restores_what_an_old_journal_holds(server, phone, daemon):
     daemon.state.mkdir(exist_ok=True)
     with contextlib.closing(Database(daemon.state / "dipecs.db")) as database:

@@ -54,7 +54,7 @@ class Warmer:
         # that stops answering holds three threads, and no more.
         self._loading = trio.CapacityLimiter(2)
         self._surveying = trio.CapacityLimiter(1)
-        self._dependencies: dict[str, tuple[FileRanges, ...]] = {}
+        self._dependencies: dict[tuple[str, ...], tuple[FileRanges, ...]] = {}
         self._probed: dict[str, tuple[float, int, Probes]] = {}
         self._warm_until: dict[str | None, float] = {}
 
@@ -67,7 +67,7 @@ class Warmer:
         if profile is None or not (profile.files or profile.executable):
             return Effect(Outcome.FAILED, "the app has no launch profile; try `dipecs learn`")
         if profile.executable:
-            self._dependencies.pop(profile.executable, None)
+            self._dependencies.pop((profile.executable, *profile.excluded), None)
         try:
             return await self._load(partial(self._wanted, profile), authorized)
         finally:
@@ -147,16 +147,19 @@ class Warmer:
         own = (file for file in profile.files if file.path == profile.executable)
         if profile.files and not any(_has_changed(file, files) for file in own):
             return profile.files
-        found = {file.path: file for file in self._stand_ins(profile.executable, files)}
+        stand_ins = self._stand_ins(profile.executable, profile.excluded, files)
+        found = {file.path: file for file in stand_ins}
         return [*found.values(), *(file for file in profile.files if file.path not in found)]
 
-    def _stand_ins(self, executable: str, files: UserFiles) -> tuple[FileRanges, ...]:
-        found = self._dependencies.get(executable)
+    def _stand_ins(
+        self, executable: str, excluded: tuple[str, ...], files: UserFiles
+    ) -> tuple[FileRanges, ...]:
+        found = self._dependencies.get(key := (executable, *excluded))
         if not found or _has_changed(found[0], files):
-            found = dependencies(executable, files, trio.from_thread.check_cancelled)
+            found = dependencies(executable, files, trio.from_thread.check_cancelled, excluded)
             if len(self._dependencies) >= _REMEMBERED_APPS:
                 self._dependencies.clear()
-            self._dependencies[executable] = found
+            self._dependencies[key] = found
         return found
 
     async def _load(

@@ -41,6 +41,11 @@ class NextAppModel:
         self._state = _State(_VERSION, Habits(), Ranker(), Ranker())
         self._latest: _Guess | None = None
 
+    @property
+    def apps(self) -> frozenset[str]:
+        """Every app that the model knows."""
+        return frozenset(self._state.habits.apps)
+
     def observe(self, app: str, timestamp_ms: int) -> None:
         """This app is now in use. Naming the current app again is no switch."""
         habits, timestamp_ms = self._state.habits, int(timestamp_ms)

@@ -1,7 +1,7 @@
 """Asks the backends, and joins their answers into one batch."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
@@ -52,7 +52,7 @@ class DecisionRouter:
         routings = []
         for route, routing in self._routes:
             try:
-                answers = list(route.backend(context, situation))
+                answers = list(_possible(route.backend(context, situation), situation))
             except Exception as error:
                 log.exception("the %s backend failed", route.name)
                 routings.append(attrs.evolve(routing, error=type(error).__name__))
@@ -71,6 +71,21 @@ class DecisionRouter:
             routes=tuple(routings),
             held_back=tuple(held_back),
         )
+
+
+def _possible(
+    answers: Iterable[Proposal | HeldBack], situation: Situation
+) -> Iterator[Proposal | HeldBack]:
+    """Leave out KeepAlive on a host that has no way to keep an app."""
+    for answer in answers:
+        if isinstance(answer, HeldBack) or not situation.cannot_keep:
+            yield answer
+        elif actions := tuple(
+            each
+            for each in answer.suggested_actions
+            if each.action_type is not ActionType.KEEP_ALIVE
+        ):
+            yield attrs.evolve(answer, suggested_actions=actions)
 
 
 def _without_repeats(proposal: Proposal, earlier: Sequence[Intent]) -> Proposal | None:

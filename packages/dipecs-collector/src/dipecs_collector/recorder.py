@@ -62,13 +62,15 @@ class _Share:
             and sum(map(self._is_on_spec, self.recordings.values())) < MAX_ON_SPEC
         )
 
-    def begin(self, recording: Recording) -> bool:
+    def begin(self, recording: Recording, *, in_full: bool) -> bool:
         app = recording.root.app
         earlier = self.recordings.get(app)
         if earlier.alive if earlier else len(self.recordings) >= MAX_RECORDINGS:
             return False
         streak = self.warm_streaks.get(app, 0)
-        recording.light = streak >= STABLE_LAUNCHES and streak % REFRESH_LAUNCHES > 0
+        recording.light = (
+            not in_full and streak >= STABLE_LAUNCHES and streak % REFRESH_LAUNCHES > 0
+        )
         self.recordings[app] = recording
         return True
 
@@ -97,7 +99,8 @@ class LaunchRecorder:
     """Reports each launch early, as provisional, and once more when it is over.
 
     The first launch of an app that is not recorded is reported as provisional, without files.
-    Files under ``exclude`` are never part of an observation.
+    Files under ``exclude`` are never part of an observation. A launch that ``was_warmed`` is
+    always recorded in full, since only that shows what it used of the warm-up.
     """
 
     def __init__(
@@ -106,12 +109,14 @@ class LaunchRecorder:
         on_observation: Callable[[LaunchObservation], None],
         *,
         exclude: Sequence[Path] = (),
+        was_warmed: Callable[[AppProcess], bool] = lambda root: False,
     ) -> None:
         #: By uid, the launches that found no room or whose recording failed.
         self.unrecorded: Counter[int] = Counter()
         self._tracker = tracker
         self._on_observation = on_observation
         self._exclude = exclude
+        self._was_warmed = was_warmed
         self._shares: dict[int, _Share] = {}
 
     @property
@@ -146,7 +151,7 @@ class LaunchRecorder:
                     self.unrecorded[root.uid] += 1
                     return
                 recording = Recording(root, self._tracker, share.threads)
-                if share.is_worth_starting(recording) and share.begin(recording):
+                if share.is_worth_starting(recording) and self._begin(share, recording):
                     nursery.start_soon(self._record, share, recording)
                 elif share.enqueue(recording):
                     nursery.start_soon(self._record_if_it_lasts, share, recording)
@@ -169,6 +174,9 @@ class LaunchRecorder:
             del self._shares[idle]
         return self._shares.setdefault(uid, share or _Share())
 
+    def _begin(self, share: _Share, recording: Recording) -> bool:
+        return share.begin(recording, in_full=self._was_warmed(recording.root))
+
     def _count_unrecorded(self, share: _Share, root: AppProcess) -> None:
         """Nothing is lost if another launch of the same app is being recorded."""
         if root.app not in share.recordings:
@@ -182,7 +190,7 @@ class LaunchRecorder:
         with _contained(recording):
             now = self._tracker.find(root.id.pid)
             has_lasted = now is not None and now.id == root.id
-            if has_lasted and share.begin(recording):
+            if has_lasted and self._begin(share, recording):
                 await self._record(share, recording)
                 return
             if has_lasted or was_crowded_out:

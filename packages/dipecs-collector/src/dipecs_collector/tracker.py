@@ -127,6 +127,11 @@ class AppTracker:
         running = (launch.app for launch in self._tree.launches if launch.uid == uid)
         return app_named(name, self._tree.apps.latest(uid), running)
 
+    def installed_app(self, name: str, uid: int) -> str | None:
+        """The id of the installed app with this entry id, name, window class or command."""
+        entry = self._tree.apps.latest(uid).named(name.strip().removesuffix(".desktop"))
+        return (entry.package or entry.id) if entry else None
+
     def executable_of(self, app: str, uid: int) -> str | None:
         """The file that an installed app would run. The caller checks that the user may read it."""
         entry = self._tree.apps.latest(uid).with_id(app)

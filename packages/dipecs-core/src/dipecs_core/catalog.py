@@ -96,6 +96,11 @@ class Catalog:
             self._store(app, None)
         return profile or LaunchProfile()
 
+    def possibly_private_paths(self, app: str) -> set[str]:
+        """The paths in an app's profile that are not known to be the app's own."""
+        files = (self._learned(app) or LaunchProfile()).files if self.has_learned(app) else ()
+        return {file.path for file in files if file.origin is not FileOrigin.APP}
+
     def exclude(self, folders: Sequence[str]) -> bool:
         """Replace the user's excluded folders and files, and delete what is held of them.
 

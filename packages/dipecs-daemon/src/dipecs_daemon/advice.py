@@ -69,7 +69,8 @@ class _Desk:
     def hear(self, context: StructuredContext, record: DecisionRecord) -> None:
         owner, situation = record.owner, record.situation
         seat = self._runtime.seat(owner)
-        if situation is None or seat.decider.paused:
+        # A user whose own [llm] settings are stricter than the daemon's is not asked about.
+        if situation is None or seat.decider.paused or seat.config.llm != self._runtime.config.llm:
             return
         question = self._consultant.question(context, situation)
         if isinstance(question, Question):

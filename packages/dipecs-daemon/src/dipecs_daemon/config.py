@@ -1,9 +1,10 @@
 """The TOML config. Every key has a default."""
 
 import os
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import attrs
 
@@ -18,6 +19,8 @@ from dipecs_spec.memory import MemorySettings
 from dipecs_spec.plugins import PluginSettings
 from dipecs_spec.verdicts import PolicySettings
 from dipecs_spec.warming import WarmingSettings
+
+T = TypeVar("T")
 
 
 class SourceName(StrEnum):
@@ -44,6 +47,11 @@ class SourceSettings:
         for folder in self.exclude_folders:
             if "\0" in folder or not os.path.expanduser(folder).startswith("/"):  # noqa: PTH111
                 raise FormatError("expected paths that start with / or ~/ as exclude_folders")
+            if "*" in folder or "?" in folder:
+                raise FormatError(
+                    "expected folders as exclude_folders, not patterns with * or ?, which would"
+                    " match nothing; name each folder, or one that holds them all"
+                )
 
     @property
     def excluded(self) -> list[Path]:
@@ -68,8 +76,13 @@ def load_config(path: Path | None) -> Config:
         path = default_config()
         if not path.exists():
             return Config()
+    return read_config_file(path, lambda document: as_meant(document, Config))
+
+
+def read_config_file(path: Path, read: Callable[[dict[str, Any]], T]) -> T:
+    """What ``read`` makes of the parsed file. Raises ``BadInput``."""
     try:
-        return as_meant(read_toml(path), Config)
+        return read(read_toml(path))
     except OSError as error:
         raise BadInput(f"cannot read the config {path}: {error.strerror}") from None
     except FormatError as error:

@@ -184,7 +184,10 @@ async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Optio
             log.warning("a launch profile could not be saved: %s", error)
 
     settings = runtime.config.sources
-    recorder = LaunchRecorder(runtime.tracker, learn, exclude=settings.excluded)
+    recorder = LaunchRecorder(
+        runtime.tracker, learn, exclude=settings.excluded, was_warmed=runtime.was_warmed
+    )
+    runtime.unrecorded_launches = recorder.unrecorded
     nursery.start_soon(recorder.run)
     positions = runtime.database.table("switches", runtime.uid, Position)
     sources = all_sources(settings, runtime.tracker, recorder, options.events_file, positions)

@@ -100,6 +100,10 @@ class Habits:
     def forecast(self, now_ms: int, length: int = FORECAST_LENGTH) -> tuple[Prediction, ...]:
         return self._model.forecast(length, now_ms)
 
+    @property
+    def apps(self) -> frozenset[str]:
+        return self._model.apps
+
     def save(self) -> None:
         """Writes only if something was learned since the last time."""
         if not self._is_saved and self._until_ms is not None:

@@ -1,5 +1,6 @@
 """What a seat needs of the machine that its owner's apps run on."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from dipecs_action.dispatch import ActionExecutor
@@ -31,6 +32,9 @@ class Host(Protocol):
 
     def settle(self) -> None:
         """Close the accounts of warm-ups whose time is up."""
+
+    def unrestored(self) -> Sequence[str]:
+        """A sentence for each change that could not be undone."""
 
     async def undo(self) -> int:
         """Take back every change, and say how many there were."""

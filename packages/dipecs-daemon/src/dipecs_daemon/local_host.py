@@ -1,9 +1,10 @@
 """This machine as one user's ``Host``: their catalog, executors and payoff."""
 
+import contextlib
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 import trio
@@ -22,6 +23,7 @@ from dipecs_core.stores.database import Database
 from dipecs_core.stores.records import RecordStore
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config import Config
+from dipecs_daemon.scrub import Scrub
 from dipecs_spec.actions import ActionResult, AuthorizedAction, Effect, Executor, Outcome
 from dipecs_spec.evidence import Loaded
 from dipecs_spec.intents import ActionType, DecisionRoute
@@ -50,7 +52,9 @@ class LocalHost:
         tracker: AppTracker,
         leases: Leases,
         plugin_actions: Mapping[str, Executor],
+        scrub: Scrub,
     ) -> None:
+        self._scrub = scrub
         profiles = database.table("profiles", uid, LaunchProfile)
         self._catalog = Catalog(uid, profiles, tracker, tracker.executable_of)
         self._payoff = Payoff(database.table("payoffs", uid, Ledger), config.warming)
@@ -124,9 +128,18 @@ class LocalHost:
 
     def configure(self, config: Config) -> None:
         self._payoff.settings = config.warming
-        # Keeping one app can mean demoting others, which an ignored app is spared as well.
         protected = config.memory.protected | config.policy.ignored_apps
         self._memory.settings = attrs.evolve(config.memory, protected=protected)
+        folders = [str(folder.expanduser()) for folder in config.sources.excluded]
+        with contextlib.suppress(OSError):  # the exclusions hold, and the next start deletes
+            if self._catalog.exclude(folders):
+                self._scrub.request()
+
+    def is_excluded(self, path: str) -> bool:
+        return self._catalog.is_excluded(path)
+
+    def was_warmed(self, app: str) -> bool:
+        return self._payoff.awaits(app)
 
     def knows(self, target: str) -> bool:
         return self._catalog.knows(target) or self.runs(target)
@@ -197,8 +210,13 @@ class LocalHost:
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
         if any(self._forgotten.get(app, -1) >= seen.started_ms for app in (None, seen.app)):
             return LaunchProfile()  # it was being recorded as it was forgotten
+        possibly_private = self._catalog.possibly_private_paths(seen.app)
         profile = self._catalog.learn(seen)
+        if possibly_private - {file.path for file in profile.files}:
+            self._scrub.request()
         log.debug("learned %d files of %s", len(profile.files), seen.app)
+        if seen.provisional and not seen.files:  # a launch that was not recorded
+            return profile
         self._latest_app = seen.app
         self._settle_launch(seen)
         return profile
@@ -226,6 +244,9 @@ class LocalHost:
 
     async def undo(self) -> int:
         return self._leases.undo(self._catalog.uid)
+
+    def unrestored(self) -> Sequence[str]:
+        return self._leases.unrestored(self._catalog.uid)
 
     def forget(self, app: str | None) -> None:
         now = now_ms()

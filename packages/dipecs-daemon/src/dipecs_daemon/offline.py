@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 from typing import Any, TypeVar
 
 import trio
@@ -9,7 +10,7 @@ import trio
 from dipecs_collector.tracker import AppTracker
 from dipecs_core.stores.database import CorruptState, Database
 from dipecs_daemon.config import Config
-from dipecs_daemon.control.messages import Actuation, GetSituation, Request
+from dipecs_daemon.control.messages import Actuation, Request
 from dipecs_daemon.control.operations import Operations
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_daemon.errors import BadInput
@@ -21,19 +22,21 @@ R = TypeVar("R")
 _REPAIR = "start dipecsd, which repairs it"
 
 
-def perform_offline(places: Places, config: Config, request: Request[R]) -> R:
+def perform_offline(
+    places: Places, config: Config, request: Request[R], config_file: Path | None = None
+) -> R:
     uid = os.geteuid()
     with (
         contextlib.closing(_open(places, to_write=isinstance(request, Actuation))) as database,
-        contextlib.ExitStack() as stack,
+        AppTracker(uid=uid or None) as tracker,
     ):
-        tracker = AppTracker(uid=uid or None)
-        if isinstance(request, Actuation | GetSituation):  # the others need no scan
-            stack.enter_context(tracker)
 
         async def perform() -> Any:
-            runtime = Runtime(config, database, tracker)
-            return await Operations(runtime).perform(request, uid)  # type: ignore[arg-type]
+            runtime = Runtime(config, database, tracker, config_file=config_file)
+            answer = await Operations(runtime).perform(request, uid)  # type: ignore[arg-type]
+            if isinstance(request, Actuation):
+                await runtime.scrub.catch_up()
+            return answer
 
         try:
             answer: R = trio.run(perform)
@@ -45,11 +48,11 @@ def perform_offline(places: Places, config: Config, request: Request[R]) -> R:
 
 
 def _open(places: Places, *, to_write: bool) -> Database:
-    """Looking creates nothing."""
+    """A request that only reads creates, migrates and changes nothing."""
     try:
         if to_write:
             places.create()
-        return Database(places.database if to_write or places.database.exists() else None)
+        return Database(places.database, read_only=not to_write)
     except CorruptState as error:
         raise BadInput(f"{places.database}: {error}; {_REPAIR}") from None
     except OSError as error:

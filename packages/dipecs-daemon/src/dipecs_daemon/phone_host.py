@@ -91,6 +91,7 @@ class PhoneHost:
         return app in self.apps.installed or app in self.apps.running
 
     async def survey(self, situation: Situation) -> Situation:
+        situation = attrs.evolve(situation, cannot_keep=self._has_shell)
         with contextlib.suppress(PhoneGone):
             await self.apps.refresh()
             chances = {each.app: each.probability for each in situation.forecast}

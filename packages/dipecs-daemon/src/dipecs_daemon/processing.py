@@ -83,10 +83,12 @@ def _deliver(runtime: Runtime, envelope: Envelope) -> None:
 def _seats_for(runtime: Runtime, envelope: Envelope) -> Sequence[Seat]:
     event, owner = envelope.event, envelope.owner
     if owner is not None:
-        if isinstance(event, FileSystemAccess) and runtime.exclusions.hides(owner, event.file_path):
+        if isinstance(event, FileSystemAccess) and runtime.hides(owner, event.file_path):
             return []
         return [runtime.seat(owner)]
     if isinstance(event, SystemState | ResourceState):
         runtime.machine_state[type(event)] = envelope
         return [seat for seat in runtime.seats.values() if isinstance(seat.owner, int)]
+    if isinstance(event, FileSystemAccess) and runtime.hides(runtime.uid, event.file_path):
+        return []
     return [runtime.seat(runtime.uid)]

@@ -3,8 +3,10 @@
 A command that finds no daemon builds one of these for itself, with no sources.
 """
 
+import functools
 import logging
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,28 +17,41 @@ from dipecs_collector.tracker import AppTracker
 from dipecs_core.bus import ActionBus, Envelope
 from dipecs_core.stores.database import Database
 from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_daemon.app_names import apps_called
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config import Config, load_config
-from dipecs_daemon.control.messages import Cost, Forecast
+from dipecs_daemon.control.messages import Cost, Forecast, Resolved, Trouble, TroubleKind
 from dipecs_daemon.control.observing import Glance
+from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.cost import CostMeter
 from dipecs_daemon.decider import Adviser, Decider
 from dipecs_daemon.device_models import phone_habits
-from dipecs_daemon.exclusions import Exclusions
 from dipecs_daemon.habits import Habits, StoredModel
 from dipecs_daemon.host import Host
 from dipecs_daemon.local_host import LocalHost
+from dipecs_daemon.restrictions import restricted
+from dipecs_daemon.scrub import Scrub
 from dipecs_daemon.seat import Listener, Recorded, Seat
 from dipecs_daemon.supervisor import Supervisor
 from dipecs_daemon.troubles import Troubles
+from dipecs_daemon.user_config import UserConfig
 from dipecs_spec.actions import Executor
-from dipecs_spec.fields import Owner
+from dipecs_spec.android import BucketLease
+from dipecs_spec.fields import Owner, app_id
 from dipecs_spec.leases import Lease
+from dipecs_spec.processes import AppProcess
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.sources import SourceStatus
 
 BUS_CAPACITY = 4096
+_NO_FEEDER = SourceStatus(
+    active=False,
+    events=0,
+    dropped=0,
+    reason="the system daemon cannot see your desktop session",
+    remedy="run dipecsd in your session; it sends the session's events to the system daemon",
+)
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +79,8 @@ class Runtime:
         self.records = SqliteRecords(database, config.keep_records)
         self.leases = Leases(database.table("leases", self.uid, Lease), tracker)
         self.cost = CostMeter(database.table("costs", self.uid, Cost))
-        self.exclusions = Exclusions(database)
+        self.scrub = Scrub(database, self.uid)
+        self.unrecorded_launches: Counter[int] = Counter()
         self.sources: list[Supervisor] = []
         self.fed_sources: dict[int, Mapping[str, SourceStatus]] = {}
         self.listeners: list[Listener] = [self.cost.save_now_and_then]
@@ -77,6 +93,7 @@ class Runtime:
         #: The latest readings of the whole machine, for seats that are made later.
         self.machine_state: dict[type, Envelope] = {}
         self._local_hosts: dict[int, LocalHost] = {}
+        self._user_configs: dict[int, UserConfig] = {}
         self._tasks: trio.Nursery | None = None
 
     @property
@@ -103,10 +120,14 @@ class Runtime:
             dry_run=self.dry_run,
             advisers=self.advisers,
         )
-        seat = Seat(owner, host, habits, decider, self.config, self.listeners, self.recorded)
+        current = functools.partial(self._config_of, owner)
+        seat = Seat(
+            owner, host, habits, decider, current, self.config, self.listeners, self.recorded
+        )
         if owner != self.uid:
             decider.superior = self.seat(self.uid).decider
         self.seats[owner] = seat
+        seat.refresh_config(at_once=True)
         if self._tasks:
             self._tasks.start_soon(seat.run)
         return seat
@@ -129,11 +150,105 @@ class Runtime:
             return own
         return next((seat for seat in self.seats.values() if seat.host.runs(app)), own)
 
+    def known_apps(self, uid: int) -> set[str]:
+        """The apps that a user's seats have learned, or that run."""
+        return set().union(*(self._apps_of(seat.owner) for seat in self.seats_of(uid)))
+
+    def resolve(self, name: str, uid: int) -> Resolved:
+        """The app that a user means by a name. Raises ``ControlError`` if that is unclear."""
+        if not (name := app_id(name)).strip():
+            raise ControlError(ErrorCode.INVALID_ARGS, "the app's name is empty")
+        if uid == self.uid:
+            self.seat_everyone()
+        known = self.known_apps(uid)
+        if any(isinstance(s.owner, str) and s.host.knows(name) for s in self.seats_of(uid)):
+            known.add(name)
+        apps = apps_called(name, known, lambda name: self.tracker.installed_app(name, uid))
+        if len(apps) > 1:
+            message = f"{name} can mean {' or '.join(apps)}; give the whole id"
+            raise ControlError(ErrorCode.INVALID_ARGS, message)
+        is_known = bool(apps or self.tracker.executable_of(name, uid))
+        return Resolved(apps[0] if apps else name, is_known)
+
+    def user_config(self, uid: int) -> UserConfig:
+        if uid not in self._user_configs:
+            self._user_configs[uid] = UserConfig(uid, self.database)
+        return self._user_configs[uid]
+
+    def _apps_of(self, owner: Owner) -> set[str]:
+        seat = self.seats[owner]
+        running = self.tracker.running(owner) if isinstance(owner, int) else ()
+        profiles = self.database.table("profiles", owner, LaunchProfile)
+        return {*seat.habits.apps, *running, *profiles}
+
+    def _config_of(self, owner: Owner) -> Config:
+        """The daemon's config, tightened by the user's own, with the ids of the apps it names."""
+        config = self.config
+        if isinstance(owner, int) and (owner != self.uid or owner in self._user_configs):
+            config = self.user_config(owner).apply_to(config)
+        self.records.limits[owner] = config.keep_records
+        lists = {
+            "policy.ignored_apps": config.policy.ignored_apps,
+            "memory.protected": config.memory.protected,
+        }
+        if not any(lists.values()):
+            return config
+        known = self._apps_of(owner)
+
+        def installed(name: str) -> str | None:
+            return self.tracker.installed_app(name, owner) if isinstance(owner, int) else None
+
+        ids = {
+            key: [app for name in names for app in apps_called(name, known, installed)]
+            for key, names in lists.items()
+        }
+        return restricted(config, ids)
+
+    async def undo(self, uid: int) -> int:
+        """End a user's decisions and changes; for the daemon's own user, everyone's."""
+        undone = 0
+        for seat in self.seats_of(uid):
+            await seat.decider.stop()
+            seat.rest()
+            undone += await seat.host.undo()
+        if uid == self.uid:
+            undone += self.leases.undo()  # of users who have no seat
+        return undone
+
+    def unrestored(self, uid: int) -> tuple[str, ...]:
+        lines = [line for seat in self.seats_of(uid) for line in seat.host.unrestored()]
+        if uid == self.uid:
+            for phone in self.database.owners() - self.seats.keys():
+                if isinstance(phone, str):
+                    lines += (
+                        f"The standby bucket of {package} on {phone} is still forced."
+                        " Run dipecsd --adb, or open the app."
+                        for package in self.database.table("leases", phone, BucketLease)
+                    )
+        return tuple(lines)
+
+    def _sources_of(self, uid: int) -> dict[str, SourceStatus]:
+        if uid == self.uid:
+            own = {source.name: source.status() for source in self.sources}
+        else:
+            own = {source.name: source.status(uid) for source in self.sources}
+            own |= dict.fromkeys(own.keys() & {"notifications", "screen", "focus"}, _NO_FEEDER)
+        return own | dict(self.fed_sources.get(uid, {}))
+
     def glance(self, uid: int) -> Glance:
         seat = self.seat(uid)
-        own = {source.name: source.status() for source in self.sources}
+        seat.refresh_config()
+        own_config = None if uid == self.uid else self.user_config(uid)
+        troubles = self.troubles.latest()
+        if own_config and own_config.problem:
+            message = f"{own_config.problem}; DiPECS leaves your apps alone until that is mended"
+            troubles += (Trouble(TroubleKind.CONFIG, now_ms(), message, is_ongoing=True),)
         return Glance(
-            sources=own | dict(self.fed_sources.get(uid, {})),
+            sources=self._sources_of(uid),
+            mode=seat.config.policy.mode,
+            unrestored=self.unrestored(uid),
+            unrecorded_launches=self.unrecorded_launches[uid],
+            own_config_file=own_config.path if own_config else None,
             paused=seat.decider.paused,
             focused=seat.situation().focused,
             running=tuple(sorted(self.tracker.running(uid))) if self.is_live else (),
@@ -143,7 +258,7 @@ class Runtime:
                 for each in self.seats_of(uid)
                 for waiting in each.decider.approvals.waiting(now_ms())
             ),
-            troubles=self.troubles.latest(),
+            troubles=troubles,
         )
 
     def forecast(self, uid: int, length: int) -> tuple[Prediction, ...]:
@@ -167,21 +282,18 @@ class Runtime:
                 self.tracker,
                 self.leases,
                 self.plugin_actions,
+                self.scrub,
             )
         return self._local_hosts[uid]
 
     def configure(self, config: Config) -> None:
         """Sources and the length of a window stay as they were at the start."""
-        rules = (self.config.policy, self.config.memory.protected)
-        if self._tasks and rules != (config.policy, config.memory.protected):
-            # What the new rules still allow is made again at the next decision.
-            for seat in self.seats.values():
-                self._tasks.start_soon(seat.host.undo)
         self.config = config
         self.records.keep = config.keep_records
-        for seat in self.seats.values():
-            seat.host.configure(config)
-            seat.decider.configure(config)
+        if config.sources.exclude_folders:
+            self.seat_everyone()  # their stored paths go too
+        for seat in list(self.seats.values()):
+            seat.refresh_config(at_once=True)
         self.reconfigured.set()
         self.reconfigured = trio.Event()
 
@@ -191,7 +303,25 @@ class Runtime:
         log.info("the config was read again")
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
-        return self._local_host(seen.uid).learn(self.exclusions.visible(seen))
+        self.seat(seen.uid).refresh_config()
+        if self._wishes_unknown(seen.uid):
+            return LaunchProfile()
+        return self._local_host(seen.uid).learn(seen)
+
+    def was_warmed(self, root: AppProcess) -> bool:
+        host = self._local_hosts.get(root.uid)
+        return host is not None and host.was_warmed(root.app)
+
+    def hides(self, owner: Owner, path: str) -> bool:
+        """Whether a file event must be dropped."""
+        self.seat(owner).refresh_config()
+        return isinstance(owner, int) and (
+            self._wishes_unknown(owner) or self._local_host(owner).is_excluded(path)
+        )
+
+    def _wishes_unknown(self, uid: int) -> bool:
+        """A broken config file may exclude any folder."""
+        return uid != self.uid and self.user_config(uid).problem is not None
 
     def go_live(self, tasks: trio.Nursery) -> None:
         """From now on windows close and leases expire, in tasks of this nursery."""
@@ -199,4 +329,6 @@ class Runtime:
         for seat in self.seats.values():
             tasks.start_soon(seat.run)
         tasks.start_soon(self.leases.run)
+        tasks.start_soon(self.scrub.run)
         self.seat(self.uid)
+        self.configure(self.config)

@@ -29,6 +29,7 @@ LAST_RECHECK_SECS = 64
 #: This long after the user's last sign of life they count as away, and the rechecks end.
 AWAY_SECS = 1800
 SAVE_SECS = 60
+CONFIG_SECS = 1
 
 #: Hears of each decided window, with its raw events if they are being recorded.
 Listener: TypeAlias = Callable[[StructuredContext, DecisionRecord, list[RawEvent]], None]
@@ -45,6 +46,7 @@ class Seat:
         host: Host,
         habits: Habits,
         decider: Decider,
+        current_config: Callable[[], Config],
         config: Config,
         listeners: Iterable[Listener] = (),
         recorded: Recorded | None = None,
@@ -55,6 +57,11 @@ class Seat:
         self.decider = decider
         #: Counts calls of ``forget``, so that an answer asked for before one can be dropped.
         self.erasures = 0
+        #: The settings in force for this owner's apps.
+        self.config = config
+        self._current_config = current_config
+        self._config_due = -math.inf
+        self._rules_changed = False
         self._listeners = listeners
         self._recorded = recorded
         self._window_secs = config.window_secs
@@ -67,7 +74,25 @@ class Seat:
         self._active_at = self._saved_at = -math.inf
         self._tried_in_vain: frozenset[tuple[ActionType, str | None]] = frozenset()
 
+    def refresh_config(self, *, at_once: bool = False) -> None:
+        """Take up a change to the owner's own config file, or to the app that a name means."""
+        if not at_once and trio.current_time() < self._config_due:
+            return
+        self._config_due = trio.current_time() + CONFIG_SECS
+        old, new = self.config, self._current_config()
+        if new == old:
+            return
+        self.config = new
+        self.host.configure(new)
+        self.decider.configure(new)
+        if (old.policy, old.memory.protected) != (new.policy, new.memory.protected):
+            self._rules_changed = True
+            self._alarm.cancel()
+
     def accept(self, envelope: Envelope) -> None:
+        self.refresh_config()
+        if envelope.source in self.config.sources.disabled:
+            return
         now = now_ms()
         event = self._pipeline.air_gap.sanitize(envelope.event, envelope.tier)
         log.debug(
@@ -85,6 +110,7 @@ class Seat:
 
     def situation(self) -> Situation:
         """What the events and the model tell, before anything is measured."""
+        self.refresh_config()
         idle = trio.current_time() - self._active_at > AWAY_SECS
         return self._pipeline.presence.situation(self.habits.forecast(now_ms()), idle=idle)
 
@@ -93,8 +119,12 @@ class Seat:
             while True:
                 with trio.CancelScope() as self._alarm:
                     self._set_alarm()
-                    await trio.sleep_forever()
-                if self._window_due <= trio.current_time():
+                    await trio.sleep(0 if self._rules_changed else math.inf)
+                if self._rules_changed:
+                    # What the new rules still allow is made again at the next decision.
+                    self._rules_changed = False
+                    await self.host.undo()
+                elif self._window_due <= trio.current_time():
                     await decisions.start(self.close_window)
                 elif await self._recheck_finds_work():
                     await decisions.start(self._decide, Trigger.RECHECK, empty_context(), [])
@@ -109,6 +139,7 @@ class Seat:
         if context is None:
             task_status.started()
             return
+        self.refresh_config(at_once=True)  # the window may hold the first sign of a listed app
         log.debug("a window of %d events closes", len(context.events))
         self._recheck_in(FIRST_RECHECK_SECS)
         await self._decide(Trigger.WINDOW, context, raw_events, task_status)
@@ -168,7 +199,8 @@ class Seat:
         if situation.away or not (situation.forecast or situation.running):
             self._recheck_due = math.inf
         batch = self.decider.router.decide(empty_context(), situation)
-        return not _work(batch) <= self._tried_in_vain
+        self._tried_in_vain &= _work(batch)
+        return _work(batch) != self._tried_in_vain
 
     def _recheck_in(self, secs: float) -> None:
         self._recheck_secs = secs

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -41,6 +42,7 @@ class Supervisor:
         self._reason: str | None = "starting"
         self._remedy: str | None = None
         self._events = self._lost = self._restarts = 0
+        self._emitted: Counter[Owner | None] = Counter()
 
     async def run(self) -> None:
         delay: float = FIRST_RETRY_SECS
@@ -65,11 +67,12 @@ class Supervisor:
             delay = min(delay * 2, LAST_RETRY_SECS)
             self._restarts += 1
 
-    def status(self) -> SourceStatus:
+    def status(self, owner: Owner | None = None) -> SourceStatus:
+        """With an ``owner``, the events of others are not counted."""
         overload = self._bus.dropped[self.name] + self._bus.merged[self.name]
         return SourceStatus(
             active=self._active,
-            events=self._events,
+            events=self._events if owner is None else self._emitted[owner] + self._emitted[None],
             dropped=self._lost + overload,
             reason=self._reason,
             remedy=self._remedy,
@@ -84,6 +87,7 @@ class Supervisor:
 
     def emit(self, event: RawEvent, owner: Owner | None = None) -> None:
         self._events += 1
+        self._emitted[owner] += 1
         self._bus.push_raw_event(Envelope(event, self.name, self._tier, owner))
 
     def count(self, records: int) -> None:

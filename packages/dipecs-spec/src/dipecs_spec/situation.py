@@ -29,6 +29,7 @@ class Situation:
 
     focused: str | None = attrs.field(default=None, metadata=OPTIONAL)
     focused_is_running: bool = attrs.field(default=False, metadata=OPTIONAL)
+    cannot_keep: bool = attrs.field(default=False, metadata=OPTIONAL)
     just_booted: bool = attrs.field(default=False, metadata=OPTIONAL)
     away: bool = attrs.field(default=False, metadata=OPTIONAL)
     system: SystemStatus | None = attrs.field(default=None, metadata=OPTIONAL)

@@ -66,6 +66,8 @@ class Question:
             if app is not None
         }
         verbs = list(Verb) if set(running) & set(candidates) else [Verb.WARM]
+        if situation.cannot_keep:
+            verbs = [verb for verb in verbs if verb is not Verb.KEEP]
         text = "\n".join(_lines(summary, situation, candidates, names))
         schema = _schema([names[app] for app in candidates], verbs)
         return cls(

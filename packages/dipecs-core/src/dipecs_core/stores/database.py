@@ -33,14 +33,18 @@ class Database:
     """Opens, and creates or migrates, the file at ``path``; with None, one in memory.
 
     A file that cannot be written is still read, and each write then raises ``StateError``.
+    With ``read_only`` no byte is written, and a file of an older format is read as it is.
     """
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, *, read_only: bool = False) -> None:
         self._path = path and path.resolve()  # replacing a link would leave its target behind
         self._upkeep = trio.Lock()
         #: Why the file is open only to read.
         self._refusal: str | None = None
-        self._open()
+        if read_only and self._path:
+            self._connection, self._refusal = connect_to_read(self._path), "it is open only to read"
+        else:
+            self._open()
 
     def _open(self) -> None:
         try:
@@ -73,14 +77,24 @@ class Database:
 
     @contextlib.asynccontextmanager
     async def erasing(self) -> AsyncIterator[None]:
-        """Of what is deleted in this block, no copy stays in the file, its log or a wreck."""
+        """Of what is deleted in this block, no copy stays in the file or its log."""
         async with self._upkeep:
-            if self._path and wrecks.unread(self._path):  # its records would come back
+            if self.has_unfinished_repair():  # its records would come back
                 raise StateError("a repair is unfinished; start dipecsd, which finishes it")
             yield
             if self._path:
                 await self._scrub(self._path)
-                wrecks.remove_all(self._path)
+
+    def has_unfinished_repair(self) -> bool:
+        return bool(self._path and wrecks.unread(self._path))
+
+    def damaged_copies(self) -> int:
+        """How many corrupt state files are set aside. They hold every owner's data."""
+        return len(wrecks.of(self._path)) if self._path else 0
+
+    def delete_damaged_copies(self) -> None:
+        for wreck in wrecks.of(self._path) if self._path else ():
+            wrecks.remove(wreck)
 
     async def _scrub(self, path: Path) -> None:
         if self._refusal:

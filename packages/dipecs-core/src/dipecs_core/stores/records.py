@@ -25,7 +25,7 @@ class Query:
 
 
 class RecordStore(Protocol):
-    """Keeps the newest ``keep`` records, by time and then by order of arrival."""
+    """Keeps each owner's newest ``keep`` records, by time and then by order of arrival."""
 
     keep: int
 
@@ -54,7 +54,9 @@ class MemoryRecords:
 
     def add(self, record: DecisionRecord) -> None:
         bisect.insort_right(self._records, record, key=lambda stored: stored.time_ms)
-        del self._records[: max(0, len(self._records) - self.keep)]
+        own = [stored for stored in self._records if stored.owner == record.owner]
+        for oldest in own[: -self.keep]:
+            self._records.remove(oldest)
 
     def settle(self, settlement: Settlement) -> None:
         self._records = [

@@ -44,5 +44,23 @@ MIGRATIONS = (
         BEGIN UPDATE decision_count SET n = n - 1; END;
     """,
     "",  # From format 2 on, records are deflated with a dictionary that format 1 lacks.
+    # From format 3 on, each owner's records are counted and trimmed apart. A file restored from
+    # an SQL dump has lost its version, so this may run on one that is migrated already.
+    """
+    CREATE INDEX IF NOT EXISTS decisions_by_owner ON decisions (owner, time_ms, seq);
+    DROP TRIGGER decision_added;
+    DROP TRIGGER decision_removed;
+    DROP TABLE decision_count;
+    CREATE TABLE decision_count (owner PRIMARY KEY, n INTEGER NOT NULL) WITHOUT ROWID;
+    INSERT INTO decision_count SELECT owner, count(*) FROM decisions GROUP BY owner;
+    CREATE TRIGGER decision_added AFTER INSERT ON decisions BEGIN
+        INSERT INTO decision_count VALUES (new.owner, 1)
+            ON CONFLICT (owner) DO UPDATE SET n = n + 1;
+    END;
+    CREATE TRIGGER decision_removed AFTER DELETE ON decisions BEGIN
+        UPDATE decision_count SET n = n - 1 WHERE owner = old.owner;
+        DELETE FROM decision_count WHERE n = 0;
+    END;
+    """,
 )
 FORMAT_VERSION = len(MIGRATIONS)

@@ -20,7 +20,7 @@ from dipecs_spec.warming import Settlement
 _STEP = 25
 _DAY_MS = 86_400_000
 #: How many records go as one is added. A much lower ``keep`` is reached in short steps.
-_EXCESS = "min(1000, max(0, (SELECT n FROM decision_count) - ?))"
+_MOST_TRIMMED = 1000
 
 log = logging.getLogger(__name__)
 
@@ -76,8 +76,11 @@ def _index(connection: sqlite3.Connection, seq: int | None, record: DecisionReco
 
 
 class SqliteRecords:
+    """Keeps the newest ``keep`` records of each owner, unless ``limits`` has another number."""
+
     def __init__(self, database: Database, keep: int = 100_000) -> None:
         self.keep = keep
+        self.limits: dict[Owner, int] = {}
         self._database = database
 
     def add(self, record: DecisionRecord) -> None:
@@ -91,17 +94,20 @@ class SqliteRecords:
         with self._database.transaction() as connection:
             added = connection.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
             _index(connection, added.lastrowid, record)
-            # Once the clock has been set back, the oldest record by time is the one just made.
-            connection.execute(
-                f"DELETE FROM decisions WHERE seq IN (SELECT seq FROM decisions ORDER BY seq"
-                f" LIMIT {_EXCESS}) AND +time_ms > ?",
-                (self.keep, record.time_ms + _DAY_MS),
-            )
-            connection.execute(
-                f"DELETE FROM decisions WHERE seq IN (SELECT seq FROM decisions"
-                f" ORDER BY time_ms, seq LIMIT {_EXCESS})",
-                (self.keep,),
-            )
+            self._trim(connection, record)
+
+    def _trim(self, connection: sqlite3.Connection, newest: DecisionRecord) -> None:
+        owner = newest.owner
+        [(count,)] = connection.execute("SELECT n FROM decision_count WHERE owner = ?", (owner,))
+        excess = min(_MOST_TRIMMED, count - self.limits.get(owner, self.keep))
+        if excess <= 0:
+            return
+        # Once the clock has been set back, the oldest record by time is the one just made. Those
+        # that now lie in the future go first.
+        oldest = "SELECT seq FROM decisions WHERE owner = ? AND time_ms > ? ORDER BY time_ms, seq"
+        for after_ms in (newest.time_ms + _DAY_MS, -(2**63)):
+            trim = f"DELETE FROM decisions WHERE seq IN ({oldest} LIMIT ?)"
+            excess -= connection.execute(trim, (owner, after_ms, excess)).rowcount
 
     def settle(self, settlement: Settlement) -> None:
         with self._database.transaction() as connection:
@@ -167,20 +173,28 @@ class SqliteRecords:
         )
         return dict(self._database.read(query, owner))
 
+    def mentions(self, owner: Owner, app: str | None) -> Iterator[bool]:
+        """For each short step through an owner's records, whether one names the app, or any app."""
+        if app is None:
+            query = "SELECT 1 FROM decision_subjects WHERE owner = ? LIMIT 1"
+            yield bool(self._database.read(query, owner))
+            return
+        name = to_json(app)[1:-1]
+        for rows in self._in_steps(owner):
+            records = filter(None, (_parse(text) for _, _, text in rows if name in text))
+            yield any(without_app(record, app) != record for record in records)
+
     def _in_steps(self, owner: Owner | None) -> Iterator[list[tuple[int, str, str]]]:
-        """Each record's sequence number, id and JSON. Others' records count towards a step."""
-        seq = 0
+        """Each record's sequence number, id and JSON, a few at a time."""
+        whose, owners = ("", ()) if owner is None else ("owner = ? AND", (owner,))
+        position = (-(2**63), 0)
         while rows := self._database.read(
-            "SELECT seq, record_id, owner, body, reasoning FROM decisions WHERE seq > ?"
-            " ORDER BY seq LIMIT ?",
-            *(seq, _STEP),
+            f"SELECT time_ms, seq, record_id, body, reasoning FROM decisions WHERE {whose}"
+            " (time_ms, seq) > (?, ?) ORDER BY time_ms, seq LIMIT ?",
+            *(*owners, *position, _STEP),
         ):
-            yield [
-                (seq, record_id, _text(*stored))
-                for seq, record_id, whose, *stored in rows
-                if owner in (None, whose)
-            ]
-            seq = rows[-1][0]
+            yield [(seq, record_id, _text(*stored)) for _, seq, record_id, *stored in rows]
+            position = rows[-1][:2]
 
     def __len__(self) -> int:
-        return int(self._database.read("SELECT n FROM decision_count")[0][0])
+        return int(self._database.read("SELECT total(n) FROM decision_count")[0][0])

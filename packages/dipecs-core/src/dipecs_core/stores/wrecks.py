@@ -16,7 +16,7 @@ _UNREAD = "-unread"
 
 def set_aside(path: Path, *, is_unread: bool = False) -> Path:
     """Rename a file with its side files. Only the latest few wrecks are kept."""
-    for old in _of(path)[: 1 - KEPT_WRECKS]:
+    for old in of(path)[: 1 - KEPT_WRECKS]:
         remove(old)
     wreck = Path(f"{path}.corrupt-{time.time_ns()}")
     if is_unread:
@@ -31,7 +31,7 @@ def set_aside(path: Path, *, is_unread: bool = False) -> Path:
 
 
 def unread(path: Path) -> list[Path]:
-    return [wreck for wreck in _of(path) if _mark(wreck).exists()]
+    return [wreck for wreck in of(path) if _mark(wreck).exists()]
 
 
 def mark_as_read(wreck: Path) -> None:
@@ -44,12 +44,7 @@ def remove(path: Path) -> None:
             file.unlink()
 
 
-def remove_all(path: Path) -> None:
-    for wreck in _of(path):
-        remove(wreck)
-
-
-def _of(path: Path) -> list[Path]:
+def of(path: Path) -> list[Path]:
     return sorted(path.parent.glob(f"{path.name}.corrupt-*[0-9]"))
 
 

@@ -10,14 +10,14 @@ import click
 
 from dipecs_daemon.cli.options import config_option, json_option, state_dir_option
 from dipecs_daemon.cli.output import columns, printable, show
-from dipecs_daemon.config import Config
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.settings.change import Change
 from dipecs_daemon.settings.document import edited
 from dipecs_daemon.settings.editor import Editor
+from dipecs_daemon.settings.folders import is_missing, nearest_folder
 from dipecs_daemon.settings.snapshots import Snapshot
 from dipecs_daemon.settings.summary import aftermath
-from dipecs_daemon.settings.values import APP_KEYS, as_toml, typed_values, values_of
+from dipecs_daemon.settings.values import APP_KEYS, FOLDERS_KEY, as_toml, typed_values, values_of
 from dipecs_spec.codec import FormatError
 
 
@@ -48,6 +48,8 @@ def show_settings(editor: Editor, as_json: bool) -> None:
     """Print every setting as TOML, with the defaults filled in."""
     settings: dict[str, Any] = {}
     lines = [f"# {editor.path}"]
+    if editor.is_on_system_daemon:
+        lines.append("# The system's config holds where it is stricter, or this one is silent.")
     for key, value in values_of(editor.load()).items():
         table, _, name = key.rpartition(".")
         if value is None:
@@ -61,40 +63,30 @@ def show_settings(editor: Editor, as_json: bool) -> None:
 
 
 @config.command()
+@click.option("--syntax-only", is_flag=True, help="Accept excluded folders that do not exist now.")
 @with_editor
-def check(editor: Editor, as_json: bool) -> None:
-    """Exit with status 2 if the file is bad, or its [llm] table cannot be used."""
+def check(editor: Editor, as_json: bool, syntax_only: bool) -> None:
+    """Exit with 2 if the file is bad, excludes a missing folder, or has an unusable [llm]."""
     answer = {"file": str(editor.path), "ok": True, "error": None}
     try:
         if (settings := editor.load()).llm:
             from dipecs_daemon.cli.models import llm_client  # loads trio
 
             llm_client(settings)
+        missing = [] if syntax_only else list(filter(is_missing, settings.sources.exclude_folders))
+        if missing:
+            raise BadInput(f"{editor.path}: {'; '.join(map(_matches_nothing, missing))}")
     except BadInput as error:
         show(as_json, answer | {"ok": False, "error": error.message}, [])
         raise
-    for note in _misnamed_apps(editor, settings):
-        click.echo(printable(f"{editor.path}: {note}"), err=True)
     verdict = "is valid" if editor.path.exists() else "does not exist, so the defaults apply"
     show(as_json, answer, [f"{editor.path} {verdict}."])
 
 
-def _misnamed_apps(editor: Editor, settings: Config) -> list[str]:
-    """An app's name in place of its id is valid, and matches nothing."""
-    values = values_of(settings)
-    if not (listed := [(key, name) for key in APP_KEYS for name in values[key]]):
-        return []
-    from dipecs_daemon.settings.app_names import AppNames  # loads every layer
-
-    try:
-        names = AppNames(editor)
-    except Failure:  # a daemon that does not answer has no bearing on the file
-        return []
-    return [
-        f"{key} has {name}, but that app's id is {app}; write the id"
-        for key, name in listed
-        if (app := names.find(name)) not in (None, name)
-    ]
+def _matches_nothing(folder: str) -> str:
+    near = nearest_folder(folder)
+    problem = f"{FOLDERS_KEY} has {folder}, which does not exist and so excludes nothing now"
+    return problem + (f" (the nearest is {near})" if near else "")
 
 
 @config.command("set")
@@ -117,6 +109,11 @@ def set_keys(editor: Editor, as_json: bool, words: tuple[str, ...]) -> None:
     except FormatError as error:
         advice = "; one command can set several keys" * ("key is missing" in str(error))
         raise BadInput(f"{editor.path} would not be valid: {error}{advice}") from None
+    # A folder may be on a disk that is not mounted now. A near miss of another is a misspelling.
+    for folder in filter(is_missing, values.get(FOLDERS_KEY, ())):
+        if nearest_folder(folder):
+            raise BadInput(f"{_matches_nothing(folder)}; if it is meant, create it first")
+        click.echo(printable(_matches_nothing(folder)), err=True)
     _apply(editor, as_json, change)
 
 

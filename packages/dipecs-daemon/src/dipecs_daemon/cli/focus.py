@@ -1,15 +1,13 @@
 """``dipecs focus``: for desktops whose focus the daemon cannot see."""
 
-import os
-
 import click
 
-from dipecs_collector.tracker import AppTracker
+from dipecs_collector.installed_apps import normalised
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import show
 from dipecs_daemon.clock import now_ms
-from dipecs_daemon.control.messages import FeedEvents, GetStatus
+from dipecs_daemon.control.messages import FeedEvents, Resolve
 from dipecs_daemon.errors import BadInput
 from dipecs_spec.raw import AppTransition
 from dipecs_spec.vocabulary import Transition
@@ -23,11 +21,7 @@ def focus(daemon: Connection, as_json: bool, app: str) -> None:
     if not app.strip():
         raise BadInput("APP is empty")
     daemon.require_daemon()
-    if app not in daemon.call(GetStatus()).running:
-        try:
-            with AppTracker(uid=os.geteuid()) as tracker:
-                app = tracker.app_named(app, os.geteuid())
-        except ProcessLookupError as error:
-            raise BadInput(str(error)) from None
+    resolved = daemon.call(Resolve(app=app))
+    app = resolved.app if resolved.is_known else normalised(app)
     event = AppTransition(timestamp_ms=now_ms(), package_name=app, transition=Transition.FOREGROUND)
     show(as_json, daemon.call(FeedEvents(events=(event,))), [])

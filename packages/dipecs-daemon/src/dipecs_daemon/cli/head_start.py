@@ -26,11 +26,15 @@ def head_start(daemon: Connection, as_json: bool, file: Path, clock: LogClock) -
             + " `adb shell dumpsys usagestats` prints, or a bug report"
         )
     step = _USES_A_REQUEST if daemon.socket() else len(uses)
+    learned = 0
     for start in range(0, len(uses), step):
         studied = daemon.call(Study(uses=uses[start : start + step]))
+        learned += studied.learned
     apps = len({use.app for use in uses})
     whose = f"the model of {studied.phone}" if studied.phone else "your model"
     answer = {"phone": studied.phone, "events": len(uses), "apps": apps}
-    answer |= {"skipped": usage.skipped, "invalid": usage.invalid}
+    answer |= {"skipped": usage.skipped, "invalid": usage.invalid, "learned": learned}
     line = f"Taught {whose} {len(uses)} uses of {apps} apps (bad lines: {usage.invalid})."
+    if known := len(uses) - learned:
+        line = f"Taught {whose} {learned} uses; {known} are from a period it had learned."
     show(as_json, answer, [line])

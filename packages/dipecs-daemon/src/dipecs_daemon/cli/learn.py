@@ -13,6 +13,7 @@ from dipecs_daemon.cli.head_start import head_start
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import printable, show
+from dipecs_daemon.control.messages import Resolve
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.recordings import LogClock
 from dipecs_spec.fields import MAX_APP_ID_CHARS, app_id
@@ -48,7 +49,7 @@ def learn(
         raise BadInput("give APP -- COMMAND..., or --from FILE")
     if not app_id(app).strip() or len(app) > MAX_APP_ID_CHARS:
         raise BadInput(f"APP must be a name of 1 to {MAX_APP_ID_CHARS} characters")
-    app = app_id(app)
+    app = daemon.call(Resolve(app=app)).app
     click.echo(f"Recording {app} until it exits, Ctrl-C or {MAX_SECS:.0f} s.", err=True)
     record = functools.partial(
         record_command,

@@ -50,6 +50,12 @@ def _lines(status: Status) -> Iterator[str]:
             ("Saved", f"about {duration(payoff.saved_ms)} of waiting"),
         ]
     )
+    if status.unrecorded_launches:
+        yield f"Launches that came too fast to be recorded: {status.unrecorded_launches}."
+    if status.unrestored:
+        yield ""
+        yield "Changes that could not be undone:"
+        yield from (f"  {line}" for line in status.unrestored)
     if status.troubles:
         yield ""
         yield from map(_trouble, status.troubles)

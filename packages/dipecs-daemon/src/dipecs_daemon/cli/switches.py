@@ -5,9 +5,7 @@ import click
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import show
-from dipecs_daemon.control.messages import Forget, GetStatus, Pause, Predict, Resume, Undo, Why
-from dipecs_daemon.views.standing import known_apps, meant_by
-from dipecs_spec.fields import app_id
+from dipecs_daemon.control.messages import Forget, Pause, Resume, Undo
 
 
 @click.command()
@@ -15,7 +13,7 @@ from dipecs_spec.fields import app_id
 def pause(daemon: Connection, as_json: bool) -> None:
     """Undo every change, and make no more until `dipecs resume`."""
     answer = daemon.call(Pause())
-    show(as_json, answer, [f"Paused. Changes undone: {answer.undone}."])
+    show(as_json, answer, [f"Paused. Changes undone: {answer.undone}.", *answer.unrestored])
 
 
 @click.command()
@@ -32,7 +30,9 @@ def resume(daemon: Connection, as_json: bool) -> None:
 def undo(daemon: Connection, as_json: bool) -> None:
     """Undo every change to a process, also those that a killed daemon left."""
     answer = daemon.call(Undo())
-    show(as_json, answer, [f"Changes undone: {answer.undone}."])
+    show(as_json, answer, [f"Changes undone: {answer.undone}.", *answer.unrestored])
+    if answer.unrestored:
+        raise click.exceptions.Exit(1)
 
 
 @click.command()
@@ -40,15 +40,15 @@ def undo(daemon: Connection, as_json: bool) -> None:
 @with_daemon
 def forget(daemon: Connection, as_json: bool, app: str | None) -> None:
     """Erase APP, or everything, from the model, the profiles and the records."""
-    histories = daemon.each_history()
-    known = app and next(filter(None, (_known_as(each, app_id(app)) for each in histories)), None)
-    answer, *_ = [each.call(Forget(app=known or app)) for each in histories]
-    told = f"Forgot {known or 'everything'}." if known or app is None else None
-    show(as_json, answer, [told or f"No app called {answer.app} was known."])
-
-
-def _known_as(daemon: Connection, name: str) -> str | None:
-    if daemon.call(Why(app=name, limit=1)).decisions:
-        return name
-    forecast = daemon.call(Predict(count=100)).predictions
-    return meant_by(name, known_apps(daemon.call(GetStatus()), forecast))
+    answers = [each.call(Forget(app=app)) for each in daemon.each_history()]
+    answer = next((each for each in answers if each.was_known), answers[0])
+    if answer.was_known or app is None:
+        lines = [f"Forgot {answer.app or 'everything'}."]
+    else:
+        lines = [f"No app called {answer.app} was known."]
+    if copies := sum(each.damaged_copies for each in answers):
+        lines.append(
+            f"Corrupt state files that were set aside, and may still name it: {copies}."
+            " `dipecs forget` deletes them when the daemon's own user erases something."
+        )
+    show(as_json, answer, lines)

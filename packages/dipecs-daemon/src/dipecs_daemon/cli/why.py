@@ -12,13 +12,12 @@ from dipecs_daemon.cli.moments import span_ms
 from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import show
 from dipecs_daemon.clock import now_ms
-from dipecs_daemon.control.messages import GetStatus, Predict, Verify, Why
+from dipecs_daemon.control.messages import GetStatus, Predict, Resolve, Verify, Why
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.sentences import OUTCOMES
 from dipecs_daemon.views.explanation import explain, held_back, is_eventful, when
 from dipecs_daemon.views.overview import EVENTFUL, QUIET
-from dipecs_daemon.views.standing import known_apps, meant_by, obstacles, standing
-from dipecs_spec.fields import app_id
+from dipecs_daemon.views.standing import known_apps, obstacles, standing
 from dipecs_spec.records import DecisionOutcome, DecisionRecord
 
 
@@ -60,7 +59,7 @@ def why(
     if since is not None and until is not None and since > until:
         raise BadInput("--since is later than --until")
     query = Why(
-        app=None if app is None else app_id(app),
+        app=None if app is None else daemon.call(Resolve(app=app)).app,
         since_ms=since,
         until_ms=until,
         outcomes=frozenset(map(DecisionOutcome, outcomes)),
@@ -90,12 +89,9 @@ def _answer(daemon: Connection, query: Why) -> Iterator[str]:
     records = _find(daemon, query)
     if query.app is not None:
         forecast = daemon.call(Predict(count=100)).predictions
-        app = meant_by(query.app, known_apps(status, forecast))
-        if app and app != query.app and not records:
-            query = attrs.evolve(query, app=app)
-            records = _find(daemon, query)
-        if app == query.app or not (records or daemon.call(Why(app=query.app, limit=1)).decisions):
-            preface += standing(query.app or "", status, forecast)
+        is_known = query.app in known_apps(status, forecast)
+        if is_known or not (records or daemon.call(Why(app=query.app, limit=1)).decisions):
+            preface += standing(query.app, status, forecast)
     yield from preface
     if not records:
         filtered = query.outcomes or (query.since_ms, query.until_ms) != (None, None)

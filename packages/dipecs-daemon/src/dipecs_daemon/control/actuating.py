@@ -3,16 +3,16 @@
 import sys
 
 import attrs
-import trio
 
 from dipecs_core.bus import Envelope
 from dipecs_daemon.control import messages
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
-from dipecs_daemon.device_models import absent_phones, phone_habits
+from dipecs_daemon.device_models import phone_habits
 from dipecs_daemon.errors import BadInput
-from dipecs_daemon.exclusions import MAX_FOLDERS
+from dipecs_daemon.forgetting import forget
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.sentences import DENIALS
+from dipecs_daemon.user_config import MAX_FOLDERS
 from dipecs_spec import raw
 from dipecs_spec.codec import FormatError, from_json
 from dipecs_spec.fields import app_id
@@ -57,7 +57,8 @@ class Actuator:
             case messages.Undo():
                 return await self._undo(uid)
             case messages.Forget():
-                return await self._forget(None if request.app is None else _app(request.app), uid)
+                app = None if request.app is None else self._runtime.resolve(request.app, uid).app
+                return await forget(self._runtime, app, uid)
             case messages.Reload():
                 return self._reload(uid)
             case messages.FeedEvents():
@@ -71,8 +72,10 @@ class Actuator:
     async def _command(
         self, kind: ActionType, name: str, uid: int, max_bytes: int | None = None
     ) -> DecisionRecord:
-        app = _app(name)
-        decider = self._runtime.seat_for(app, uid).decider
+        app = self._runtime.resolve(name, uid).app
+        seat = self._runtime.seat_for(app, uid)
+        seat.refresh_config(at_once=True)
+        decider = seat.decider
         return _unless_denied(
             await decider.command(SuggestedAction(kind, app, max_bytes=max_bytes))
         )
@@ -98,37 +101,12 @@ class Actuator:
             state = "paused" if paused else "resumed"
             message = f"{state}, but only until the daemon restarts: {error}"
             raise ControlError(ErrorCode.STORAGE, message) from None
-        return messages.Switched(decider.paused, undone)
+        return messages.Switched(decider.paused, undone, self._runtime.unrestored(uid))
 
     async def _undo(self, uid: int) -> messages.Switched:
-        undone = 0
-        for seat in self._runtime.seats_of(uid):
-            await seat.decider.stop()
-            seat.rest()
-            undone += await seat.host.undo()
-        if uid == self._runtime.uid:
-            undone += self._runtime.leases.undo()  # of users who have no seat
-        return messages.Switched(self._runtime.seat(uid).decider.paused, undone)
-
-    async def _forget(self, app: str | None, uid: int) -> messages.Forgotten:
-        """The undo journal and decisions under way name apps too, so they end first."""
-        runtime = self._runtime
-        async with runtime.database.erasing():
-            if uid == runtime.uid:
-                runtime.seat_everyone()
-            await self._undo(uid)
-            seats = runtime.seats_of(uid)
-            for seat in seats:
-                seat.forget(app)
-            owners = [seat.owner for seat in seats]
-            if uid == runtime.uid:
-                for phone, habits in absent_phones(runtime.database, runtime.seats):
-                    habits.forget(app)
-                    owners.append(phone)
-            for owner in owners:
-                for _ in runtime.records.forget(owner, app):
-                    await trio.lowlevel.checkpoint()
-        return messages.Forgotten(app)
+        undone = await self._runtime.undo(uid)
+        paused = self._runtime.seat(uid).decider.paused
+        return messages.Switched(paused, undone, self._runtime.unrestored(uid))
 
     def _reload(self, uid: int) -> messages.Reloaded:
         if uid != self._runtime.uid:
@@ -149,16 +127,30 @@ class Actuator:
                 raise ControlError(ErrorCode.INVALID_ARGS, "only desktop events can be fed")
             if isinstance(event, raw.NotificationPosted) and (event.raw_title or event.raw_text):
                 raise ControlError(ErrorCode.INVALID_ARGS, "send a notification's hints, not text")
-        if request.exclude_folders is not None:
-            if len(request.exclude_folders) > MAX_FOLDERS:
-                raise ControlError(ErrorCode.INVALID_ARGS, f"{MAX_FOLDERS} folders at most")
-            self._runtime.exclusions.replace(uid, request.exclude_folders)
+        self._take_settings(request, uid)
         if request.sources:
             self._runtime.fed_sources[uid] = request.sources
         for event in request.events:
             source = _FED_BY[type(event)]
             self._runtime.bus.push_raw_event(Envelope(event, source, SourceTier.PUBLIC_API, uid))
         return messages.Accepted(len(request.events))
+
+    def _take_settings(self, request: messages.FeedEvents, uid: int) -> None:
+        folders, own = request.exclude_folders, request.own_config
+        if folders is None and own is None:
+            return
+        if folders and len(folders) > MAX_FOLDERS:
+            raise ControlError(ErrorCode.INVALID_ARGS, f"{MAX_FOLDERS} folders at most")
+        user_config = self._runtime.user_config(uid)
+        try:
+            if folders is not None:
+                user_config.report_folders(folders)
+            if own:
+                user_config.report_file(own.file, own.settings)
+        except FormatError as error:
+            raise ControlError(ErrorCode.INVALID_ARGS, str(error)) from None
+        finally:
+            self._runtime.seat(uid).refresh_config(at_once=True)
 
     def _study(self, request: messages.Study, uid: int) -> messages.Studied:
         phone: str | None
@@ -168,9 +160,9 @@ class Actuator:
             phone, habits = phone_habits(self._runtime.database, self._runtime.seats)
         else:
             raise ControlError(ErrorCode.DENIED, "a phone's model is the daemon's own user's")
-        habits.study((app_id(use.app), use.timestamp_ms) for use in request.uses)
+        learned = habits.study((app_id(use.app), use.timestamp_ms) for use in request.uses)
         habits.save()
-        return messages.Studied(phone)
+        return messages.Studied(phone, learned)
 
     def _learn(self, request: messages.Learn, uid: int) -> messages.Learned:
         """The paths can be taken on trust, since they are opened with the caller's rights."""
@@ -185,15 +177,10 @@ class Actuator:
             seen = from_json(text, LaunchObservation)
         except FormatError as error:
             raise ControlError(ErrorCode.INVALID_ARGS, f"the launch: {error}") from None
-        profile = self._runtime.learn(attrs.evolve(seen, app=_app(seen.app), uid=uid))
+        app = self._runtime.resolve(seen.app, uid).app
+        profile = self._runtime.learn(attrs.evolve(seen, app=app, uid=uid))
         size = sum(length for file in profile.files for _, length in file.ranges)
         return messages.Learned(len(profile.files), size, profile.launches)
-
-
-def _app(name: str) -> str:
-    if not (app := app_id(name)).strip():
-        raise ControlError(ErrorCode.INVALID_ARGS, "the app's name is empty")
-    return app
 
 
 def _unless_denied(record: DecisionRecord) -> DecisionRecord:

@@ -1,7 +1,7 @@
 """The operations of the control socket: each one's arguments, and what it answers."""
 
 from enum import StrEnum
-from typing import Annotated, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import attrs
 
@@ -49,6 +49,7 @@ class TroubleKind(StrEnum):
     SOCKET = "socket"
     CLOCK = "clock"
     STANDSTILL = "standstill"
+    CONFIG = "config"
 
 
 @attrs.frozen
@@ -63,7 +64,11 @@ class Trouble:
 
 @attrs.frozen(kw_only=True)
 class Status:
-    """``pid`` and ``cost`` are None when no daemon runs. ``changes`` counts those in force."""
+    """``pid`` and ``cost`` are None when no daemon runs. ``changes`` counts those in force.
+
+    ``unrestored`` describes those of them that could not be undone. ``own_config_file`` is set
+    for a user of the system daemon, and is the file whose stricter settings hold for their apps.
+    """
 
     pid: int | None
     version: str
@@ -81,6 +86,9 @@ class Status:
     payoff: PayoffTotals
     cost: Cost | None
     troubles: tuple[Trouble, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    unrestored: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    unrecorded_launches: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+    own_config_file: str | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen
@@ -115,11 +123,32 @@ class History:
 class Switched:
     paused: bool
     undone: Unsigned
+    unrestored: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
 @attrs.frozen
 class Forgotten:
+    """``damaged_copies`` counts the corrupt state files that stay, and may still name the app."""
+
     app: str | None
+    was_known: bool = attrs.field(default=True, metadata=OPTIONAL)
+    damaged_copies: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+
+
+@attrs.frozen
+class Resolved:
+    """``app`` is the name as given unless an app of that name is known or installed."""
+
+    app: str
+    is_known: bool
+
+
+@attrs.frozen
+class OwnConfig:
+    """A user's config file, and the keys in it that restrain DiPECS, as in ``policy.mode``."""
+
+    file: str
+    settings: dict[str, Any]
 
 
 @attrs.frozen
@@ -149,9 +178,13 @@ class AppUse:
 
 @attrs.frozen
 class Studied:
-    """``phone`` is None where the daemon runs on the phone itself."""
+    """``phone`` is None where the daemon runs on the phone itself.
+
+    ``learned`` counts the uses that the model had not seen before.
+    """
 
     phone: str | None
+    learned: int = 0
 
 
 class Request(Generic[R]):
@@ -190,6 +223,14 @@ class Why(Request[Decisions]):
     until_ms: int | None = None
     outcomes: frozenset[DecisionOutcome] = frozenset()
     limit: Annotated[int, Range(1, 1000)] = 20
+
+
+@attrs.frozen(kw_only=True)
+class Resolve(Request[Resolved]):
+    """The id that every operation takes this name for."""
+
+    op = "resolve"
+    app: str
 
 
 @attrs.frozen(kw_only=True)
@@ -273,13 +314,14 @@ class Reload(Actuation[Reloaded]):
 
 @attrs.frozen(kw_only=True)
 class FeedEvents(Actuation[Accepted]):
-    """Desktop events with hints in place of text, how the feeder's sources fare, and the folders
-    that its user keeps out."""
+    """Desktop events with hints in place of text, the state of their sources, and the caller's
+    own settings."""
 
     op = "feed"
     events: tuple[RawEvent, ...]
     sources: dict[str, SourceStatus] = attrs.field(factory=dict)
     exclude_folders: tuple[str, ...] | None = attrs.field(default=None, metadata=OPTIONAL)
+    own_config: OwnConfig | None = attrs.field(default=None, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)

@@ -16,10 +16,10 @@ from dipecs_daemon.config import Config
 from dipecs_daemon.control import messages
 from dipecs_daemon.cost import CostMeter
 from dipecs_daemon.places import default_config
-from dipecs_spec.fields import app_id
 from dipecs_spec.profiles import LaunchProfile
 from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.sources import SourceStatus
+from dipecs_spec.verdicts import Mode
 
 _MAX_DAMAGED = 100
 
@@ -35,6 +35,10 @@ class Glance:
     changes: int
     waiting: tuple[messages.Waiting, ...]
     troubles: tuple[messages.Trouble, ...]
+    mode: Mode
+    unrestored: tuple[str, ...]
+    unrecorded_launches: int
+    own_config_file: str | None
 
 
 class Observable(Protocol):
@@ -54,6 +58,8 @@ class Observable(Protocol):
 
     def glance(self, uid: int) -> Glance: ...
 
+    def resolve(self, name: str, uid: int) -> messages.Resolved: ...
+
     def forecast(self, uid: int, length: int) -> tuple[Prediction, ...]: ...
 
     def phone_forecast(self, length: int) -> messages.Forecast: ...
@@ -70,13 +76,15 @@ async def observe(seen: Observable, request: messages.Request[object], uid: int)
         case messages.Why():
             query = Query(
                 owner=owner,
-                app=None if request.app is None else app_id(request.app),
+                app=None if request.app is None else seen.resolve(request.app, uid).app,
                 since_ms=request.since_ms,
                 until_ms=request.until_ms,
                 outcomes=request.outcomes,
                 limit=request.limit,
             )
             return messages.Decisions(tuple(seen.records.find(query)))
+        case messages.Resolve():
+            return seen.resolve(request.app, uid)
         case messages.Verify():
             return await _verify(seen.records, owner)
         case messages.Predict():
@@ -106,7 +114,7 @@ def _status(seen: Observable, uid: int) -> messages.Status:
     return messages.Status(
         pid=os.getpid() if seen.is_live else None,
         version=__version__,
-        mode=seen.config.policy.mode,
+        mode=glance.mode,
         paused=glance.paused,
         dry_run=seen.dry_run,
         scope=seen.scope,
@@ -120,6 +128,9 @@ def _status(seen: Observable, uid: int) -> messages.Status:
         payoff=_payoff(seen, uid).totals(),
         cost=seen.cost.now() if seen.is_live else None,
         troubles=glance.troubles,
+        unrestored=glance.unrestored,
+        unrecorded_launches=glance.unrecorded_launches,
+        own_config_file=glance.own_config_file,
     )
 
 

@@ -7,12 +7,8 @@ import attrs
 
 from dipecs_daemon.config import parse_config
 from dipecs_daemon.settings.document import as_read
-from dipecs_daemon.settings.values import Value, as_toml, values_of
+from dipecs_daemon.settings.values import FOLDERS_KEY, Value, as_toml, values_of
 from dipecs_spec.codec import FormatError
-
-
-def needs_restart(key: str) -> bool:
-    return key == "window_secs" or key.startswith("sources.")
 
 
 @attrs.frozen
@@ -23,6 +19,12 @@ class KeyChange:
 
     def __str__(self) -> str:
         return f"{self.key} = {as_toml(self.new)} (was {as_toml(self.old)})"
+
+
+def needs_restart(change: KeyChange) -> bool:
+    if change.key == FOLDERS_KEY:  # a new exclusion holds at once
+        return not set(change.old) <= set(change.new)
+    return change.key in ("window_secs", "sources.disabled")
 
 
 class Change:

@@ -10,13 +10,16 @@ import attrs
 
 from dipecs_daemon.config import Config, load_config
 from dipecs_daemon.control.client import Client, daemon_answers
-from dipecs_daemon.control.messages import GetStatus, Reload, Request, Status
+from dipecs_daemon.control.messages import FeedEvents, GetStatus, Reload, Request, Status
+from dipecs_daemon.control.own_config import with_own_config
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.places import SYSTEM_SOCKET, Places, default_config, sockets_to_try
+from dipecs_daemon.instance import is_locked
+from dipecs_daemon.places import Places, default_config, sockets_to_try
 from dipecs_daemon.settings.change import Change, KeyChange, needs_restart
 from dipecs_daemon.settings.snapshots import Snapshots
 from dipecs_daemon.settings.storage import read_text, replace_text
+from dipecs_daemon.settings.values import FOLDERS_KEY
 
 R = TypeVar("R")
 
@@ -34,7 +37,10 @@ class Outcome:
 
 
 class Editor:
-    """Edits ``config_file``; else the file that the running daemon reads; else the default."""
+    """Edits ``config_file``; else the file that the user's running daemon reads; else the default.
+
+    So a user of the system daemon edits their own file, and root edits the system's.
+    """
 
     def __init__(self, state_dir: Path | None, config_file: Path | None) -> None:
         self.places = Places.of(state_dir)
@@ -46,7 +52,7 @@ class Editor:
     def status(self) -> Status | None:
         """None if no daemon runs."""
         try:
-            return self._call(GetStatus())
+            return self.call(GetStatus())
         except (ControlError, OSError) as error:
             raise Failure(f"the daemon does not answer ({_reason(error)})") from None
 
@@ -54,18 +60,21 @@ class Editor:
     def path(self) -> Path:
         if self._config_file:
             return self._config_file.absolute()
-        return Path(self.status.config_file) if self.status else default_config()
+        if self.status is None or self.is_on_system_daemon:
+            return default_config()
+        return Path(self.status.config_file)
+
+    @property
+    def is_on_system_daemon(self) -> bool:
+        """Whether the daemon is another user's."""
+        return bool(self.status and self.status.own_config_file)
 
     @property
     def snapshots(self) -> Snapshots:
-        return Snapshots(self.places, self.path)
+        return Snapshots(Places.of(None) if self.is_on_system_daemon else self.places, self.path)
 
     def read(self) -> str | None:
-        path = self.path
-        try:
-            return read_text(path)
-        except BadInput as error:
-            raise BadInput(error.message + self._if_roots()) from None
+        return read_text(self.path)
 
     def load(self) -> Config:
         """As the daemon would: only a file that was asked for has to exist."""
@@ -76,7 +85,7 @@ class Editor:
         if change.after == change.before:
             return Outcome(file=str(self.path), applied=False, changes=())
         vars(self).pop("status", None)  # a daemon may have started while the user read the diff
-        is_read = self.status is not None and _same(self.status.config_file, self.path)
+        is_read = any(_same(file, self.path) for file in self._files_in_force())
         snapshots = self.snapshots
         try:
             with snapshots.locked():
@@ -92,41 +101,56 @@ class Editor:
                 snapshots.prune()
         except OSError as error:
             cause = f"{_reason(error)} ({error.filename or self.path})"
-            raise Failure(f"cannot change {self.path}: {cause}{self._if_roots()}") from None
+            raise Failure(f"cannot change {self.path}: {cause}") from None
+        if self.status is None and not is_locked(self.places.state_dir):
+            self._purge_excluded(change)
         return Outcome(
             file=str(self.path),
             applied=True,
             changes=tuple(change.keys),
             snapshot=number,
             reloaded=reloaded,
-            needs_restart=tuple(each.key for each in change.keys if needs_restart(each.key)),
+            needs_restart=tuple(each.key for each in change.keys if needs_restart(each)),
         )
 
-    def _if_roots(self) -> str:
-        if self._config_file or not os.geteuid() or self._socket() != SYSTEM_SOCKET:
-            return ""
-        return (
-            ". That is the system daemon's config, so use sudo. To set your own [sources],"
-            f" add --config {default_config()}, and then restart your dipecsd"
-        )
+    def _files_in_force(self) -> list[str]:
+        if self.status is None:
+            return []
+        if self.status.own_config_file:
+            return [self.status.own_config_file, str(default_config())]
+        return [self.status.config_file]
+
+    def _reload(self) -> bool:
+        if self.is_on_system_daemon:
+            return self.call(with_own_config(FeedEvents(events=()), self.path)) is not None
+        return self.call(Reload()) is not None
+
+    def _purge_excluded(self, change: Change) -> None:
+        """With no daemon to do it, delete the stored paths under newly excluded folders."""
+        if self.places.database.exists() and any(each.key == FOLDERS_KEY for each in change.keys):
+            from dipecs_daemon.offline import perform_offline  # loads every layer
+
+            with contextlib.suppress(BadInput, ControlError):  # the daemon does it as it starts
+                perform_offline(self.places, change.config, Reload(), self.path)
 
     def _socket(self) -> Path | None:
         return next(filter(daemon_answers, self._sockets), None)
 
     def _reload_or_undo(self, change: Change) -> bool:
         try:
-            return self._call(Reload()) is not None
+            return self._reload()
         except (ControlError, OSError, KeyboardInterrupt) as error:
             problem = f"the daemon did not take the change ({_reason(error)})"
         if self.read() != change.after:
             raise Failure(f"{problem}, and {self.path} was edited meanwhile, so it stays as it is")
         replace_text(self.path, change.before)
         # A daemon that did not answer may have read the new text all the same.
-        with contextlib.suppress(ControlError, OSError):
-            self._call(Reload())
+        with contextlib.suppress(BadInput, ControlError, OSError):
+            self._reload()
         raise Failure(f"{problem}, so {self.path} was rolled back")
 
-    def _call(self, request: Request[R]) -> R | None:
+    def call(self, request: Request[R]) -> R | None:
+        """None if no daemon runs."""
         if (socket := self._socket()) is None:
             return None
         with Client(socket, timeout_secs=self.timeout_secs) as client:

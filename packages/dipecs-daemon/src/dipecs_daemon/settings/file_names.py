@@ -6,7 +6,7 @@ import itertools
 import os
 from pathlib import Path
 
-from dipecs_daemon.settings.values import full_path
+from dipecs_daemon.settings.folders import full_path
 
 MAX_ENTRIES = 5000
 MAX_FOLDERS = 100

@@ -2,14 +2,10 @@
 
 from collections.abc import Callable
 
-from dipecs_daemon.config import Config, SourceName
+from dipecs_daemon.config import Config
+from dipecs_daemon.restrictions import SAFETY_SOURCES, STRICTEST_FIRST
 from dipecs_daemon.settings.values import Value, values_of
-from dipecs_spec.verdicts import Mode
 from dipecs_spec.warming import WarmingSettings
-
-STRICTEST_FIRST = (Mode.OBSERVE, Mode.ASK, Mode.AUTO, Mode.UNATTENDED)
-#: Without these the policy is blind to memory pressure and to the battery.
-SAFETY_SOURCES = frozenset({SourceName.PRESSURE, SourceName.SYSTEM})
 
 _MAY_GO: dict[str, Callable[[Value, Value], bool]] = {
     "policy.ignored_apps": lambda old, new: True,

@@ -37,7 +37,9 @@ def aftermath(editor: Editor, outcome: Outcome) -> list[str]:
     if not outcome.applied:
         return [f"{outcome.file} already says so."]
     lines = [f"Saved {outcome.file}. To go back: dipecs config rollback {outcome.snapshot}"]
-    if outcome.reloaded:
+    if outcome.reloaded and editor.is_on_system_daemon:
+        lines.append("The system daemon now holds your apps to the stricter of it and its own.")
+    elif outcome.reloaded:
         lines.append("The daemon has reloaded it.")
         lines += [f"{key} takes effect when dipecsd is restarted." for key in outcome.needs_restart]
     elif editor.status:

@@ -10,12 +10,14 @@ import attrs
 
 from dipecs_collector.installed_apps import normalised
 from dipecs_daemon.config import SourceName
+from dipecs_daemon.restrictions import SAFETY_SOURCES, STRICTEST_FIRST
 from dipecs_daemon.settings.change import Change
 from dipecs_daemon.settings.document import edited
 from dipecs_daemon.settings.file_names import FileNames
-from dipecs_daemon.settings.limits import SAFETY_SOURCES, STRICTEST_FIRST, overstepped
+from dipecs_daemon.settings.folders import full_path
+from dipecs_daemon.settings.limits import overstepped
 from dipecs_daemon.settings.placeholders import PLACEHOLDER, Placeholders
-from dipecs_daemon.settings.values import APP_KEYS, FOLDERS_KEY, Value, full_path, values_of
+from dipecs_daemon.settings.values import APP_KEYS, FOLDERS_KEY, Value, values_of
 from dipecs_spec.fields import MAX_APP_ID_CHARS, app_id
 from dipecs_spec.intents import ActionType
 

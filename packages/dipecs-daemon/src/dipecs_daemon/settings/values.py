@@ -1,17 +1,16 @@
 """Each key's value as plain data: out of a config, from what a person typed, and as TOML."""
 
 import contextlib
-import os
 import typing
 from collections.abc import Sequence
 from enum import Enum
-from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import attrs
 import tomlkit
 
 from dipecs_daemon.config import Config, config_keys
+from dipecs_daemon.settings.folders import full_path, split_folders
 from dipecs_daemon.spelling import choice, key_name, nearest_key
 from dipecs_daemon.toml_text import parse_toml
 from dipecs_spec.codec import FormatError, structure
@@ -48,11 +47,6 @@ def as_toml(value: Value) -> str:
     return "unset" if value is None else tomlkit.item(value).as_string()
 
 
-def full_path(folder: str) -> str:
-    """``~`` and ``.`` as whoever typed them means them, since a daemon has its own."""
-    return os.path.normpath(Path(os.path.expanduser(folder)).absolute())  # noqa: PTH111
-
-
 def typed_values(words: Sequence[str]) -> dict[str, Value]:
     """Reads ``KEY VALUE`` and ``KEY=VALUE``, as often as they come. Raises ``FormatError``."""
     values = {}
@@ -73,7 +67,11 @@ def typed_values(words: Sequence[str]) -> dict[str, Value]:
         if given is None:
             raise FormatError(f"{key} needs a value")
         try:
-            values[key] = _read(given.strip(), KEYS[key])
+            is_plain_list = key == FOLDERS_KEY and not given.strip().startswith("[")
+            if is_plain_list and given.isprintable():
+                values[key] = [_read(each, str) for each in split_folders(given)]
+            else:
+                values[key] = _read(given.strip(), KEYS[key])
             structure(values[key], KEYS[key])
         except FormatError as error:
             raise FormatError(f"{key}: {error}") from None

@@ -153,6 +153,8 @@ def _figures(held: HeldBack, situation: Situation | None) -> str | None:
     match held.reason:
         case Restraint.GAIN_TOO_SMALL if cost and chance is not None:
             return f"{percent(chance)} likely next, {duration(cost.wait_ms)} to save"
+        case Restraint.ALREADY_WARM if cost and cost.unseen_bytes:
+            return "it was warmed in the last minute"
         case Restraint.ALREADY_WARM if cost:
             return f"{size(cost.missing_bytes)} of {size(cost.profile_bytes)} missing"
         case Restraint.OVER_BUDGET if cost and allowance:

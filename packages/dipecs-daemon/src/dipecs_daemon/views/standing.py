@@ -14,14 +14,6 @@ def known_apps(status: Status, forecast: Sequence[Prediction]) -> set[str]:
     return {*status.running, *status.profiles, *focused, *(each.app for each in forecast)}
 
 
-def meant_by(name: str, known: set[str]) -> str | None:
-    """The one known app that the name spells, as "Firefox" does ``org.mozilla.firefox``."""
-    if name in known:
-        return name
-    matches = [app for app in known if name.casefold() in _spellings(app)]
-    return matches[0] if len(matches) == 1 else None
-
-
 def standing(app: str, status: Status, forecast: Sequence[Prediction]) -> Iterator[str]:
     known = known_apps(status, forecast)
     if app not in known:
