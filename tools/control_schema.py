@@ -74,6 +74,8 @@ class _Definitions:
                     for each in arguments
                 ]
             }
+        if kind is Any:
+            return {}
         return {"type": _SCALARS[kind]} if kind in _SCALARS else self._class(kind)
 
     def fields(self, kind: type) -> Schema:

@@ -54,6 +54,7 @@ def test_real_traffic_of_every_operation_fits_the_schema(daemon, tmp_path):
         envelope("why", since_ms=0, outcomes=[], limit=50),
         *map(envelope, ["verify", "predict", "situation", "history", "pause", "resume"]),
         *map(envelope, ["undo", "reload", "forget"]),
+        envelope("resolve", app="kate"),
     ]
     assert {request["op"] for request in requests} == Request.by_op.keys()
     with Wire(daemon.socket) as wire:
