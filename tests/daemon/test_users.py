@@ -1,24 +1,18 @@
 """A system daemon and two real users."""
 
 import json
-import os
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from dipecs_daemon.control import messages
-from dipecs_daemon.control.client import Client
-from dipecs_daemon.control.protocol import ControlError
 from tests.support import events
-from tests.support.daemon import DIPECS, DIPECSD, oom_score, scoped_daemon, sleeper, wait_for
-from tests.support.desktop import without_desktop
+from tests.support.daemon import DIPECS, oom_score, scoped_daemon, sleeper, wait_for
 from tests.support.needs import need_programs
 from tests.support.plain_user import public_folder
-
-ONE, OTHER = 61001, 61002
+from tests.support.users import ONE, OTHER, call_as, in_a_namespace, refusal
 
 
 @pytest.fixture
@@ -31,23 +25,6 @@ def folder():
 def daemon(folder):
     with scoped_daemon(folder) as daemon:
         yield daemon
-
-
-def call_as(uid, daemon, request):
-    """The kernel notes the effective uid of whoever connects."""
-    os.seteuid(uid)
-    try:
-        client = Client(daemon.socket)
-    finally:
-        os.seteuid(0)
-    with client:
-        return client.call(request)
-
-
-def refusal(uid, daemon, request):
-    with pytest.raises(ControlError) as caught:
-        call_as(uid, daemon, request)
-    return caught.value.code
 
 
 def test_each_user_sees_feeds_and_acts_on_their_own_alone(daemon, folder):
@@ -83,15 +60,6 @@ def test_a_user_can_feed_neither_text_nor_a_path(daemon):
         assert refusal(ONE, daemon, messages.FeedEvents(events=(event,))) == "invalid_args"
 
 
-# A /run and a process table of its own, so that neither daemon can meet the machine's.
-_NAMESPACE = """
-set -e
-mount -t tmpfs -o mode=755 none /run
-mkdir -m 777 /run/home
-export HOME=/run/home XDG_RUNTIME_DIR=/run/home DBUS_SESSION_BUS_ADDRESS=unix:path=/run/home/bus
-user="setpriv --reuid $USER_ID --regid $USER_ID --clear-groups
-    --inh-caps +dac_read_search --ambient-caps +dac_read_search"
-"""
 _FEEDING = """
 $user dbus-daemon --session --fork --address $DBUS_SESSION_BUS_ADDRESS
 DBUS_SESSION_BUS_ADDRESS= $DIPECSD --state-dir /run/dipecs --record /run/fed --record-private-text
@@ -117,16 +85,6 @@ with open_dbus_connection() as bus:
 """
 
 
-def in_a_namespace(script, **variables):
-    need_programs("unshare", "setpriv")
-    variables |= {"USER_ID": "65534", "DIPECS": " ".join(DIPECS), "DIPECSD": " ".join(DIPECSD)}
-    command = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", _NAMESPACE + script]
-    env = without_desktop() | variables
-    run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
-    assert run.returncode == 0, run.stderr
-    return run
-
-
 def test_beside_a_system_daemon_forget_and_config_reach_the_users_own_files():
     run = in_a_namespace("""
         $user $DIPECS learn zq7 -- cat /etc/passwd >/dev/null
@@ -136,13 +94,10 @@ def test_beside_a_system_daemon_forget_and_config_reach_the_users_own_files():
         $user $DIPECSD
         $user $DIPECS forget zq7
         grep -rl zq7 $HOME/.local || true
-        $user $DIPECS config set policy.mode ask || true
-        $user $DIPECS config check --state-dir $XDG_RUNTIME_DIR/dipecs
+        $user $DIPECS config set policy.mode ask >/dev/null
+        cat $HOME/.config/dipecs/config.toml /run/roots.toml
     """)
-    forgot, checked = run.stdout.splitlines()
-    assert forgot == "Forgot zq7."
-    assert checked.startswith("/run/home/.config/dipecs/config.toml does not exist")
-    assert "use sudo. To set your own [sources], add --config /run/home/.config/" in run.stderr
+    assert run.stdout.splitlines() == ["Forgot zq7.", "[policy]", 'mode = "ask"']
 
 
 def test_beside_a_system_daemon_a_users_daemon_only_feeds_it_hints(folder):
