@@ -1,3 +1,3 @@
 """The DiPECS daemon and its command-line tool."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
