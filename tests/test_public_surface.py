@@ -16,7 +16,7 @@ import click
 import pytest
 
 from dipecs_daemon import cli, dipecsd
-from dipecs_daemon.config import config_keys
+from dipecs_daemon.config.schema import config_keys
 from dipecs_daemon.control.messages import Request
 
 PINS = Path(__file__).with_name("public_surface.txt")

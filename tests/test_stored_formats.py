@@ -7,16 +7,16 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from dipecs_core.payoff import Ledger, Payoff
+from dipecs_core.payoff.ledger import Ledger, Payoff
 from dipecs_core.stores.database import FORMAT_VERSION, Database
 from dipecs_core.stores.records import Query
 from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_daemon.cli import main
 from dipecs_daemon.control.messages import Cost
-from dipecs_daemon.habits import Habits, StoredModel
-from dipecs_spec.leases import Lease
+from dipecs_daemon.pipeline.model_store import ModelStore, StoredModel
+from dipecs_spec.decisions.warming import WarmingSettings
+from dipecs_spec.host.leases import Lease
 from dipecs_spec.profiles import LaunchProfile
-from dipecs_spec.warming import WarmingSettings
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -32,7 +32,7 @@ def test_each_format_opens_whole(tmp_path, version):
         assert (file.path, file.ranges) == ("/usr/bin/editor", ((0, 4096),))
         [score] = database.table("leases", 0, Lease).get("1000:score:5:editor").change.scores
         assert (score.process.pid, score.old, score.new) == (77, 0, 44)
-        habits = Habits(database.table("models", 1000, StoredModel), 0)
+        habits = ModelStore(database.table("models", 1000, StoredModel), 0)
         assert habits.forecast(1_700_002_000_000)[0].app == "mail"
         totals = Payoff(database.table("payoffs", 1000, Ledger), WarmingSettings()).totals()
         assert (totals.hits, totals.saved_ms) == (1, 250)

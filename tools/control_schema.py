@@ -12,9 +12,9 @@ import attrs
 
 from dipecs_daemon.control.messages import Request
 from dipecs_daemon.control.protocol import UUID, VERSION, ErrorCode
+from dipecs_spec.decisions.intents import IntentType
+from dipecs_spec.decisions.records import DecisionRecord
 from dipecs_spec.fields import OPTIONAL
-from dipecs_spec.intents import IntentType
-from dipecs_spec.records import DecisionRecord
 
 Schema: TypeAlias = dict[str, Any]
 

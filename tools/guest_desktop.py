@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from dipecs_daemon.control.client import Client
 from dipecs_daemon.control.messages import GetStatus, Request
-from dipecs_daemon.places import SYSTEM_SOCKET
+from dipecs_daemon.paths import SYSTEM_SOCKET
 
 T = TypeVar("T")
 

@@ -12,7 +12,10 @@ from pathlib import Path
 _SOURCE = Path("packages/dipecs-core/src/dipecs_core")
 _FILES = ("decisions.py", "stores/sqlite_records.py")
 _WRITES = {"_note", "add", "execute", "executemany", "_index", "_rewrite"}
-_TESTS = [f"tests/core/test_{name}.py" for name in ("record_stores", "decisions", "database")]
+_TESTS = [
+    f"tests/core/{name}.py"
+    for name in ("stores/test_records", "test_decisions", "stores/test_database")
+]
 
 
 def _writes(source: str) -> Iterator[ast.stmt]:

@@ -9,10 +9,10 @@ import pytest
 import trio
 
 from dipecs_collector import pressure
-from dipecs_collector.pollpri import wait_priority
+from dipecs_collector.linux.pollpri import wait_priority
+from dipecs_collector.linux.resources import pressure_files, read_resources
 from dipecs_collector.pressure import PressureSource
-from dipecs_collector.resources import pressure_files, read_resources
-from dipecs_spec.sources import Unavailable
+from dipecs_spec.protocols.sources import Unavailable
 from tests.support.feeds import RecordingFeed, until
 from tests.support.needs import need_root
 

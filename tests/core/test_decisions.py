@@ -6,19 +6,19 @@ import trio
 
 from dipecs_core.decisions import deciding
 from dipecs_core.stores.records import MemoryRecords, Query
-from dipecs_spec.actions import ActionResult, Outcome
-from dipecs_spec.evidence import Kept
-from dipecs_spec.intents import (
+from dipecs_spec.decisions.actions import ActionResult, Outcome
+from dipecs_spec.decisions.evidence import Kept
+from dipecs_spec.decisions.intents import (
     ActionType,
     DecisionRoute,
     HeldBack,
-    Restraint,
     Routing,
+    SkipReason,
     SuggestedAction,
 )
-from dipecs_spec.records import Signal, Trigger
-from dipecs_spec.situation import Prediction, Situation
-from dipecs_spec.verdicts import Gate, Mode, PolicySettings
+from dipecs_spec.decisions.records import Signal, Trigger
+from dipecs_spec.decisions.situation import Prediction, Situation
+from dipecs_spec.decisions.verdicts import Gate, Mode, PolicySettings
 from tests.support import events
 from tests.support.events import batch, intent
 
@@ -62,7 +62,9 @@ def result(outcome):
         ("waiting", PROPOSED, attrs.evolve(OPEN, settings=PolicySettings(mode=Mode.ASK)), None),
         (
             "over_budget",
-            batch(held_back=(HeldBack(ActionType.PRE_WARM_PROCESS, "app", Restraint.OVER_BUDGET),)),
+            batch(
+                held_back=(HeldBack(ActionType.PRE_WARM_PROCESS, "app", SkipReason.OVER_BUDGET),)
+            ),
             OPEN,
             None,
         ),

@@ -2,7 +2,7 @@ import pytest
 
 from dipecs_core.pipeline import known_targets
 from dipecs_core.policy import PolicyEngine
-from dipecs_spec.intents import (
+from dipecs_spec.decisions.intents import (
     BUILT_IN_ACTIONS,
     ActionType,
     ActionUrgency,
@@ -10,8 +10,8 @@ from dipecs_spec.intents import (
     RiskLevel,
     SuggestedAction,
 )
-from dipecs_spec.situation import Situation
-from dipecs_spec.verdicts import Gate, Mode, PolicySettings
+from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.decisions.verdicts import Gate, Mode, PolicySettings
 from tests.support import events
 from tests.support.events import batch, intent
 

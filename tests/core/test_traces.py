@@ -2,9 +2,9 @@ import attrs
 
 from dipecs_agent.router import DecisionRouter
 from dipecs_core.traces import TraceEngine
-from dipecs_spec.intents import ActionType
-from dipecs_spec.situation import Situation
-from dipecs_spec.trace import ExecutedAction, GoldenTrace
+from dipecs_spec.decisions.intents import ActionType
+from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.decisions.trace import ExecutedAction, GoldenTrace
 from tests.support import events
 
 ENGINE = TraceEngine(DecisionRouter())

@@ -30,7 +30,7 @@ def test_every_module_imports():
     command = [sys.executable, "-c", AS_ANDROID + IMPORT_ALL]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "dipecs_collector.system" in result.stdout
+    assert "dipecs_collector.system.source" in result.stdout
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 from dipecs_agent.llm.client import LlmClient
 from dipecs_agent.llm.errors import LlmError
 from dipecs_agent.llm.providers import Message
-from dipecs_daemon.config import load_config
-from dipecs_spec.records import Trigger
+from dipecs_daemon.config.schema import load_config
+from dipecs_spec.decisions.records import Trigger
 from tests.support.daemon import dipecs, notification, scoped_daemon, wait_for
 
 pytestmark = pytest.mark.llama

@@ -3,13 +3,13 @@ import traceback
 
 import pytest
 
-from dipecs_spec.actions import ActionResult, AuthorizedAction, Outcome
 from dipecs_spec.codec import FormatError, from_json, structure, to_json, unstructure
+from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Outcome
+from dipecs_spec.decisions.intents import ActionType, HandleFile, Idle, IntentType, OpenApp
+from dipecs_spec.decisions.trace import GoldenTrace
 from dipecs_spec.extensions import extension_category
 from dipecs_spec.fields import app_id
-from dipecs_spec.intents import ActionType, HandleFile, Idle, IntentType, OpenApp
 from dipecs_spec.raw import RawEvent
-from dipecs_spec.trace import GoldenTrace
 from dipecs_spec.vocabulary import ExtensionCategory, ScreenMode
 from tests.support import events
 

@@ -8,8 +8,8 @@ import subprocess
 
 import trio
 
-from dipecs_collector.proc_source import ProcSource
-from dipecs_collector.tracker import AppTracker
+from dipecs_collector.processes.proc_source import ProcSource
+from dipecs_collector.processes.tracker import AppTracker
 from dipecs_spec.raw import AppExited, AppLaunched
 from tests.support.feeds import RecordingFeed, until
 

@@ -1,7 +1,7 @@
 """Authorized actions for executors' tests, without a policy."""
 
-from dipecs_spec.grant import grant
-from dipecs_spec.intents import DecisionRoute, Idle, Intent, SuggestedAction
+from dipecs_spec.decisions.grant import grant
+from dipecs_spec.decisions.intents import DecisionRoute, Idle, Intent, SuggestedAction
 
 
 def authorized(action_type, target, route=DecisionRoute.USER, **parameters):

@@ -12,7 +12,7 @@ import time
 import zlib
 from pathlib import Path
 
-from dipecs_core.stores.phrasebook import PHRASEBOOK
+from dipecs_core.stores.zlib_dictionary import PHRASEBOOK
 from dipecs_daemon.control.client import Client, daemon_answers
 from dipecs_daemon.control.messages import GetStatus, Why
 from tests.support.desktop import without_desktop

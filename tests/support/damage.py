@@ -4,8 +4,8 @@ import contextlib
 import sqlite3
 import zlib
 
-from dipecs_core.stores.phrasebook import PHRASEBOOK
-from dipecs_spec.records import DecisionOutcome, DecisionRecord, Signal, Trigger
+from dipecs_core.stores.zlib_dictionary import PHRASEBOOK
+from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord, Signal, Trigger
 
 PAGE = 4096
 

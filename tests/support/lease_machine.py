@@ -15,7 +15,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from dipecs_action.pinned import TICKS_PER_SEC, OffLimits, pin
+from dipecs_action.linux.process import TICKS_PER_SEC, OffLimits, pin
 from tests.support.memory_world import World, identify, score, set_score
 
 APPS = st.sampled_from("abcd")

@@ -4,8 +4,8 @@ import contextlib
 
 import trio
 
-from dipecs_spec.processes import AppProcess, ProcessId
-from dipecs_spec.sources import Unavailable
+from dipecs_spec.host.processes import AppProcess, ProcessId
+from dipecs_spec.protocols.sources import Unavailable
 from tests.support.feeds import RecordingFeed, until
 
 

@@ -8,15 +8,15 @@ from pathlib import Path
 import psutil
 import trio
 
-from dipecs_action.leases import Leases, boot_ms
-from dipecs_action.memory import MemoryActions
-from dipecs_action.pinned import pin
+from dipecs_action.linux.process import pin
+from dipecs_action.memory.actions import MemoryActions
+from dipecs_action.memory.leases import Leases, boot_ms
 from dipecs_spec.codec import from_json, to_json
-from dipecs_spec.intents import ActionType, DecisionRoute
-from dipecs_spec.leases import Lease
-from dipecs_spec.memory import MemorySettings
-from dipecs_spec.processes import AppProcess, ProcessId
-from dipecs_spec.resources import Resources
+from dipecs_spec.decisions.intents import ActionType, DecisionRoute
+from dipecs_spec.decisions.memory import MemorySettings
+from dipecs_spec.host.leases import Lease
+from dipecs_spec.host.processes import AppProcess, ProcessId
+from dipecs_spec.host.resources import Resources
 from tests.support.authorize import authorized
 
 MIB = 1 << 20

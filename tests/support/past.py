@@ -8,15 +8,15 @@ import os
 import attrs
 from click.testing import CliRunner
 
-from dipecs_agent.model import NextAppModel
-from dipecs_core.payoff import Ledger
+from dipecs_agent.model.next_app import NextAppModel
+from dipecs_core.payoff.ledger import Ledger
 from dipecs_core.stores.database import Database
 from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_daemon.cli import main
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import Cost
-from dipecs_daemon.habits import StoredModel
-from dipecs_spec.warming import PayoffDay, PayoffTotals
+from dipecs_daemon.pipeline.model_store import StoredModel
+from dipecs_spec.decisions.warming import PayoffDay, PayoffTotals
 from tools.benchmarks.made_up_decisions import APPS, decisions
 
 #: Each would do harm to one of the outputs, were it not kept as text.

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 import attrs
 import trustme
 
-from dipecs_spec.llm import LlmSettings, Provider
+from dipecs_spec.settings.llm import LlmSettings, Provider
 
 KEY = "sk-test-4f9c1d7e0b2a"
 KEY_ENV = "DIPECS_TEST_KEY"

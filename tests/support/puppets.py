@@ -6,8 +6,8 @@ import sys
 import time
 from contextlib import contextmanager
 
-from dipecs_collector import bpf
-from dipecs_spec.sources import Unavailable
+from dipecs_collector.linux import bpf
+from dipecs_spec.protocols.sources import Unavailable
 from tests.support.needs import need
 
 _OBEY = """

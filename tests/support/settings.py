@@ -5,7 +5,7 @@ import json
 from click.testing import CliRunner
 
 from dipecs_daemon.cli import main
-from dipecs_daemon.config import load_config
+from dipecs_daemon.config.schema import load_config
 
 
 class Settings:

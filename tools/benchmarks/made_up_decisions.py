@@ -7,20 +7,20 @@ from dipecs_agent.router import RULES, DecisionRouter
 from dipecs_core.decisions import deciding
 from dipecs_core.stores.records import MemoryRecords
 from dipecs_core.windows import build_context
-from dipecs_daemon.config import Config
-from dipecs_daemon.routes import local_routes
-from dipecs_spec.actions import ActionResult, Outcome
-from dipecs_spec.evidence import Kept, Loaded
+from dipecs_daemon.config.schema import Config
+from dipecs_daemon.pipeline.routes import local_routes
+from dipecs_spec.decisions.actions import ActionResult, Outcome
+from dipecs_spec.decisions.evidence import Kept, Loaded
+from dipecs_spec.decisions.intents import ActionType, SuggestedAction
+from dipecs_spec.decisions.memory import AppMemory
+from dipecs_spec.decisions.records import DecisionRecord, Trigger
+from dipecs_spec.decisions.situation import Prediction, Situation
+from dipecs_spec.decisions.verdicts import Gate
+from dipecs_spec.decisions.warming import Allowance, LaunchCost
+from dipecs_spec.host.resources import Resources
 from dipecs_spec.ids import random_id
-from dipecs_spec.intents import ActionType, SuggestedAction
-from dipecs_spec.memory import AppMemory
-from dipecs_spec.records import DecisionRecord, Trigger
-from dipecs_spec.resources import Resources
 from dipecs_spec.sanitized import AppExited, AppTransition, EventType, SanitizedEvent
-from dipecs_spec.situation import Prediction, Situation
-from dipecs_spec.verdicts import Gate
 from dipecs_spec.vocabulary import SourceTier, Transition
-from dipecs_spec.warming import Allowance, LaunchCost
 
 APPS = (
     *("org.mozilla.firefox", "org.kde.konsole", "code", "thunderbird", "org.kde.dolphin"),

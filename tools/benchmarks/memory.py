@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from dipecs_agent.evaluation import merge_repeats
-from dipecs_agent.evaluation.table import read_usage
-from dipecs_agent.model import NextAppModel
+from dipecs_agent.model.next_app import NextAppModel
+from dipecs_agent.usage_table.reader import read_usage
 from dipecs_core.stores.database import Database
-from dipecs_daemon.habits import StoredModel
-from dipecs_daemon.places import Places
+from dipecs_daemon.paths import DaemonPaths
+from dipecs_daemon.pipeline.model_store import StoredModel
 from tools import guest
 from tools.benchmarks.memory_app import build
 
@@ -79,7 +79,7 @@ def write_model(state: Path, uses: Uses) -> None:
     for use in uses:
         model.observe(*use)
     state.mkdir()
-    with contextlib.closing(Database(Places.of(state).database)) as database:
+    with contextlib.closing(Database(DaemonPaths.of(state).database)) as database:
         table = database.table("models", 0, StoredModel)
         table["next-app"] = StoredModel(model.dumps(), uses[-1][1])
 

@@ -16,8 +16,8 @@ from typing import Any
 import attrs
 import psutil
 
-from dipecs_action.cgroups import memory_cgroup
-from dipecs_action.pinned import Pinned
+from dipecs_action.linux.cgroups import memory_cgroup
+from dipecs_action.linux.process import ProcessHandle
 from dipecs_daemon.control import Keep, Undo
 from tests.support.daemon import Scope, foreground, oom_score, scoped_daemon, wait_for
 from tools.benchmarks.memory_app import build
@@ -163,7 +163,7 @@ def _is_v2() -> bool:
 
 @contextlib.contextmanager
 def limited_cgroup() -> Iterator[Path]:
-    with Pinned(os.getpid()) as own:
+    with ProcessHandle(os.getpid()) as own:
         cgroup = Path(_ROOT if _is_v2() else memory_cgroup(own) or "", f"dipecs-{uuid.uuid4()}")
     cgroup.mkdir()
     try:

@@ -11,14 +11,14 @@ from itertools import islice
 from pathlib import Path
 
 from dipecs_agent.evaluation import BASELINES, calibration, evaluate, merge_repeats
-from dipecs_agent.evaluation.table import read_usage
-from dipecs_agent.model import NextAppModel
-from dipecs_agent.warming_planner import WarmingPlanner
+from dipecs_agent.model.next_app import NextAppModel
+from dipecs_agent.planners.warming import WarmingPlanner
+from dipecs_agent.usage_table.reader import read_usage
 from dipecs_core.windows import build_context
-from dipecs_spec.intents import OpenApp, Proposal
-from dipecs_spec.memory import AppMemory
-from dipecs_spec.situation import Situation
-from dipecs_spec.warming import WarmingSettings
+from dipecs_spec.decisions.intents import OpenApp, Proposal
+from dipecs_spec.decisions.memory import AppMemory
+from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.decisions.warming import WarmingSettings
 
 #: Hit@1, 3 and 5 of two rankers that were measured once, by the same protocol, on these logs.
 TARGETS = {

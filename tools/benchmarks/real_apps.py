@@ -17,8 +17,8 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_action.page_cache import resident
-from dipecs_spec.ranges import total
+from dipecs_action.linux.page_cache import resident
+from dipecs_spec.host.ranges import total
 from tools.benchmarks.slow_disk import Group
 
 DEFAULT_FOLDER = Path("/var/tmp/dipecs-real-apps")

@@ -13,10 +13,10 @@ import cffi
 import trio
 
 from dipecs_collector._native import lib
-from dipecs_collector.ebpf import EbpfSource
-from dipecs_collector.ring import Ring
+from dipecs_collector.linux.ring import Ring
+from dipecs_collector.processes.ebpf import EbpfSource
+from dipecs_spec.protocols.sources import Unavailable
 from dipecs_spec.raw import RawEvent
-from dipecs_spec.sources import Unavailable
 
 PROCESSES = 10_000
 ROUNDS = 21

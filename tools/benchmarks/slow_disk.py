@@ -10,7 +10,7 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_spec.mounts import MountTable
+from dipecs_spec.host.mounts import MountTable
 
 BYTES_PER_SEC = 100_000_000
 READS_PER_SEC = 150

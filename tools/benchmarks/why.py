@@ -21,9 +21,9 @@ from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_daemon.cli import main as dipecs
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.client import daemon_answers
-from dipecs_daemon.places import Places
+from dipecs_daemon.paths import DaemonPaths
+from dipecs_spec.decisions.records import Signal
 from dipecs_spec.ids import random_id
-from dipecs_spec.records import Signal
 from tools.benchmarks.made_up_decisions import APPS, decisions
 
 RECORDS = 100_000
@@ -51,7 +51,7 @@ _COPIES = (
 )
 
 
-def fill(places: Places) -> None:
+def fill(places: DaemonPaths) -> None:
     """A thousand different decisions are stored, and then copied under new ids and times."""
     places.create()
     start_ms = now_ms() - RECORDS * APART_MS
@@ -70,7 +70,7 @@ def fill(places: Places) -> None:
 
 
 @contextlib.contextmanager
-def running_daemon(places: Places, config: Path) -> Iterator[psutil.Process]:
+def running_daemon(places: DaemonPaths, config: Path) -> Iterator[psutil.Process]:
     """Scoped to a process with no children, so that it has nothing to act on."""
     with contextlib.ExitStack() as stack:
         scope = stack.enter_context(subprocess.Popen(["sleep", "3600"]))
@@ -93,7 +93,7 @@ class Timing:
     mean_cpu_ms: float
 
 
-def measure(places: Places, config: Path, daemon: psutil.Process | None) -> dict[str, Timing]:
+def measure(places: DaemonPaths, config: Path, daemon: psutil.Process | None) -> dict[str, Timing]:
     """The whole command, from its arguments to its text. The first round does the imports."""
 
     def clocks() -> tuple[float, float]:
@@ -122,7 +122,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the records")
     kept = parser.parse_args().keep
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        places, config = Places.of(kept or Path(folder)), Path(folder, "config.toml")
+        places, config = DaemonPaths.of(kept or Path(folder)), Path(folder, "config.toml")
         config.write_text(f"keep_records = {RECORDS + 1000}\n")  # or the oldest would be trimmed
         if not places.database.exists():
             fill(places)

@@ -14,8 +14,8 @@ import attrs
 import trio
 
 from dipecs_daemon import dipecsd
-from dipecs_daemon.sources import all_sources
-from dipecs_spec.sources import Feed, Source
+from dipecs_daemon.wiring.sources import all_sources
+from dipecs_spec.protocols.sources import Feed, Source
 
 
 @attrs.frozen

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dipecs_daemon.control import Client, Forget, GetStatus
-from dipecs_daemon.places import Places
+from dipecs_daemon.paths import DaemonPaths
 from tests.support.daemon import scoped_daemon
 from tools.benchmarks.why import RECORDS, fill
 from tools.faults.finding import Finding
@@ -16,7 +16,7 @@ def run(folder: Path, quick: bool) -> Iterator[Finding]:
     if quick:  # only a long history can hold a daemon up
         return
     with scoped_daemon(folder) as daemon, ThreadPoolExecutor(1) as pool:
-        places = Places.of(daemon.state)
+        places = DaemonPaths.of(daemon.state)
         fill(places)
         size_mib = places.database.stat().st_size / 2**20
         daemon.start(config=f"keep_records = {2 * RECORDS}")

@@ -21,16 +21,16 @@ from typing import Any
 import psutil
 
 from dipecs_agent import NextAppModel
-from dipecs_core.payoff import Ledger
+from dipecs_core.payoff.ledger import Ledger
 from dipecs_core.stores.database import Database
 from dipecs_core.stores.records import Query
 from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_daemon import dipecsd
 from dipecs_daemon.control import Client, Cost, FeedEvents, Forget, Keep, Undo, Warm
 from dipecs_daemon.control.client import daemon_answers
-from dipecs_daemon.habits import StoredModel
+from dipecs_daemon.pipeline.model_store import StoredModel
 from dipecs_spec import LaunchProfile, from_json
-from dipecs_spec.leases import Lease
+from dipecs_spec.host.leases import Lease
 from tests.support.daemon import KEEPABLE, oom_score, scoped_daemon, sleeper, wait_for
 from tests.support.desktop import without_desktop
 from tools.faults.finding import Finding

@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from dipecs_collector import libc
+from dipecs_collector.linux import libc
 from dipecs_daemon.control.client import Client
 from dipecs_daemon.control.messages import GetStatus
-from dipecs_spec.mounts import MountTable
-from dipecs_spec.sources import SourceStatus
+from dipecs_spec.host.mounts import MountTable
+from dipecs_spec.protocols.sources import SourceStatus
 from tests.support import adb_device, desktop
 from tests.support.daemon import DIPECSD, foreground, scoped_daemon, sleeper
 from tools.faults.finding import Finding

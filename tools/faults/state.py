@@ -16,7 +16,7 @@ import attrs
 from dipecs_core.stores.salvage import CHECKED_WHOLE_BYTES
 from dipecs_daemon.control import Keep, Undo, Warm
 from dipecs_daemon.control.client import daemon_answers
-from dipecs_daemon.places import Places
+from dipecs_daemon.paths import DaemonPaths
 from tests.support.daemon import KEEPABLE, oom_score, scoped_daemon, sleeper, wait_for
 from tests.support.damage import PAGE, overwrite, root_of
 from tests.support.desktop import without_desktop
@@ -55,7 +55,7 @@ class _Case:
 
         def socket() -> Path | None:
             assert daemon.process.poll() is None, daemon.log.read_text()
-            return next(filter(daemon_answers, Places.of(daemon.state).sockets), None)
+            return next(filter(daemon_answers, DaemonPaths.of(daemon.state).sockets), None)
 
         daemon.socket = wait_for(socket, 120)
 

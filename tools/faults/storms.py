@@ -13,7 +13,7 @@ from typing import Any
 
 import attrs
 
-from dipecs_collector.clock import now_ms
+from dipecs_collector.linux.clock import now_ms
 from tests.support.daemon import foreground, notification, scoped_daemon, sleeper
 from tools.faults.finding import Finding
 from tools.faults.gauges import holdings, peak_rss_mib, secs_until

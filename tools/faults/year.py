@@ -28,12 +28,12 @@ import trio.testing
 from dipecs_collector import AppTracker
 from dipecs_core import Envelope
 from dipecs_core.stores.resilient import ResilientDatabase
-from dipecs_daemon.config import Config
+from dipecs_daemon.config.schema import Config
 from dipecs_daemon.control import GetStatus, Warm
-from dipecs_daemon.control.operations import Operations
-from dipecs_daemon.processing import finish, process
+from dipecs_daemon.lifecycle.health import HealthMonitor
 from dipecs_daemon.runtime import Runtime
-from dipecs_daemon.troubles import Troubles
+from dipecs_daemon.server.operations import Operations
+from dipecs_daemon.wiring.dispatch import finish, process
 from dipecs_spec import ActionType, DecisionRecord, Outcome, raw
 from dipecs_spec.profiles import FileRanges, LaunchObservation
 from tests.support.daemon import Scope, sleeper
@@ -91,10 +91,12 @@ def _simulate(folder: Path, quick: bool) -> tuple[list[Reading], Counter[str]]:
     with (
         mock.patch("time.time", lambda: began + clock.current_time()),
         mock.patch("time.time_ns", lambda: round(time.time() * 1e9)),
-        mock.patch("dipecs_daemon.cost.time", virtual),
-        mock.patch("dipecs_daemon.troubles.time", virtual),
+        mock.patch("dipecs_daemon.lifecycle.self_usage.time", virtual),
+        mock.patch("dipecs_daemon.lifecycle.health.time", virtual),
         contextlib.closing(Scope()) as scope,
-        contextlib.closing(ResilientDatabase(folder / "state/dipecs.db", Troubles())) as database,
+        contextlib.closing(
+            ResilientDatabase(folder / "state/dipecs.db", HealthMonitor())
+        ) as database,
         AppTracker(scope=scope.pid) as tracker,
     ):
         runtime = Runtime(Config(keep_records=100 if quick else KEEP_RECORDS), database, tracker)

@@ -1,9 +1,23 @@
-"""The executors of DiPECS: warm, keep and release.
+"""The executors of DiPECS: warm, keep and release."""
 
-The names here are public. The modules behind them may change.
-"""
-
+from dipecs_action.abilities import Ability, abilities
 from dipecs_action.dispatch import ActionExecutor
-from dipecs_action.warm import Warmer
+from dipecs_action.linux.user_files import UserFiles
+from dipecs_action.memory.actions import MemoryActions
+from dipecs_action.memory.leases import Leases
+from dipecs_action.prefetch.cache_share import CacheShare
+from dipecs_action.prefetch.latest_launch import LatestLaunch, Reads
+from dipecs_action.prefetch.warmer import Warmer
 
-__all__ = ["ActionExecutor", "Warmer"]
+__all__ = [
+    "Ability",
+    "ActionExecutor",
+    "CacheShare",
+    "LatestLaunch",
+    "Leases",
+    "MemoryActions",
+    "Reads",
+    "UserFiles",
+    "Warmer",
+    "abilities",
+]

@@ -4,8 +4,8 @@ from enum import IntEnum
 
 import attrs
 
-from dipecs_action.cgroups import oomd_is_running
-from dipecs_action.pinned import field, read_file
+from dipecs_action.linux.cgroups import oomd_is_running
+from dipecs_action.linux.process import field, read_file
 
 _SERVICE = "install the system service: sudo dipecs service install"
 

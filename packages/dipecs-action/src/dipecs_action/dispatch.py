@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import trio
 
-from dipecs_spec.actions import ActionResult, AuthorizedAction, Effect, Executor, Outcome
-from dipecs_spec.intents import ActionType, DecisionRoute, SuggestedAction
+from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Effect, Executor, Outcome
+from dipecs_spec.decisions.intents import ActionType, DecisionRoute, SuggestedAction
 
 #: Proposals beyond this many unfinished actions would be stale before their turn came.
 MAX_UNFINISHED = 32

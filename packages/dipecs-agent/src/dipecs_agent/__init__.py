@@ -1,9 +1,16 @@
-"""The decision backends of DiPECS: rules, next-app model and router.
+"""The decision backends of DiPECS: rules, next-app model and router."""
 
-The names here are public. The modules behind them may change.
-"""
+from dipecs_agent.model.next_app import NextAppModel
+from dipecs_agent.planners.memory import MemoryPlanner
+from dipecs_agent.planners.warming import WarmingPlanner
+from dipecs_agent.router import RULES, DecisionRouter, Route, as_intent
 
-from dipecs_agent.model import NextAppModel
-from dipecs_agent.router import DecisionRouter
-
-__all__ = ["DecisionRouter", "NextAppModel"]
+__all__ = [
+    "RULES",
+    "DecisionRouter",
+    "MemoryPlanner",
+    "NextAppModel",
+    "Route",
+    "WarmingPlanner",
+    "as_intent",
+]

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
-from dipecs_agent.rules import rule_backend
-from dipecs_spec.context import StructuredContext
-from dipecs_spec.ids import Ids, random_id
-from dipecs_spec.intents import (
+from dipecs_agent.planners.rules import rule_backend
+from dipecs_spec.decisions.context import StructuredContext
+from dipecs_spec.decisions.intents import (
     ActionType,
     DecisionRoute,
     HeldBack,
@@ -17,7 +16,8 @@ from dipecs_spec.intents import (
     Proposal,
     Routing,
 )
-from dipecs_spec.situation import Backend, Situation
+from dipecs_spec.decisions.situation import Backend, Situation
+from dipecs_spec.ids import Ids, random_id
 
 log = logging.getLogger(__name__)
 

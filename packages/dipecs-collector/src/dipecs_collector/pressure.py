@@ -9,13 +9,13 @@ from pathlib import Path
 import attrs
 import trio
 
-from dipecs_collector.clock import now_ms
-from dipecs_collector.pollpri import wait_priority
-from dipecs_collector.privilege import INSTALL_SERVICE
-from dipecs_collector.resources import pressure_files, read_resources, read_stall
-from dipecs_collector.shortage import is_shortage
+from dipecs_collector.linux.clock import now_ms
+from dipecs_collector.linux.pollpri import wait_priority
+from dipecs_collector.linux.privilege import INSTALL_SERVICE
+from dipecs_collector.linux.resources import pressure_files, read_resources, read_stall
+from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import ResourceState
-from dipecs_spec.sources import Feed, Unavailable
 
 # Without CAP_SYS_RESOURCE the kernel takes only multiples of 2 s.
 _WINDOW_US = 2_000_000

@@ -14,10 +14,10 @@ from typing import Any, Self
 
 import attrs
 
-from dipecs_collector import bpf
 from dipecs_collector._native import ffi, lib
-from dipecs_collector.shortage import is_shortage
-from dipecs_spec.sources import Unavailable
+from dipecs_collector.linux import bpf
+from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_spec.protocols.sources import Unavailable
 from dipecs_spec.vocabulary import ProcState
 
 

@@ -8,8 +8,8 @@ import attrs
 import trio
 
 from dipecs_spec import raw
+from dipecs_spec.decisions.intents import IntentBatch
 from dipecs_spec.fields import Owner
-from dipecs_spec.intents import IntentBatch
 from dipecs_spec.vocabulary import SourceTier
 
 

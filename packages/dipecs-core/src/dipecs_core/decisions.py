@@ -8,11 +8,10 @@ import attrs
 
 from dipecs_core.policy import PolicyEngine
 from dipecs_core.stores.records import RecordStore
-from dipecs_spec.actions import ActionResult, AuthorizedAction, Outcome
-from dipecs_spec.context import StructuredContext
-from dipecs_spec.fields import Owner
-from dipecs_spec.intents import IntentBatch, Restraint
-from dipecs_spec.records import (
+from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Outcome
+from dipecs_spec.decisions.context import StructuredContext
+from dipecs_spec.decisions.intents import IntentBatch, SkipReason
+from dipecs_spec.decisions.records import (
     DecisionOutcome,
     DecisionRecord,
     RecordedResult,
@@ -20,9 +19,10 @@ from dipecs_spec.records import (
     Trigger,
     evidence_digest,
 )
+from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.decisions.verdicts import DenialReason, Gate
+from dipecs_spec.fields import Owner
 from dipecs_spec.sanitized import Notification
-from dipecs_spec.situation import Situation
-from dipecs_spec.verdicts import DenialReason, Gate
 
 MAX_SIGNALS = 16
 
@@ -126,7 +126,7 @@ def _outcome(record: DecisionRecord) -> DecisionOutcome:
         (DecisionOutcome.BACKEND_FAILED, any(route.error for route in routes)),
         (DecisionOutcome.SIMULATED, Outcome.SIMULATED in results),
         (DecisionOutcome.DENIED, bool(reasons)),
-        (DecisionOutcome.OVER_BUDGET, Restraint.OVER_BUDGET in held),
+        (DecisionOutcome.OVER_BUDGET, SkipReason.OVER_BUDGET in held),
         (DecisionOutcome.UNSUPPORTED, Outcome.UNSUPPORTED in results),
     )
     return next((outcome for outcome, holds in ranked if holds), DecisionOutcome.NOTHING_TO_DO)

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from dipecs_core.air_gap import PrivacyAirGap
-from dipecs_core.handles import Handles
 from dipecs_core.presence import Presence
+from dipecs_core.privacy.air_gap import PrivacyAirGap
+from dipecs_core.privacy.handles import Handles
 from dipecs_core.windows import WindowAggregator
-from dipecs_spec.actions import ActionResult, AuthorizedAction, Outcome
-from dipecs_spec.context import StructuredContext
+from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Outcome
+from dipecs_spec.decisions.context import StructuredContext
+from dipecs_spec.decisions.intents import IntentBatch
+from dipecs_spec.decisions.situation import Situation
 from dipecs_spec.ids import Ids
-from dipecs_spec.intents import IntentBatch
 from dipecs_spec.sanitized import FileActivity, SanitizedEvent
-from dipecs_spec.situation import Situation
 
 
 class Pipeline:

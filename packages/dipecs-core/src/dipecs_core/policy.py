@@ -2,9 +2,9 @@
 
 import attrs
 
-from dipecs_spec.actions import AuthorizedAction
-from dipecs_spec.grant import grant
-from dipecs_spec.intents import (
+from dipecs_spec.decisions.actions import AuthorizedAction
+from dipecs_spec.decisions.grant import grant
+from dipecs_spec.decisions.intents import (
     CAPABILITIES,
     ActionType,
     ActionUrgency,
@@ -14,8 +14,8 @@ from dipecs_spec.intents import (
     RiskLevel,
     SuggestedAction,
 )
-from dipecs_spec.situation import Situation
-from dipecs_spec.verdicts import DenialReason, Gate, Mode, Verdict
+from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.decisions.verdicts import DenialReason, Gate, Mode, Verdict
 
 LOW_RISK_RELEASE_BYTES = 256 * 2**20
 #: I/O stall in percent from which nothing is loaded, and the same while the machine starts.

@@ -1,6 +1,7 @@
 """What outlasts a window: the focused app, whether the user is there, the last readings."""
 
-from dipecs_spec.resources import Resources
+from dipecs_spec.decisions.situation import Prediction, Situation
+from dipecs_spec.host.resources import Resources
 from dipecs_spec.sanitized import (
     AppExited,
     AppTransition,
@@ -9,7 +10,6 @@ from dipecs_spec.sanitized import (
     Screen,
     SystemStatus,
 )
-from dipecs_spec.situation import Prediction, Situation
 from dipecs_spec.vocabulary import ScreenMode, Transition
 
 

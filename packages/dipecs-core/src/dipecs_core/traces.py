@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from itertools import chain, repeat, zip_longest
 from typing import Any
 
-from dipecs_core.air_gap import PrivacyAirGap
 from dipecs_core.pipeline import known_targets, simulate
 from dipecs_core.policy import PolicyEngine
+from dipecs_core.privacy.air_gap import PrivacyAirGap
 from dipecs_core.windows import build_context
 from dipecs_spec.codec import unstructure
+from dipecs_spec.decisions.situation import Router, Situation
+from dipecs_spec.decisions.trace import GoldenTrace, ReplayResult, WindowLine
+from dipecs_spec.decisions.verdicts import Gate, PolicySettings
 from dipecs_spec.ids import Ids, random_id
-from dipecs_spec.situation import Router, Situation
-from dipecs_spec.trace import GoldenTrace, ReplayResult, WindowLine
-from dipecs_spec.verdicts import Gate, PolicySettings
 from dipecs_spec.vocabulary import SourceTier
 
 #: Ids and times differ from run to run. The original has no handles and no ``is_idle``.

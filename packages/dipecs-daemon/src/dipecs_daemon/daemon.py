@@ -10,30 +10,28 @@ from pathlib import Path
 import attrs
 import trio
 
-from dipecs_collector.event_file import Position
-from dipecs_collector.recorder import LaunchRecorder
-from dipecs_collector.tracker import AppTracker
-from dipecs_core.redaction import redact
-from dipecs_core.stores.resilient import ResilientDatabase
-from dipecs_daemon.config import Config
+from dipecs_collector import AppTracker, LaunchProfiler, Position
+from dipecs_core import redact
+from dipecs_core.stores import ResilientDatabase
+from dipecs_daemon.config.schema import Config
 from dipecs_daemon.control.client import daemon_answers
 from dipecs_daemon.control.messages import TroubleKind
-from dipecs_daemon.control.operations import Operations
-from dipecs_daemon.control.server import ControlServer
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.extensions import run_extensions
-from dipecs_daemon.feeder import feed_system_daemon
-from dipecs_daemon.instance import removal_check
-from dipecs_daemon.places import SOCKET_NAME, SYSTEM_SOCKET, Places, make_spare_folder
-from dipecs_daemon.processing import finish, process
+from dipecs_daemon.lifecycle.health import HealthMonitor
+from dipecs_daemon.lifecycle.lock import removal_check
+from dipecs_daemon.lifecycle.sd_notify import Systemd
+from dipecs_daemon.lifecycle.supervisor import start_sources
+from dipecs_daemon.paths import SOCKET_NAME, SYSTEM_SOCKET, DaemonPaths, make_spare_folder
+from dipecs_daemon.pipeline.trace_files import TraceFile
 from dipecs_daemon.runtime import Runtime
-from dipecs_daemon.sources import all_sources
-from dipecs_daemon.supervisor import start_sources
-from dipecs_daemon.systemd import Systemd
-from dipecs_daemon.trace_files import TraceFile
-from dipecs_daemon.troubles import Troubles
+from dipecs_daemon.server.operations import Operations
+from dipecs_daemon.server.socket import ControlServer
+from dipecs_daemon.wiring.dispatch import finish, process
+from dipecs_daemon.wiring.extensions import run_extensions
+from dipecs_daemon.wiring.forwarder import feed_system_daemon
+from dipecs_daemon.wiring.sources import all_sources
+from dipecs_spec import Source
 from dipecs_spec.profiles import LaunchObservation
-from dipecs_spec.sources import Source
 
 #: How long the last actions may take once the daemon is told to stop.
 GRACE_SECS = 2
@@ -45,7 +43,7 @@ log = logging.getLogger(__name__)
 
 @attrs.frozen(kw_only=True)
 class Options:
-    places: Places
+    places: DaemonPaths
     config: Config
     config_file: Path | None
     dry_run: bool
@@ -96,7 +94,7 @@ async def _reload_on_hangup(runtime: Runtime) -> None:
                 log.error("%s; the settings in force stay", error.message)
 
 
-async def _note_standstills(troubles: Troubles) -> None:
+async def _note_standstills(troubles: HealthMonitor) -> None:
     with trio.open_signal_receiver(signal.SIGCONT) as continuations:
         async for _ in continuations:
             # systemd follows each SIGTERM with a SIGCONT. By then this task has been cancelled.
@@ -105,7 +103,7 @@ async def _note_standstills(troubles: Troubles) -> None:
             troubles.note(TroubleKind.STANDSTILL, message)
 
 
-async def _listen(nursery: trio.Nursery, runtime: Runtime, places: Places) -> None:
+async def _listen(nursery: trio.Nursery, runtime: Runtime, places: DaemonPaths) -> None:
     server = ControlServer(Operations(runtime).perform)
     try:
         await nursery.start(server.run, places.socket)
@@ -123,7 +121,7 @@ def _must_hand_over(options: Options) -> bool:
 
 
 async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) -> None:
-    troubles = Troubles()
+    troubles = HealthMonitor()
     with (
         contextlib.closing(ResilientDatabase(options.places.database, troubles)) as database,
         AppTracker(scope=options.scope, uid=os.geteuid() or None) as tracker,
@@ -184,7 +182,7 @@ async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Optio
             log.warning("a launch profile could not be saved: %s", error)
 
     settings = runtime.config.sources
-    recorder = LaunchRecorder(
+    recorder = LaunchProfiler(
         runtime.tracker, learn, exclude=settings.excluded, was_warmed=runtime.was_warmed
     )
     runtime.unrecorded_launches = recorder.unrecorded

@@ -12,18 +12,17 @@ from pathlib import Path
 import click
 import trio
 
-from dipecs_core.stores.connections import StateError, obstacle
+from dipecs_core.stores import StateError, obstacle
 from dipecs_daemon import __version__
-from dipecs_daemon.config import load_config
+from dipecs_daemon.config.schema import load_config
 from dipecs_daemon.daemon import Options, serve
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.instance import detach, sole_instance
-from dipecs_daemon.logs import set_up_logging
-from dipecs_daemon.places import Places, make_spare_folder
+from dipecs_daemon.lifecycle.lock import detach, sole_instance
+from dipecs_daemon.lifecycle.logs import set_up_logging
+from dipecs_daemon.paths import DaemonPaths, make_spare_folder
+from dipecs_daemon.pipeline.trace_files import TraceFile
 from dipecs_daemon.runtime import Runtime
-from dipecs_daemon.trace_files import TraceFile
-from dipecs_spec.codec import FormatError
-from dipecs_spec.sources import Source
+from dipecs_spec import FormatError, Source
 
 log = logging.getLogger("dipecs_daemon")
 
@@ -94,7 +93,7 @@ def main(
     if record_private_text and not record:
         raise BadInput("--record-private-text needs --record FILE")
     options = Options(
-        places=Places.of(state_dir),
+        places=DaemonPaths.of(state_dir),
         config=load_config(config_file),
         config_file=config_file and config_file.absolute(),
         dry_run=dry_run,
@@ -119,7 +118,7 @@ def main(
         raise _explained(error, folder) from None
 
 
-def _create(places: Places) -> None:
+def _create(places: DaemonPaths) -> None:
     """A disk that is full or read-only may not stay so. Any other failure is a wrong path."""
     try:
         places.create()
@@ -147,9 +146,9 @@ def _devices(
     """A daemon without a phone loads nothing of Android."""
     if serial is None and not os.environ.get("DIPECS_ANDROID_ACTION_BRIDGE_ENABLED"):
         return ()
-    from dipecs_action.android.bridge import Bridge
-    from dipecs_collector.android.adb import INSTALL_ADB
-    from dipecs_daemon.phone import Phone
+    from dipecs_action.android import Bridge
+    from dipecs_collector.android import INSTALL_ADB
+    from dipecs_daemon.wiring.phone import Phone
 
     try:
         bridge = Bridge.from_environment(os.environ)

@@ -12,37 +12,40 @@ from pathlib import Path
 
 import trio
 
-from dipecs_action.leases import Leases
-from dipecs_collector.tracker import AppTracker
-from dipecs_core.bus import ActionBus, Envelope
-from dipecs_core.stores.database import Database
-from dipecs_core.stores.sqlite_records import SqliteRecords
-from dipecs_daemon.app_names import apps_called
+from dipecs_action import Leases
+from dipecs_collector import AppTracker
+from dipecs_core import ActionBus, Envelope
+from dipecs_core.stores import Database, SqliteRecords
 from dipecs_daemon.clock import now_ms
-from dipecs_daemon.config import Config, load_config
+from dipecs_daemon.config.restrictions import restricted
+from dipecs_daemon.config.schema import Config, load_config
+from dipecs_daemon.config.user_file import UserConfig
 from dipecs_daemon.control.messages import Cost, Forecast, Resolved, Trouble, TroubleKind
-from dipecs_daemon.control.observing import Glance
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
-from dipecs_daemon.cost import CostMeter
-from dipecs_daemon.decider import Adviser, Decider
-from dipecs_daemon.device_models import phone_habits
-from dipecs_daemon.habits import Habits, StoredModel
-from dipecs_daemon.host import Host
-from dipecs_daemon.local_host import LocalHost
-from dipecs_daemon.restrictions import restricted
-from dipecs_daemon.scrub import Scrub
-from dipecs_daemon.seat import Listener, Recorded, Seat
-from dipecs_daemon.supervisor import Supervisor
-from dipecs_daemon.troubles import Troubles
-from dipecs_daemon.user_config import UserConfig
-from dipecs_spec.actions import Executor
-from dipecs_spec.android import BucketLease
-from dipecs_spec.fields import Owner, app_id
-from dipecs_spec.leases import Lease
-from dipecs_spec.processes import AppProcess
+from dipecs_daemon.hosts.base import Host
+from dipecs_daemon.hosts.linux import LocalHost
+from dipecs_daemon.lifecycle.health import HealthMonitor
+from dipecs_daemon.lifecycle.scrub import Scrub
+from dipecs_daemon.lifecycle.self_usage import CostMeter
+from dipecs_daemon.lifecycle.supervisor import Supervisor
+from dipecs_daemon.pipeline.app_names import apps_called
+from dipecs_daemon.pipeline.decider import Adviser, Decider
+from dipecs_daemon.pipeline.model_store import ModelStore, StoredModel
+from dipecs_daemon.pipeline.owner import Listener, OwnerPipeline, Recorded
+from dipecs_daemon.pipeline.phone_models import phone_habits
+from dipecs_daemon.server.observing import Glance
+from dipecs_spec import (
+    AppProcess,
+    BucketLease,
+    Executor,
+    Lease,
+    Owner,
+    Prediction,
+    Situation,
+    SourceStatus,
+    app_id,
+)
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
-from dipecs_spec.situation import Prediction, Situation
-from dipecs_spec.sources import SourceStatus
 
 BUS_CAPACITY = 4096
 _NO_FEEDER = SourceStatus(
@@ -65,7 +68,7 @@ class Runtime:
         *,
         config_file: Path | None = None,
         dry_run: bool = False,
-        troubles: Troubles | None = None,
+        troubles: HealthMonitor | None = None,
     ) -> None:
         self.uid = os.geteuid()
         self.config = config
@@ -74,7 +77,7 @@ class Runtime:
         self.tracker = tracker
         self.scope = tracker.scope
         self.dry_run = dry_run
-        self.troubles = troubles or Troubles()
+        self.troubles = troubles or HealthMonitor()
         self.bus = ActionBus(BUS_CAPACITY)
         self.records = SqliteRecords(database, config.keep_records)
         self.leases = Leases(database.table("leases", self.uid, Lease), tracker)
@@ -89,7 +92,7 @@ class Runtime:
         #: Set, and replaced, each time the config changes.
         self.reconfigured = trio.Event()
         self.recorded: Recorded | None = None
-        self.seats: dict[Owner, Seat] = {}
+        self.seats: dict[Owner, OwnerPipeline] = {}
         #: The latest readings of the whole machine, for seats that are made later.
         self.machine_state: dict[type, Envelope] = {}
         self._local_hosts: dict[int, LocalHost] = {}
@@ -100,7 +103,7 @@ class Runtime:
     def is_live(self) -> bool:
         return self._tasks is not None
 
-    def seat(self, owner: Owner) -> Seat:
+    def seat(self, owner: Owner) -> OwnerPipeline:
         if owner not in self.seats:
             assert isinstance(owner, int), "a device's seat is made by add_seat"
             self.add_seat(owner, self._local_host(owner))
@@ -108,8 +111,8 @@ class Runtime:
                 self.seats[owner].accept(envelope)
         return self.seats[owner]
 
-    def add_seat(self, owner: Owner, host: Host) -> Seat:
-        habits = Habits(self.database.table("models", owner, StoredModel), now_ms())
+    def add_seat(self, owner: Owner, host: Host) -> OwnerPipeline:
+        habits = ModelStore(self.database.table("models", owner, StoredModel), now_ms())
         switches = self.database.table("switches", owner, bool)
         decider = Decider(
             owner,
@@ -121,7 +124,7 @@ class Runtime:
             advisers=self.advisers,
         )
         current = functools.partial(self._config_of, owner)
-        seat = Seat(
+        seat = OwnerPipeline(
             owner, host, habits, decider, current, self.config, self.listeners, self.recorded
         )
         if owner != self.uid:
@@ -132,7 +135,7 @@ class Runtime:
             self._tasks.start_soon(seat.run)
         return seat
 
-    def seats_of(self, uid: int) -> list[Seat]:
+    def seats_of(self, uid: int) -> list[OwnerPipeline]:
         """A user's own seat. Whoever runs the daemon answers for all of them."""
         own = self.seat(uid)
         return list(self.seats.values()) if uid == self.uid else [own]
@@ -143,7 +146,7 @@ class Runtime:
             if isinstance(owner, int):
                 self.seat(owner)
 
-    def seat_for(self, app: str, asker: int) -> Seat:
+    def seat_for(self, app: str, asker: int) -> OwnerPipeline:
         """The asker's own, unless they run the daemon and it is someone else who runs the app."""
         own = self.seat(asker)
         if asker != self.uid or len(self.seats) == 1 or own.host.runs(app):

@@ -1,78 +1,167 @@
-"""The types, protocols and JSON formats of DiPECS.
-
-The names here are public. The modules behind them may change.
-"""
+"""The types, protocols and JSON formats of DiPECS."""
 
 from dipecs_spec import raw, sanitized, vocabulary
-from dipecs_spec.actions import ActionResult, AuthorizedAction, Effect, Outcome
-from dipecs_spec.catalog import Resolver
-from dipecs_spec.codec import FormatError, from_json, to_json
-from dipecs_spec.context import ContextSummary, StructuredContext
-from dipecs_spec.intents import (
+from dipecs_spec.codec import FormatError, from_json, parse_json, structure, to_json, unstructure
+from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Effect, Executor, Outcome
+from dipecs_spec.decisions.context import ContextSummary, StructuredContext
+from dipecs_spec.decisions.evidence import (
+    BucketSet,
+    Evidence,
+    Forwarded,
+    Kept,
+    Loaded,
+    PagedIn,
+    ReadThrough,
+    Released,
+    Reported,
+)
+from dipecs_spec.decisions.intents import (
+    BUILT_IN_ACTIONS,
     ActionType,
     ActionUrgency,
     CheckNotification,
     DecisionRoute,
     EnterContext,
     HandleFile,
+    HeldBack,
     Idle,
     Intent,
     IntentBatch,
     OpenApp,
+    Proposal,
     RiskLevel,
+    Routing,
+    SkipReason,
     SuggestedAction,
     SwitchToApp,
 )
+from dipecs_spec.decisions.memory import AppMemory, MemorySettings
+from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord, Trigger
+from dipecs_spec.decisions.situation import Prediction, Router, Situation
+from dipecs_spec.decisions.trace import ExecutedAction, GoldenTrace, ReplayResult, WindowLine
+from dipecs_spec.decisions.verdicts import DenialReason, Gate, Mode, PolicySettings, Verdict
+from dipecs_spec.decisions.warming import (
+    Allowance,
+    PayoffDay,
+    PayoffTotals,
+    Settlement,
+    WarmingSettings,
+)
+from dipecs_spec.fields import (
+    MAX_APP_ID_CHARS,
+    OPTIONAL,
+    Owner,
+    Probability,
+    Range,
+    Unsigned,
+    app_id,
+)
+from dipecs_spec.host.android import BucketLease, PhoneGone, Shell
+from dipecs_spec.host.leases import Lease
+from dipecs_spec.host.processes import AppProcess
+from dipecs_spec.host.resources import Resources
+from dipecs_spec.ids import Ids, counted_ids, random_id
 from dipecs_spec.profiles import LaunchProfile
+from dipecs_spec.protocols.catalog import Resolver, Table
+from dipecs_spec.protocols.sources import Feed, Source, SourceStatus, StepDown, Unavailable
 from dipecs_spec.raw import RawEvent
-from dipecs_spec.records import DecisionRecord
 from dipecs_spec.sanitized import SanitizedEvent
-from dipecs_spec.situation import Prediction, Situation
-from dipecs_spec.sources import Feed, Source, Unavailable
-from dipecs_spec.trace import GoldenTrace, ReplayResult
-from dipecs_spec.verdicts import DenialReason, Gate, Mode, PolicySettings, Verdict
+from dipecs_spec.settings.llm import LlmSettings
+from dipecs_spec.settings.plugins import NAME, PluginSettings
 
 __all__ = [
+    "BUILT_IN_ACTIONS",
+    "MAX_APP_ID_CHARS",
+    "NAME",
+    "OPTIONAL",
     "ActionResult",
     "ActionType",
     "ActionUrgency",
+    "Allowance",
+    "AppMemory",
+    "AppProcess",
     "AuthorizedAction",
+    "BucketLease",
+    "BucketSet",
     "CheckNotification",
     "ContextSummary",
+    "DecisionOutcome",
     "DecisionRecord",
     "DecisionRoute",
     "DenialReason",
     "Effect",
     "EnterContext",
+    "Evidence",
+    "ExecutedAction",
+    "Executor",
     "Feed",
     "FormatError",
+    "Forwarded",
     "Gate",
     "GoldenTrace",
     "HandleFile",
+    "HeldBack",
     "Idle",
+    "Ids",
     "Intent",
     "IntentBatch",
+    "Kept",
     "LaunchProfile",
+    "Lease",
+    "LlmSettings",
+    "Loaded",
+    "MemorySettings",
     "Mode",
     "OpenApp",
     "Outcome",
+    "Owner",
+    "PagedIn",
+    "PayoffDay",
+    "PayoffTotals",
+    "PhoneGone",
+    "PluginSettings",
     "PolicySettings",
     "Prediction",
+    "Probability",
+    "Proposal",
+    "Range",
     "RawEvent",
+    "ReadThrough",
+    "Released",
     "ReplayResult",
+    "Reported",
     "Resolver",
+    "Resources",
     "RiskLevel",
+    "Router",
+    "Routing",
     "SanitizedEvent",
+    "Settlement",
+    "Shell",
     "Situation",
+    "SkipReason",
     "Source",
+    "SourceStatus",
+    "StepDown",
     "StructuredContext",
     "SuggestedAction",
     "SwitchToApp",
+    "Table",
+    "Trigger",
     "Unavailable",
+    "Unsigned",
     "Verdict",
+    "WarmingSettings",
+    "WindowLine",
+    "app_id",
+    "counted_ids",
     "from_json",
+    "parse_json",
+    "random_id",
     "raw",
     "sanitized",
+    "structure",
     "to_json",
+    "unstructure",
     "vocabulary",
 ]

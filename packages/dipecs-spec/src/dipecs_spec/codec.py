@@ -20,8 +20,8 @@ from cattrs.cols import list_structure_factory
 from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
+from dipecs_spec.decisions.intents import IntentType
 from dipecs_spec.fields import OPTIONAL, Owner, Range
-from dipecs_spec.intents import IntentType
 
 T = TypeVar("T")
 _Reader = Callable[[Any, Any], Any]

@@ -5,7 +5,7 @@ from enum import StrEnum
 import attrs
 
 from dipecs_spec.fields import OPTIONAL, Unsigned
-from dipecs_spec.ranges import Ranges
+from dipecs_spec.host.ranges import Ranges
 
 MAX_PROFILE_FILES = 4096
 MAX_PROFILE_BYTES = 1 << 30

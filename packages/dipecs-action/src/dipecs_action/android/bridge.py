@@ -13,10 +13,10 @@ from typing import Self
 import attrs
 import trio
 
-from dipecs_spec.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.codec import FormatError, parse_json
-from dipecs_spec.evidence import Forwarded
-from dipecs_spec.intents import ActionType
+from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
+from dipecs_spec.decisions.evidence import Forwarded
+from dipecs_spec.decisions.intents import ActionType
 
 DEFAULT_PORT = 46321
 FRESH_MS = 60_000

@@ -13,8 +13,8 @@ import shlex
 import trio
 
 from dipecs_action.android.commands import ActivityManager, Unsupported
-from dipecs_spec.android import BucketLease, Shell
-from dipecs_spec.catalog import Table
+from dipecs_spec.host.android import BucketLease, Shell
+from dipecs_spec.protocols.catalog import Table
 
 #: UsageStatsManager's STANDBY_BUCKET_ACTIVE.
 ACTIVE = 10

@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 import trio
 
 from dipecs_action.android.commands import ActivityManager, Unsupported
-from dipecs_spec.actions import AuthorizedAction, Effect, Outcome
-from dipecs_spec.android import PhoneProcess
-from dipecs_spec.evidence import Released
-from dipecs_spec.memory import MemorySettings
+from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
+from dipecs_spec.decisions.evidence import Released
+from dipecs_spec.decisions.memory import MemorySettings
+from dipecs_spec.host.android import PhoneProcess
 
 #: The command returns before the app has answered it.
 SETTLE_SECS = 1.0

@@ -7,11 +7,11 @@ import shlex
 import trio
 
 from dipecs_action.android.commands import Unsupported
-from dipecs_spec.actions import AuthorizedAction, Effect, Outcome
-from dipecs_spec.android import Shell
-from dipecs_spec.evidence import Loaded, ReadThrough
-from dipecs_spec.intents import DecisionRoute
-from dipecs_spec.warming import WarmingSettings
+from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
+from dipecs_spec.decisions.evidence import Loaded, ReadThrough
+from dipecs_spec.decisions.intents import DecisionRoute
+from dipecs_spec.decisions.warming import WarmingSettings
+from dipecs_spec.host.android import Shell
 
 #: The rest of a larger app is mostly assets, which its launch does not read.
 MAX_BYTES = 256 << 20

@@ -2,10 +2,22 @@
 
 from dipecs_agent.evaluation.scoring import (
     BASELINES,
+    Evaluation,
     TooShort,
     calibration,
     evaluate,
     merge_repeats,
 )
+from dipecs_agent.evaluation.usage import MAX_PROBLEMS, ROLES, Usage
 
-__all__ = ["BASELINES", "TooShort", "calibration", "evaluate", "merge_repeats"]
+__all__ = [
+    "BASELINES",
+    "MAX_PROBLEMS",
+    "ROLES",
+    "Evaluation",
+    "TooShort",
+    "Usage",
+    "calibration",
+    "evaluate",
+    "merge_repeats",
+]

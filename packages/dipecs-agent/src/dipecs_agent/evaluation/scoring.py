@@ -12,7 +12,7 @@ from typing import Protocol
 import attrs
 
 from dipecs_agent.evaluation.baselines import Markov, MostFrequent, MostRecent
-from dipecs_agent.model import NextAppModel
+from dipecs_agent.model.next_app import NextAppModel
 
 #: A right answer below this rank counts as none.
 DEPTH = 20

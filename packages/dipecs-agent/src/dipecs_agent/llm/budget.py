@@ -2,8 +2,8 @@
 
 import attrs
 
-from dipecs_spec.catalog import Table
 from dipecs_spec.fields import Unsigned
+from dipecs_spec.protocols.catalog import Table
 
 _DAY_MS = 86_400_000
 _KEY = "llm-requests"

@@ -10,7 +10,7 @@ from dipecs_agent.llm.errors import LlmError, LlmSetupError
 from dipecs_agent.llm.keys import read_key
 from dipecs_agent.llm.providers import DIALECTS, JSON_MODE, Json, Message, Prompt, Query, Schema
 from dipecs_spec.codec import to_json
-from dipecs_spec.llm import LlmSettings, Provider
+from dipecs_spec.settings.llm import LlmSettings, Provider
 
 MAX_REPLY_BYTES = 256 << 10
 MAX_PAGE_BYTES = 4 << 20

@@ -13,9 +13,9 @@ from dipecs_agent.llm.client import LlmClient
 from dipecs_agent.llm.consultant import is_unsure
 from dipecs_agent.llm.errors import LlmError
 from dipecs_agent.llm.question import Question
-from dipecs_agent.model import NextAppModel
-from dipecs_spec.context import ContextSummary
-from dipecs_spec.situation import Prediction, Situation
+from dipecs_agent.model.next_app import NextAppModel
+from dipecs_spec.decisions.context import ContextSummary
+from dipecs_spec.decisions.situation import Prediction, Situation
 from dipecs_spec.vocabulary import SourceTier
 
 LONGEST_WAIT_SECS = 60

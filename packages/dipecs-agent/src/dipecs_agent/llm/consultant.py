@@ -12,13 +12,13 @@ from dipecs_agent.llm.errors import LlmError
 from dipecs_agent.llm.proposals import propose
 from dipecs_agent.llm.question import Question
 from dipecs_agent.router import as_intent
-from dipecs_spec.catalog import Table
-from dipecs_spec.context import StructuredContext
+from dipecs_spec.decisions.context import StructuredContext
+from dipecs_spec.decisions.intents import DecisionRoute, HeldBack, IntentBatch, Proposal, Routing
+from dipecs_spec.decisions.situation import Situation
 from dipecs_spec.ids import Ids
-from dipecs_spec.intents import DecisionRoute, HeldBack, IntentBatch, Proposal, Routing
-from dipecs_spec.llm import LlmSettings
+from dipecs_spec.protocols.catalog import Table
 from dipecs_spec.sanitized import AppLaunched, AppTransition, Notification
-from dipecs_spec.situation import Situation
+from dipecs_spec.settings.llm import LlmSettings
 from dipecs_spec.vocabulary import SemanticHint
 
 _PRIVATE = frozenset({SemanticHint.VERIFICATION_CODE, SemanticHint.FINANCIAL_CONTEXT})

@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Iterator
 
 from dipecs_agent.llm.question import Pick, Verb
-from dipecs_agent.warming_planner import warming_obstacle
-from dipecs_spec.intents import (
+from dipecs_agent.planners.warming import warming_obstacle
+from dipecs_spec.decisions.intents import (
     ActionType,
     HeldBack,
     Idle,
     OpenApp,
     Proposal,
-    Restraint,
+    SkipReason,
     SuggestedAction,
     SwitchToApp,
 )
-from dipecs_spec.memory import RANKS, memory_is_short
-from dipecs_spec.situation import Situation
+from dipecs_spec.decisions.memory import RANKS, memory_is_short
+from dipecs_spec.decisions.situation import Situation
 
 RELEASE_BYTES = 64 << 20
 #: For an app whose launch has not been measured.
@@ -37,7 +37,7 @@ def propose(picks: Iterable[Pick], situation: Situation) -> Iterator[Proposal | 
                 bytes_left -= size
             intent_type = OpenApp(app)
             action = SuggestedAction(ActionType.PRE_WARM_PROCESS, app, max_bytes=size)
-            restraint = warming_obstacle(situation) or (None if size else Restraint.OVER_BUDGET)
+            restraint = warming_obstacle(situation) or (None if size else SkipReason.OVER_BUDGET)
         elif pick.verb is Verb.KEEP:
             intent_type = SwitchToApp(app)
             action = SuggestedAction(ActionType.KEEP_ALIVE, app, rank=next(ranks, RANKS - 1))
@@ -45,7 +45,7 @@ def propose(picks: Iterable[Pick], situation: Situation) -> Iterator[Proposal | 
         else:
             intent_type = Idle()
             action = SuggestedAction(ActionType.RELEASE_MEMORY, app, max_bytes=RELEASE_BYTES)
-            restraint = None if memory_is_short(situation.resources) else Restraint.GAIN_TOO_SMALL
+            restraint = None if memory_is_short(situation.resources) else SkipReason.GAIN_TOO_SMALL
         if restraint:
             yield HeldBack(action.action_type, app, restraint)
         else:

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import attrs
 
 from dipecs_agent.llm.errors import LlmError
-from dipecs_spec.llm import Provider
+from dipecs_spec.settings.llm import Provider
 
 Json: TypeAlias = Any
 Schema: TypeAlias = Mapping[str, Any]

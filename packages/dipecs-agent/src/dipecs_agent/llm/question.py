@@ -8,9 +8,9 @@ from typing import Self
 import attrs
 
 from dipecs_agent.llm.providers import Json, Message, Prompt, Schema
-from dipecs_spec.context import ContextSummary
-from dipecs_spec.memory import memory_is_short
-from dipecs_spec.situation import Situation
+from dipecs_spec.decisions.context import ContextSummary
+from dipecs_spec.decisions.memory import memory_is_short
+from dipecs_spec.decisions.situation import Situation
 
 MAX_CANDIDATES = 12
 MAX_NOTIFIED = 4

@@ -4,9 +4,9 @@ import attrs
 import trio
 
 from dipecs_agent.llm.consultant import Consultant, NotAsked
-from dipecs_spec.context import StructuredContext
-from dipecs_spec.intents import IntentBatch
-from dipecs_spec.situation import Router, Situation
+from dipecs_spec.decisions.context import StructuredContext
+from dipecs_spec.decisions.intents import IntentBatch
+from dipecs_spec.decisions.situation import Router, Situation
 
 
 @attrs.frozen

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import trio
 
-from dipecs_spec.android import Output, PhoneGone
+from dipecs_spec.host.android import Output, PhoneGone
 
 #: Long enough to read a large app from slow storage.
 COMMAND_SECS = 60

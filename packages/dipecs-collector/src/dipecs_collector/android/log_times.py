@@ -4,7 +4,7 @@ import contextlib
 import functools
 from datetime import UTC, datetime, timedelta, tzinfo
 
-from dipecs_collector.android.event_log import Line
+from dipecs_collector.android.logcat import Line
 from dipecs_spec.codec import FormatError
 
 _NO_SUCH_TIME = "there is no such date or time; if it is 29 February, give --year"

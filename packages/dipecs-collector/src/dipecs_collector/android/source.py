@@ -7,19 +7,19 @@ from datetime import datetime
 import attrs
 import trio
 
-from dipecs_collector.android import dumps
+from dipecs_collector.android import dumpsys
 from dipecs_collector.android.adb import Adb
-from dipecs_collector.android.event_log import Line, read_fact, split_line
 from dipecs_collector.android.facts import Posted
 from dipecs_collector.android.log_times import WallClock, Years
-from dipecs_collector.android.narrator import Narrator
-from dipecs_collector.android.unwrapping import Unwrapper
-from dipecs_collector.clock import now_ms
-from dipecs_collector.event_rows import LineSplitter
-from dipecs_spec.android import PhoneGone
+from dipecs_collector.android.logcat import Line, read_fact, split_line
+from dipecs_collector.android.multiline import Unwrapper
+from dipecs_collector.android.translator import Narrator
+from dipecs_collector.event_file.rows import LineSplitter
+from dipecs_collector.linux.clock import now_ms
 from dipecs_spec.codec import FormatError
+from dipecs_spec.host.android import PhoneGone
+from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import NotificationPosted
-from dipecs_spec.sources import Feed, Unavailable
 
 #: A notification is logged when it is queued, and is in the dump about 200 ms later.
 TEXT_DELAY_SECS = 0.5
@@ -134,8 +134,8 @@ class AdbSource:
             self._narrator = Narrator()  # no death is logged for the processes of the last boot
         words = await logcat_words(adb)
         connected_ms = now_ms()
-        battery = dumps.read_battery((await adb(dumps.BATTERY)).text)
-        for fact in (battery, dumps.read_screen((await adb(dumps.POWER)).text)):
+        battery = dumpsys.read_battery((await adb(dumpsys.BATTERY)).text)
+        for fact in (battery, dumpsys.read_screen((await adb(dumpsys.POWER)).text)):
             if fact and (event := self._narrator.event(fact, connected_ms)):
                 feed.emit(event)
         try:
@@ -200,14 +200,14 @@ class AdbSource:
             self._posted = trio.Event()
             due = dict(self._waiting)
             await trio.sleep(TEXT_DELAY_SECS)
-            texts = dumps.read_notifications((await self._adb(dumps.NOTIFICATIONS)).text)
+            texts = dumpsys.read_notifications((await self._adb(dumpsys.NOTIFICATIONS)).text)
             later = {key: new for key, new in self._waiting.items() if due.get(key) is not new}
             for key in later:
                 del self._waiting[key]
             self._emit_waiting(feed, texts)
             self._waiting = later
 
-    def _emit_waiting(self, feed: Feed, texts: dict[str, dumps.NotificationText]) -> None:
+    def _emit_waiting(self, feed: Feed, texts: dict[str, dumpsys.NotificationText]) -> None:
         for key, event in self._waiting.items():
             if text := texts.get(key):
                 event = attrs.evolve(

@@ -2,10 +2,10 @@
 
 import re
 
-from dipecs_collector.android.event_log import Line
 from dipecs_collector.android.facts import Fact, Paused, Posted, Resumed, Screen
-from dipecs_spec.android import is_package
+from dipecs_collector.android.logcat import Line
 from dipecs_spec.codec import FormatError
+from dipecs_spec.host.android import is_package
 from dipecs_spec.vocabulary import ScreenMode
 
 _EVENT = re.compile(

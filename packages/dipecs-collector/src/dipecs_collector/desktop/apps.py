@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from dipecs_spec.processes import ProcessTable
+from dipecs_spec.host.processes import ProcessTable
 
 
 class Apps(ProcessTable, Protocol):

@@ -7,13 +7,13 @@ import attrs
 from jeepney import message_bus
 from jeepney.bus_messages import Monitoring
 
-from dipecs_collector.clock import now_ms
 from dipecs_collector.desktop.apps import Apps
-from dipecs_collector.desktop.bus import Bus, no_bus, open_bus, session_bus
-from dipecs_collector.desktop.bus_message import Message
+from dipecs_collector.desktop.dbus import Bus, no_bus, open_bus, session_bus
+from dipecs_collector.desktop.dbus_message import Message
 from dipecs_collector.desktop.sender import Sender, is_watched, read_sender, sending_app
+from dipecs_collector.linux.clock import now_ms
+from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import NotificationInteraction, NotificationPosted
-from dipecs_spec.sources import Feed, Unavailable
 from dipecs_spec.vocabulary import NotificationAction
 
 K = TypeVar("K")

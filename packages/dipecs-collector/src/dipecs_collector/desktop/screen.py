@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 import trio
 from jeepney import DBusAddress, Properties, message_bus, new_method_call
 
-from dipecs_collector.clock import now_ms
-from dipecs_collector.desktop.bus import (
+from dipecs_collector.desktop.dbus import (
     SESSION_REMEDY,
     Bus,
     BusAddress,
@@ -16,9 +15,10 @@ from dipecs_collector.desktop.bus import (
     session_bus,
     system_bus,
 )
-from dipecs_collector.desktop.bus_message import Message
+from dipecs_collector.desktop.dbus_message import Message
+from dipecs_collector.linux.clock import now_ms
+from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import ScreenState
-from dipecs_spec.sources import Feed, Unavailable
 from dipecs_spec.vocabulary import ScreenMode
 
 _SAVERS = [

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import trio
 
-from dipecs_collector.files.account import Account
-from dipecs_collector.files.fanotify import CLOSE_WRITE, MOVED_TO, OPEN
-from dipecs_collector.files.places import Places, is_personal
-from dipecs_collector.files.sightings import Sifter, Sighting
-from dipecs_collector.inotify import Inotify, Mask
+from dipecs_collector.files.classify import Sifter, Sighting
+from dipecs_collector.files.path_filter import PathFilter, is_personal
+from dipecs_collector.files.user_dirs import Account
+from dipecs_collector.linux.fanotify import CLOSE_WRITE, MOVED_TO, OPEN
+from dipecs_collector.linux.inotify import Inotify, Mask
+from dipecs_spec.protocols.sources import Feed, StepDown, Unavailable
 from dipecs_spec.raw import FileSystemAccess
-from dipecs_spec.sources import Feed, StepDown, Unavailable
 
 #: A user's watches are few, and editors need them too.
 _MOST_FOLDERS = 256
@@ -32,7 +32,7 @@ async def watch_folders(
     folders: dict[int, str] = {}
     with Inotify() as inotify:
         while True:
-            sifter = Sifter(await trio.to_thread.run_sync(Places, exclude), os.geteuid())
+            sifter = Sifter(await trio.to_thread.run_sync(PathFilter, exclude), os.geteuid())
             before, folders = folders, await trio.to_thread.run_sync(_watch, inotify, sifter.places)
             for watch in before.keys() - folders.keys():
                 inotify.unwatch(watch)
@@ -78,7 +78,7 @@ async def _report(
     return stale
 
 
-def _watch(inotify: Inotify, places: Places) -> dict[int, str]:
+def _watch(inotify: Inotify, places: PathFilter) -> dict[int, str]:
     """Watch both folders and those inside them, nearest first."""
     account = Account(os.geteuid(), places)
     ahead = [folder for folder in (account.downloads(), account.documents()) if folder]

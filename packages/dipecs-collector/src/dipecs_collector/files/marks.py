@@ -4,16 +4,18 @@ import contextlib
 import os
 from collections import defaultdict
 
-from dipecs_collector.files.fanotify import DescriptorGroup, HandleGroup
-from dipecs_collector.files.places import Places
-from dipecs_spec.mounts import Mount
+from dipecs_collector.files.path_filter import PathFilter
+from dipecs_collector.linux.fanotify import DescriptorGroup, HandleGroup
+from dipecs_spec.host.mounts import Mount
 
 # A queued descriptor event holds its mount, so `umount` would fail just after a copy. Such marks
 # therefore go only on file systems that stay until shutdown.
 _PERMANENT = frozenset({"/", "/home", "/nix", "/nix/store", "/opt", "/usr", "/var", "/var/home"})
 
 
-def mark_disks(places: Places, handles: HandleGroup | None, descriptors: DescriptorGroup) -> int:
+def mark_disks(
+    places: PathFilter, handles: HandleGroup | None, descriptors: DescriptorGroup
+) -> int:
     """Mark each local disk, and return how many took a mark. Marking one again is harmless."""
     by_device: defaultdict[str, list[Mount]] = defaultdict(list)
     for mount in sorted(places.mounts, key=lambda mount: len(mount.root)):

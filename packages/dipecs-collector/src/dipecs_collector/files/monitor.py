@@ -12,7 +12,12 @@ import attrs
 import trio
 
 from dipecs_collector.files.activity import Activity
-from dipecs_collector.files.fanotify import (
+from dipecs_collector.files.classify import PERSONAL_EXTENSIONS, Sifter, Sighting
+from dipecs_collector.files.folders import watch_folders
+from dipecs_collector.files.marks import mark_disks
+from dipecs_collector.files.path_filter import MOUNTINFO, PathFilter
+from dipecs_collector.linux import procfs
+from dipecs_collector.linux.fanotify import (
     CLOSE_WRITE,
     MOVED_TO,
     OPEN,
@@ -22,17 +27,12 @@ from dipecs_collector.files.fanotify import (
     HandleGroup,
     Touch,
 )
-from dipecs_collector.files.folders import watch_folders
-from dipecs_collector.files.marks import mark_disks
-from dipecs_collector.files.places import MOUNTINFO, Places
-from dipecs_collector.files.sightings import PERSONAL_EXTENSIONS, Sifter, Sighting
-from dipecs_collector.pollpri import wait_priority
-from dipecs_collector.privilege import INSTALL_SERVICE
-from dipecs_collector.recording import process_files
-from dipecs_collector.shortage import is_shortage
-from dipecs_spec.processes import AppProcess
+from dipecs_collector.linux.pollpri import wait_priority
+from dipecs_collector.linux.privilege import INSTALL_SERVICE
+from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_spec.host.processes import AppProcess
+from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import FileSystemAccess
-from dipecs_spec.sources import Feed, Unavailable
 
 # Events gather in the kernel between reads, where a process's repeats merge and wake nobody.
 _GATHER_SECS = 0.25
@@ -83,7 +83,7 @@ class _Held:
     def uid(self) -> int | None:
         """None once the process has ended."""
         try:
-            return process_files.real_uid(self.pid)
+            return procfs.real_uid(self.pid)
         except OSError:
             return None
 
@@ -140,7 +140,7 @@ class FanotifyMonitor:
         stack.callback(os.close, mountinfo := os.open(MOUNTINFO, os.O_RDONLY))
 
         def mark() -> int:
-            self._sifter = Sifter(Places(self._exclude))
+            self._sifter = Sifter(PathFilter(self._exclude))
             return mark_disks(self._sifter.places, handles, descriptors)
 
         if not await trio.to_thread.run_sync(mark):

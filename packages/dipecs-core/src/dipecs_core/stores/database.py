@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from dipecs_core.stores import scrubbing, wrecks
+from dipecs_core.stores import quarantine, scrubbing
 from dipecs_core.stores.connections import (
     CorruptState,
     StateError,
@@ -86,15 +86,15 @@ class Database:
                 await self._scrub(self._path)
 
     def has_unfinished_repair(self) -> bool:
-        return bool(self._path and wrecks.unread(self._path))
+        return bool(self._path and quarantine.unread(self._path))
 
     def damaged_copies(self) -> int:
         """How many corrupt state files are set aside. They hold every owner's data."""
-        return len(wrecks.of(self._path)) if self._path else 0
+        return len(quarantine.of(self._path)) if self._path else 0
 
     def delete_damaged_copies(self) -> None:
-        for wreck in wrecks.of(self._path) if self._path else ():
-            wrecks.remove(wreck)
+        for wreck in quarantine.of(self._path) if self._path else ():
+            quarantine.remove(wreck)
 
     async def _scrub(self, path: Path) -> None:
         if self._refusal:

@@ -5,8 +5,8 @@ from typing import Any
 
 import attrs
 
-from dipecs_spec.records import DecisionRecord
-from dipecs_spec.situation import Situation
+from dipecs_spec.decisions.records import DecisionRecord
+from dipecs_spec.decisions.situation import Situation
 
 _GONE = object()
 #: These hold DiPECS's own words, which an app called "user" or "rules" would share.

@@ -7,9 +7,9 @@ from typing import Protocol
 import attrs
 
 from dipecs_core.stores.erasure import without_app
+from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord
+from dipecs_spec.decisions.warming import Settlement
 from dipecs_spec.fields import Owner
-from dipecs_spec.records import DecisionOutcome, DecisionRecord
-from dipecs_spec.warming import Settlement
 
 
 @attrs.frozen(kw_only=True)

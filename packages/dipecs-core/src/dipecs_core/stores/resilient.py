@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Protocol
 
 import trio
 
-from dipecs_core.stores import salvage, scrubbing, wrecks
+from dipecs_core.stores import quarantine, salvage, scrubbing
 from dipecs_core.stores.connections import (
     BUSY_SECS,
     CorruptState,
@@ -67,7 +67,7 @@ class ResilientDatabase(Database):
             elif self._outage:
                 await trio.sleep(RETRY_SECS)
                 self._retry()
-            elif wrecks.unread(self._path):
+            elif quarantine.unread(self._path):
                 try:
                     async with self._upkeep:
                         await self._take_over_records()
@@ -112,7 +112,7 @@ class ResilientDatabase(Database):
         except CorruptState:
             self._repair()
             raise StateError(_TRY_AGAIN) from None
-        if wrecks.unread(path):
+        if quarantine.unread(path):
             raise StateError(_TRY_AGAIN)
 
     def _open(self) -> None:
@@ -136,7 +136,7 @@ class ResilientDatabase(Database):
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             for file in with_side_files(self._path)[1:]:
                 if file.exists() and not file.is_file():
-                    name = wrecks.set_aside(file).name
+                    name = quarantine.set_aside(file).name
                     self._witness.damaged(f"{file.name} was no file; it is kept as {name}")
             promised = salvage.frames_promised(self._path)
             connection = stack.enter_context(contextlib.closing(connect(self._path)))
@@ -154,14 +154,14 @@ class ResilientDatabase(Database):
         new = Path(f"{self._path}.new")
         with as_state_error(self._path):
             try:
-                wrecks.remove(new)
+                quarantine.remove(new)
                 with contextlib.closing(connect(new)) as connection:
                     salvage.copy_tables(self._path, connection)
                     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # closing hides errors
-                wreck = wrecks.set_aside(self._path, is_unread=True)
+                wreck = quarantine.set_aside(self._path, is_unread=True)
                 new.replace(self._path)
             finally:
-                wrecks.remove(new)
+                quarantine.remove(new)
         self._was_repaired = True
         self._troubled.set()
         self._witness.damaged(
@@ -221,5 +221,5 @@ class ResilientDatabase(Database):
             self._witness.cannot_save(reason)
 
     async def _take_over_records(self) -> None:
-        while unread := wrecks.unread(self._path):
+        while unread := quarantine.unread(self._path):
             await take_over(unread[0], self)

@@ -10,12 +10,12 @@ import attrs
 
 from dipecs_core.stores.database import CorruptState, Database
 from dipecs_core.stores.erasure import without_app
-from dipecs_core.stores.phrasebook import PHRASEBOOK
 from dipecs_core.stores.records import Query, settled
+from dipecs_core.stores.zlib_dictionary import PHRASEBOOK
 from dipecs_spec.codec import FormatError, from_json, to_json, unstructure
+from dipecs_spec.decisions.records import DecisionRecord
+from dipecs_spec.decisions.warming import Settlement
 from dipecs_spec.fields import Owner
-from dipecs_spec.records import DecisionRecord
-from dipecs_spec.warming import Settlement
 
 _STEP = 25
 _DAY_MS = 86_400_000

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import trio
 
-from dipecs_core.stores import salvage, wrecks
+from dipecs_core.stores import quarantine, salvage
 from dipecs_core.stores.connections import as_state_error
 from dipecs_core.stores.database import Database
 from dipecs_core.stores.sqlite_records import SqliteRecords, decode
@@ -27,5 +27,5 @@ async def take_over(wreck: Path, database: Database) -> None:
                     taken += 1
             await trio.lowlevel.checkpoint()
     with as_state_error(wreck):
-        wrecks.mark_as_read(wreck)
+        quarantine.mark_as_read(wreck)
     log.info("took over %d records from %s", taken, wreck.name)

@@ -9,8 +9,8 @@ from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import Actuation, Approve, GetStatus, Keep, Release, Warm
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.sentences import action_phrase, result_sentence
-from dipecs_spec.records import DecisionRecord
+from dipecs_daemon.views.text import action_phrase, result_sentence
+from dipecs_spec import DecisionRecord
 
 
 def _act(daemon: Connection, as_json: bool, request: Actuation[DecisionRecord]) -> None:

@@ -7,16 +7,16 @@ import attrs
 import click
 import trio
 
-from dipecs_agent.llm.errors import LlmError
+from dipecs_agent.llm import LlmError
+from dipecs_daemon.ask.conversation import MAX_WISH_CHARS, Proposal, propose
 from dipecs_daemon.cli.config import with_editor
 from dipecs_daemon.cli.models import llm_client
 from dipecs_daemon.cli.output import printable, show
+from dipecs_daemon.editing.app_names import AppNames
+from dipecs_daemon.editing.editor import Editor, Outcome
+from dipecs_daemon.editing.summary import aftermath, summary
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.settings.app_names import AppNames
-from dipecs_daemon.settings.conversation import MAX_WISH_CHARS, Proposal, propose
-from dipecs_daemon.settings.editor import Editor, Outcome
-from dipecs_daemon.settings.summary import aftermath, summary
-from dipecs_spec.codec import FormatError
+from dipecs_spec import FormatError
 
 
 @click.command()

@@ -10,15 +10,15 @@ import click
 
 from dipecs_daemon.cli.options import config_option, json_option, state_dir_option
 from dipecs_daemon.cli.output import columns, printable, show
+from dipecs_daemon.editing.change import Change
+from dipecs_daemon.editing.document import edited
+from dipecs_daemon.editing.editor import Editor
+from dipecs_daemon.editing.folders import is_missing, nearest_folder
+from dipecs_daemon.editing.snapshots import Snapshot
+from dipecs_daemon.editing.summary import aftermath
+from dipecs_daemon.editing.values import APP_KEYS, FOLDERS_KEY, as_toml, typed_values, values_of
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.settings.change import Change
-from dipecs_daemon.settings.document import edited
-from dipecs_daemon.settings.editor import Editor
-from dipecs_daemon.settings.folders import is_missing, nearest_folder
-from dipecs_daemon.settings.snapshots import Snapshot
-from dipecs_daemon.settings.summary import aftermath
-from dipecs_daemon.settings.values import APP_KEYS, FOLDERS_KEY, as_toml, typed_values, values_of
-from dipecs_spec.codec import FormatError
+from dipecs_spec import FormatError
 
 
 def with_editor(command: Callable[..., None]) -> Callable[..., None]:
@@ -99,7 +99,7 @@ def set_keys(editor: Editor, as_json: bool, words: tuple[str, ...]) -> None:
     except FormatError as error:
         raise BadInput(str(error)) from None
     for key in values.keys() & APP_KEYS:
-        from dipecs_daemon.settings.app_names import AppNames  # loads every layer
+        from dipecs_daemon.editing.app_names import AppNames  # loads every layer
 
         names = AppNames(editor)
         values[key] = list(dict.fromkeys(names.find(name) or name for name in values[key]))

@@ -6,14 +6,14 @@ import uuid
 from pathlib import Path
 from typing import TypeVar
 
-from dipecs_daemon.config import Config, load_config
+from dipecs_daemon.config.schema import Config, load_config
 from dipecs_daemon.control.client import Client, daemon_answers
 from dipecs_daemon.control.messages import Actuation, Learn, Learned, Pause, Request, Undo
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.instance import is_locked
-from dipecs_daemon.places import SYSTEM_SOCKET, Places, sockets_to_try
-from dipecs_spec.codec import to_json
+from dipecs_daemon.lifecycle.lock import is_locked
+from dipecs_daemon.paths import SYSTEM_SOCKET, DaemonPaths, sockets_to_try
+from dipecs_spec import to_json
 from dipecs_spec.profiles import LaunchObservation
 
 R = TypeVar("R")
@@ -24,7 +24,7 @@ _PART_CHARS = 30_000
 
 class Connection:
     def __init__(self, state_dir: Path | None, config_file: Path | None) -> None:
-        self.places = Places.of(state_dir)
+        self.places = DaemonPaths.of(state_dir)
         self.config_file = config_file
         self._sockets = sockets_to_try(state_dir)
         self._is_beside_feeder = False
@@ -59,7 +59,7 @@ class Connection:
             _ = self.config
         try:
             if (socket := self.socket()) is None:
-                from dipecs_daemon.offline import perform_offline  # loads every layer
+                from dipecs_daemon.server.offline import perform_offline  # loads every layer
 
                 if isinstance(request, Actuation) and not self._is_beside_feeder:
                     self._require_no_daemon()

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping
 import click
 import trio
 
-from dipecs_action.abilities import Ability, abilities
-from dipecs_collector.tracker import AppTracker
-from dipecs_core.bus import ActionBus
+from dipecs_action import Ability, abilities
+from dipecs_collector import AppTracker
+from dipecs_core import ActionBus
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import columns, show
 from dipecs_daemon.cli.status import source_table
-from dipecs_daemon.config import SourceSettings
+from dipecs_daemon.config.schema import SourceSettings
 from dipecs_daemon.control.messages import GetStatus
-from dipecs_daemon.sources import all_sources
-from dipecs_daemon.supervisor import start_sources
-from dipecs_spec.sources import SourceStatus
+from dipecs_daemon.lifecycle.supervisor import start_sources
+from dipecs_daemon.wiring.sources import all_sources
+from dipecs_spec import SourceStatus
 
 
 @click.command()

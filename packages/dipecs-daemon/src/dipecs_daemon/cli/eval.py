@@ -7,18 +7,17 @@ from pathlib import Path
 
 import click
 
-from dipecs_agent.evaluation.scoring import Evaluation, TooShort, evaluate
-from dipecs_agent.evaluation.usage import ROLES, Usage
-from dipecs_agent.llm.comparison import Comparison
+from dipecs_agent.evaluation import ROLES, Evaluation, TooShort, Usage, evaluate
+from dipecs_agent.llm import Comparison
 from dipecs_daemon.cli.eval_llm import compare_with_llm, comparison_lines
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.models import llm_client
 from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.cli.output import columns, printable, show
-from dipecs_daemon.config import load_config
+from dipecs_daemon.config.schema import load_config
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.recordings import LogClock, is_recording, read_switches
-from dipecs_spec.codec import FormatError, unstructure
+from dipecs_daemon.replay.recordings import LogClock, is_recording, read_switches
+from dipecs_spec import FormatError, unstructure
 
 _PROGRESS_SECS = 2
 
@@ -111,7 +110,7 @@ def evaluate_file(
 def _read_table(
     file: Path, date_order: str | None, choices: tuple[str, ...], openings: tuple[str, ...]
 ) -> Usage:
-    from dipecs_agent.evaluation.table import read_usage  # `dipecs --help` needs no dateutil
+    from dipecs_agent.usage_table import read_usage  # `dipecs --help` needs no dateutil
 
     chosen = {}
     for choice in choices:

@@ -6,12 +6,10 @@ import click
 import trio
 
 from dipecs_agent.evaluation import merge_repeats
-from dipecs_agent.llm.client import LlmClient
-from dipecs_agent.llm.comparison import Comparison, compare, sample_cases
-from dipecs_agent.llm.errors import LlmError
+from dipecs_agent.llm import Comparison, LlmClient, LlmError, compare, sample_cases
 from dipecs_daemon.cli.output import columns, printable
 from dipecs_daemon.errors import Failure
-from dipecs_daemon.habits import FORECAST_LENGTH
+from dipecs_daemon.pipeline.model_store import FORECAST_LENGTH
 
 _PROGRESS_EVERY = 10
 

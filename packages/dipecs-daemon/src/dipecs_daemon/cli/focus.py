@@ -2,7 +2,7 @@
 
 import click
 
-from dipecs_collector.installed_apps import normalised
+from dipecs_collector import normalised
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import show

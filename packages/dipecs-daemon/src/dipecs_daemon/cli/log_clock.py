@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from dipecs_daemon.recordings import LogClock
+from dipecs_daemon.replay.recordings import LogClock
 
 
 def _zone(context: click.Context, option: click.Parameter, name: str | None) -> tzinfo | None:

@@ -6,7 +6,7 @@ from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import show
 from dipecs_daemon.control.messages import GetHistory, GetStatus, Predict
-from dipecs_daemon.views.exposition import measure, text_lines
+from dipecs_daemon.views.prometheus import measure, text_lines
 
 
 @click.command()

@@ -3,14 +3,13 @@
 import click
 import trio
 
-from dipecs_agent.llm.client import LlmClient
-from dipecs_agent.llm.errors import LlmError, LlmSetupError
+from dipecs_agent.llm import LlmClient, LlmError, LlmSetupError
 from dipecs_daemon.cli.config import with_editor
 from dipecs_daemon.cli.output import show
-from dipecs_daemon.config import Config
+from dipecs_daemon.config.schema import Config
+from dipecs_daemon.editing.editor import Editor
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.settings.editor import Editor
-from dipecs_spec.llm import LlmSettings
+from dipecs_spec import LlmSettings
 
 
 def llm_settings(config: Config) -> LlmSettings:

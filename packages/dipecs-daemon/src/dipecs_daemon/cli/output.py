@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from dipecs_spec.codec import to_json
+from dipecs_spec import to_json
 
 
 def show(as_json: bool, value: object, lines: Iterable[str]) -> None:

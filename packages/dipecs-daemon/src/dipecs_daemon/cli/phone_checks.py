@@ -4,20 +4,20 @@ import shlex
 from collections import Counter
 from collections.abc import Callable
 
-from dipecs_action.abilities import Ability
-from dipecs_action.android.commands import ActivityManager, Unsupported
-from dipecs_action.android.release import release_obstacle
-from dipecs_action.android.warm import app_files
-from dipecs_collector.android import dumps
-from dipecs_collector.android.adb import Adb
-from dipecs_collector.android.collector_app import collector_file_size
-from dipecs_collector.android.event_log import read_fact, split_line
-from dipecs_collector.android.facts import Resumed
-from dipecs_collector.android.source import logcat_words
-from dipecs_collector.android.unwrapping import Unwrapper
-from dipecs_daemon.phone_host import CANNOT_KEEP
-from dipecs_spec.android import PhoneGone
-from dipecs_spec.codec import FormatError
+from dipecs_action import Ability
+from dipecs_action.android import ActivityManager, Unsupported, app_files, release_obstacle
+from dipecs_collector.android import (
+    Adb,
+    Resumed,
+    Unwrapper,
+    collector_file_size,
+    dumpsys,
+    logcat_words,
+    read_fact,
+    split_line,
+)
+from dipecs_daemon.hosts.android import CANNOT_KEEP
+from dipecs_spec import FormatError, PhoneGone
 
 _ALWAYS_INSTALLED = "com.android.shell"
 
@@ -63,17 +63,17 @@ async def _event_log(adb: Adb) -> tuple[Ability, str | None]:
 
 async def _readings(adb: Adb) -> dict[str, Ability]:
     readers: dict[str, tuple[str, Callable[[str], object]]] = {
-        "battery": (dumps.BATTERY, dumps.read_battery),
-        "screen": (dumps.POWER, dumps.read_screen),
-        "installed apps": (dumps.PACKAGES, dumps.read_packages),
-        "running apps": (dumps.PROCESSES, dumps.read_processes),
-        "memory": (dumps.MEMORY, dumps.read_memory),
+        "battery": (dumpsys.BATTERY, dumpsys.read_battery),
+        "screen": (dumpsys.POWER, dumpsys.read_screen),
+        "installed apps": (dumpsys.PACKAGES, dumpsys.read_packages),
+        "running apps": (dumpsys.PROCESSES, dumpsys.read_processes),
+        "memory": (dumpsys.MEMORY, dumpsys.read_memory),
     }
     checks = {}
     for name, (command, read) in readers.items():
         works = bool(read((await adb(command)).text))
         checks[name] = Ability(works, None if works else f"`{command}` prints nothing of use")
-    shown = dumps.read_notifications((await adb(dumps.NOTIFICATIONS)).text)
+    shown = dumpsys.read_notifications((await adb(dumpsys.NOTIFICATIONS)).text)
     with_text = sum(bool(each.title or each.text) for each in shown.values())
     checks["notification text"] = Ability(
         with_text > 0,
@@ -98,10 +98,10 @@ async def _warming(adb: Adb, package: str) -> Ability:
 
 
 async def _releasing(adb: Adb) -> Ability:
-    if obstacle := release_obstacle(dumps.read_compaction((await adb(dumps.SETTINGS)).text)):
+    if obstacle := release_obstacle(dumpsys.read_compaction((await adb(dumpsys.SETTINGS)).text)):
         return Ability(False, obstacle)
-    if not (cached := dumps.read_cached((await adb(dumps.STATES)).text)):
-        return Ability(False, f"`{dumps.STATES}` shows no cached app")
+    if not (cached := dumpsys.read_cached((await adb(dumpsys.STATES)).text)):
+        return Ability(False, f"`{dumpsys.STATES}` shows no cached app")
     try:
         await ActivityManager(adb).probe("send-trim-memory")
     except Unsupported as error:

@@ -10,23 +10,26 @@ from pathlib import Path
 import attrs
 import click
 
-from dipecs_agent.router import RULES, Route
-from dipecs_collector.event_rows import Row
+from dipecs_agent import RULES, Route
+from dipecs_collector import Row
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.cli.output import printable
-from dipecs_daemon.config import Config, load_config
+from dipecs_daemon.config.schema import Config, load_config
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.recordings import BadRow, LogClock, read_recording
-from dipecs_daemon.replay import Replay
-from dipecs_daemon.routes import local_routes
-from dipecs_daemon.sentences import window_sentence
-from dipecs_spec.codec import to_json
-from dipecs_spec.context import StructuredContext
-from dipecs_spec.ids import Ids
-from dipecs_spec.intents import DecisionRoute
-from dipecs_spec.situation import Router
-from dipecs_spec.trace import GoldenTrace, WindowLine
+from dipecs_daemon.pipeline.routes import local_routes
+from dipecs_daemon.replay.recordings import BadRow, LogClock, read_recording
+from dipecs_daemon.replay.runner import Replay
+from dipecs_daemon.views.text import window_sentence
+from dipecs_spec import (
+    DecisionRoute,
+    GoldenTrace,
+    Ids,
+    Router,
+    StructuredContext,
+    WindowLine,
+    to_json,
+)
 
 
 @click.command()
@@ -113,8 +116,7 @@ def _routes(backend: str, config: Config) -> tuple[Route, ...]:
 
 
 def _with_llm(config: Config) -> Callable[[Router, Ids], Router]:
-    from dipecs_agent.llm.consultant import Consultant
-    from dipecs_agent.llm.waiting_router import WaitingRouter
+    from dipecs_agent.llm import Consultant, WaitingRouter
     from dipecs_daemon.cli.models import llm_client
 
     client = llm_client(config)

@@ -12,8 +12,8 @@ from dipecs_daemon.cli.output import show
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import GetHistory, GetStatus, Why
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.views.html import page
 from dipecs_daemon.views.overview import EVENTFUL, Past
-from dipecs_daemon.views.page import page
 
 
 @click.command()

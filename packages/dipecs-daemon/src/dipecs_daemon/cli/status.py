@@ -9,8 +9,8 @@ from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import columns, show
 from dipecs_daemon.control.messages import GetStatus, Status, Trouble
-from dipecs_daemon.sentences import duration, size
-from dipecs_spec.sources import SourceStatus
+from dipecs_daemon.views.text import duration, size
+from dipecs_spec import SourceStatus
 
 
 @click.command()

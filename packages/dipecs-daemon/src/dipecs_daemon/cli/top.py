@@ -20,7 +20,7 @@ from dipecs_daemon.cli.output import show
 from dipecs_daemon.control.messages import GetSituation, GetStatus, Why
 from dipecs_daemon.errors import Failure
 from dipecs_daemon.views.overview import EVENTFUL, Present
-from dipecs_daemon.views.screen import frame, line
+from dipecs_daemon.views.top import frame, line
 
 REFRESH_SECS = 2
 

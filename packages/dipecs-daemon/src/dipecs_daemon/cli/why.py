@@ -8,17 +8,17 @@ import attrs
 import click
 
 from dipecs_daemon.cli.connection import Connection
-from dipecs_daemon.cli.moments import span_ms
 from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import show
+from dipecs_daemon.cli.time_args import span_ms
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import GetStatus, Predict, Resolve, Verify, Why
 from dipecs_daemon.errors import BadInput
-from dipecs_daemon.sentences import OUTCOMES
-from dipecs_daemon.views.explanation import explain, held_back, is_eventful, when
+from dipecs_daemon.views.app_status import known_apps, obstacles, standing
 from dipecs_daemon.views.overview import EVENTFUL, QUIET
-from dipecs_daemon.views.standing import known_apps, obstacles, standing
-from dipecs_spec.records import DecisionOutcome, DecisionRecord
+from dipecs_daemon.views.text import OUTCOMES
+from dipecs_daemon.views.why import explain, held_back, is_eventful, when
+from dipecs_spec import DecisionOutcome, DecisionRecord
 
 
 def _span(context: click.Context, option: click.Parameter, text: str | None) -> int | None:

@@ -9,8 +9,7 @@ from typing import Any, Self, TypeVar
 from dipecs_daemon.control.address import short_address
 from dipecs_daemon.control.messages import Request
 from dipecs_daemon.control.protocol import ControlError, ErrorCode, request_line
-from dipecs_spec.codec import parse_json, structure
-from dipecs_spec.records import DecisionRecord
+from dipecs_spec import DecisionRecord, parse_json, structure
 
 R = TypeVar("R")
 

@@ -5,14 +5,21 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import attrs
 
-from dipecs_spec.fields import OPTIONAL, Range, Unsigned
-from dipecs_spec.intents import SuggestedAction
+from dipecs_spec import (
+    OPTIONAL,
+    DecisionOutcome,
+    DecisionRecord,
+    Mode,
+    PayoffDay,
+    PayoffTotals,
+    Prediction,
+    Range,
+    Situation,
+    SourceStatus,
+    SuggestedAction,
+    Unsigned,
+)
 from dipecs_spec.raw import RawEvent
-from dipecs_spec.records import DecisionOutcome, DecisionRecord
-from dipecs_spec.situation import Prediction, Situation
-from dipecs_spec.sources import SourceStatus
-from dipecs_spec.verdicts import Mode
-from dipecs_spec.warming import PayoffDay, PayoffTotals
 
 R = TypeVar("R")
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_daemon.config import Config, read_config_file
+from dipecs_daemon.config.restrictions import restricted, restrictions_in
+from dipecs_daemon.config.schema import Config, read_config_file
 from dipecs_daemon.control.messages import FeedEvents, OwnConfig
-from dipecs_daemon.restrictions import restricted, restrictions_in
 
 
 def with_own_config(request: FeedEvents, path: Path) -> FeedEvents:

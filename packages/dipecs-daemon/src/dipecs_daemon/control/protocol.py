@@ -7,8 +7,7 @@ from typing import Any
 import attrs
 
 from dipecs_daemon.control.messages import Request
-from dipecs_spec.codec import FormatError, parse_json, structure, to_json, unstructure
-from dipecs_spec.records import DecisionRecord
+from dipecs_spec import DecisionRecord, FormatError, parse_json, structure, to_json, unstructure
 
 VERSION = 1
 MAX_REQUEST_BYTES = 64 * 1024

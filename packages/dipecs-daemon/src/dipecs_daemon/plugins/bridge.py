@@ -8,33 +8,37 @@ from collections import deque
 import attrs
 import trio
 
-from dipecs_agent.router import as_intent
-from dipecs_core.policy import LOW_RISK_RELEASE_BYTES
+from dipecs_agent import as_intent
+from dipecs_core import LOW_RISK_RELEASE_BYTES
 from dipecs_daemon.clock import now_ms
+from dipecs_daemon.pipeline.owner import OwnerPipeline
 from dipecs_daemon.plugins.child import Child
 from dipecs_daemon.plugins.lines import Propose, Result
 from dipecs_daemon.plugins.manifest import Manifest, Role
 from dipecs_daemon.runtime import Runtime
-from dipecs_daemon.seat import Seat
-from dipecs_spec.actions import AuthorizedAction, Effect, Outcome
-from dipecs_spec.context import StructuredContext
-from dipecs_spec.evidence import Reported
-from dipecs_spec.fields import Owner, app_id
-from dipecs_spec.ids import random_id
-from dipecs_spec.intents import (
+from dipecs_spec import (
     ActionType,
+    AuthorizedAction,
+    DecisionRecord,
     DecisionRoute,
+    Effect,
     HeldBack,
     Idle,
     IntentBatch,
+    Outcome,
+    Owner,
     Proposal,
-    Restraint,
+    Reported,
     RiskLevel,
     Routing,
+    Situation,
+    SkipReason,
+    StructuredContext,
     SuggestedAction,
+    Trigger,
+    app_id,
+    random_id,
 )
-from dipecs_spec.records import DecisionRecord, Trigger
-from dipecs_spec.situation import Situation
 
 ACTION_SECS = 30
 #: Each proposal makes a decision record, so they come more slowly than events.
@@ -101,7 +105,7 @@ class Bridge:
                 log.exception("a proposal of plugin:%s could not be decided", self._name)
             await trio.sleep(1 / PROPOSALS_PER_SEC)
 
-    async def _decide(self, seat: Seat, proposal: Proposal) -> None:
+    async def _decide(self, seat: OwnerPipeline, proposal: Proposal) -> None:
         answer: Proposal | HeldBack = proposal
         if proposal.suggested_actions[0].action_type in _LOADS:
             # Without a forecast, the survey measures no app's files.
@@ -153,11 +157,11 @@ def _within_means(proposal: Proposal, situation: Situation) -> Proposal | HeldBa
     [action] = proposal.suggested_actions
     system, allowance = situation.system, situation.allowance
     if system and system.battery_is_low and not system.is_charging:
-        return HeldBack(action.action_type, action.target or "", Restraint.LOW_BATTERY)
+        return HeldBack(action.action_type, action.target or "", SkipReason.LOW_BATTERY)
     if allowance is None:
         return proposal
     if not allowance.bytes_left:
-        return HeldBack(action.action_type, action.target or "", Restraint.OVER_BUDGET)
+        return HeldBack(action.action_type, action.target or "", SkipReason.OVER_BUDGET)
     if action.max_bytes is None or action.max_bytes > allowance.bytes_left:
         action = attrs.evolve(action, max_bytes=allowance.bytes_left)
     return attrs.evolve(proposal, suggested_actions=(action,))

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import trio
 
-from dipecs_collector.event_rows import LineSplitter
+from dipecs_collector import LineSplitter
 from dipecs_daemon.plugins.lines import Line, Ready, parse_line
 from dipecs_daemon.plugins.manifest import PluginError
 from dipecs_daemon.plugins.tripwire import Tripwire
 from dipecs_daemon.plugins.versions import Version
-from dipecs_spec.codec import FormatError, to_json
+from dipecs_spec import FormatError, to_json
 
 READY_SECS = 10
 #: How long a plugin has to end by itself once its standard input is closed.

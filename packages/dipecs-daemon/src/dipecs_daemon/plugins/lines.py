@@ -6,10 +6,7 @@ import attrs
 
 from dipecs_daemon.plugins.manifest import Role
 from dipecs_daemon.plugins.versions import Version
-from dipecs_spec.actions import Outcome
-from dipecs_spec.codec import FormatError, parse_json, structure
-from dipecs_spec.fields import Probability, Unsigned
-from dipecs_spec.plugins import NAME
+from dipecs_spec import NAME, FormatError, Outcome, Probability, Unsigned, parse_json, structure
 from dipecs_spec.raw import RawEvent
 
 MAX_FIGURES = 8

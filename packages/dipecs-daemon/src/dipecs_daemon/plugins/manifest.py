@@ -8,11 +8,9 @@ import attrs
 import jsonschema
 import referencing
 
-from dipecs_daemon.spelling import as_meant, choice, nearest_key
-from dipecs_daemon.toml_text import read_toml
-from dipecs_spec.codec import FormatError, parse_json
-from dipecs_spec.intents import BUILT_IN_ACTIONS, RiskLevel
-from dipecs_spec.plugins import NAME
+from dipecs_daemon.config.spelling import as_meant, choice, nearest_key
+from dipecs_daemon.config.toml_text import read_toml
+from dipecs_spec import BUILT_IN_ACTIONS, NAME, FormatError, RiskLevel, parse_json
 
 MAX_SCHEMA_BYTES = 2**20
 

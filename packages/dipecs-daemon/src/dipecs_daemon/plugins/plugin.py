@@ -11,8 +11,7 @@ from dipecs_daemon.plugins.lines import Event, Line, Propose, Result
 from dipecs_daemon.plugins.manifest import PluginError
 from dipecs_daemon.plugins.versions import Listing, Version, listing
 from dipecs_daemon.runtime import Runtime
-from dipecs_spec.codec import FormatError
-from dipecs_spec.sources import Feed, Unavailable
+from dipecs_spec import Feed, FormatError, Unavailable
 
 #: How often the folder is looked at. Only a daemon with plugins pays for this.
 LOOK_SECS = 1.0

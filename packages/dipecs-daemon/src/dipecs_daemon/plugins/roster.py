@@ -5,11 +5,11 @@ from pathlib import Path
 
 import trio
 
-from dipecs_daemon.places import default_config
+from dipecs_daemon.lifecycle.supervisor import Supervisor
+from dipecs_daemon.paths import default_config
 from dipecs_daemon.plugins.plugin import LOOK_SECS, Plugin
 from dipecs_daemon.plugins.versions import remove_abandoned
 from dipecs_daemon.runtime import Runtime
-from dipecs_daemon.supervisor import Supervisor
 
 
 async def run(runtime: Runtime) -> None:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_daemon.config import load_config
+from dipecs_daemon.config.schema import load_config
+from dipecs_daemon.editing.storage import replace_text
 from dipecs_daemon.errors import Failure
-from dipecs_daemon.instance import is_locked
-from dipecs_daemon.places import Places
+from dipecs_daemon.lifecycle.lock import is_locked
+from dipecs_daemon.paths import DaemonPaths
 from dipecs_daemon.service import trust
 from dipecs_daemon.service.systemctl import BOOTED, Scope, logged_in, systemctl, systemctl_as
 from dipecs_daemon.service.units import NAME, Unit, units_of
-from dipecs_daemon.settings.storage import replace_text
 
 
 @attrs.frozen(kw_only=True)
@@ -39,7 +39,7 @@ def install(user: bool) -> Outcome:
     texts = {unit: unit.text(sys.executable) for unit in units}
     for unit in units:
         _require_unedited(unit)
-    state_dir = Places.of(None).state_dir
+    state_dir = DaemonPaths.of(None).state_dir
     if not _main_pid(daemon.scope) and is_locked(state_dir):
         raise Failure(
             "a dipecsd that was started by hand is running."
@@ -105,7 +105,7 @@ def uninstall(user: bool) -> Outcome:
     return Outcome(
         units=tuple(str(unit.path) for unit in present),
         pid=None,
-        state_dir=str(Places.of(None).state_dir),
+        state_dir=str(DaemonPaths.of(None).state_dir),
         notes=tuple(notes),
     )
 

@@ -3,8 +3,7 @@
 import attrs
 
 from dipecs_daemon.control.messages import History, Status
-from dipecs_spec.records import DecisionOutcome, DecisionRecord
-from dipecs_spec.situation import Situation
+from dipecs_spec import DecisionOutcome, DecisionRecord, Situation
 
 QUIET = frozenset({DecisionOutcome.NOTHING_TO_DO})
 EVENTFUL = frozenset(DecisionOutcome) - QUIET

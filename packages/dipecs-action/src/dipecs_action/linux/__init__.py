@@ -1,0 +1,1 @@
+"""Linux kernel interfaces that the executors share."""

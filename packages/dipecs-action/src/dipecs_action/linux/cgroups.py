@@ -1,0 +1,156 @@
+"""The v2 cgroups that hold one app and nothing else, and the memory limits over a process."""
+
+import errno
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+import attrs
+
+from dipecs_action.linux.process import OffLimits, ProcessHandle, pin_each, read_file
+from dipecs_spec.host.leases import LowChange
+from dipecs_spec.host.processes import AppProcess
+
+_ROOT = Path("/sys/fs/cgroup")
+
+
+@functools.cache
+def _has_memory_controller() -> bool:
+    with suppress(OSError):
+        return "memory" in (_ROOT / "cgroup.controllers").read_text().split()
+    return False
+
+
+@attrs.frozen
+class Cgroup:
+    """Every call raises ``OSError`` once it is gone, even if another has taken its name."""
+
+    path: str = attrs.field(repr=False)
+    inode: int
+    members: frozenset[int] = frozenset()
+
+    @contextmanager
+    def _folder(self) -> Iterator[int]:
+        folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
+        try:
+            if os.fstat(folder).st_ino != self.inode:
+                raise FileNotFoundError(errno.ENOENT, "the cgroup was replaced")
+            yield folder
+        finally:
+            os.close(folder)
+
+    def read(self, name: str) -> str:
+        with self._folder() as folder:
+            return read_file(name, folder).decode().strip()
+
+    def write(self, name: str, value: str) -> None:
+        with self._folder() as folder:
+            fd = os.open(name, os.O_WRONLY | os.O_CLOEXEC, dir_fd=folder)
+        try:
+            os.write(fd, value.encode())
+        finally:
+            os.close(fd)
+
+    def check(self) -> None:
+        """Raises ``OffLimits`` if it holds a stranger, or a cgroup that might.
+
+        A process of another PID namespace is listed as 0.
+        """
+        is_leaf = "nr_descendants 0" in self.read("cgroup.stat").splitlines()
+        if not is_leaf or not self.members >= set(map(int, self.read("cgroup.procs").split())):
+            raise OffLimits
+
+    def is_writable_by(self, uid: int, name: str) -> bool:
+        """Whether the user could write that file without us."""
+        with suppress(OSError), self._folder() as folder:
+            return uid in (0, os.stat(name, dir_fd=folder).st_uid)
+        return False
+
+    def may_hold_machine_wide(self) -> bool:
+        """Protection is handed down from the top, so it needs some on the topmost ancestor."""
+        top = _ROOT / Path(self.path).relative_to(_ROOT).parts[0]
+        with suppress(OSError):
+            return any((top / name).read_text() != "0\n" for name in ("memory.low", "memory.min"))
+        return False
+
+    def anonymous_bytes(self) -> int:
+        """Unlike a process's figures, this counts pages in the swap cache that nobody maps."""
+        sizes = re.findall(r"^(?:in)?active_anon (\d+)", self.read("memory.stat"), re.MULTILINE)
+        return sum(map(int, sizes))
+
+    def reclaim(self, size: int) -> int:
+        """Returns how far its usage fell."""
+        self.check()
+        before = int(self.read("memory.current"))
+        with suppress(BlockingIOError):  # it found less than was asked
+            self.write("memory.reclaim", str(size))
+        return max(0, before - int(self.read("memory.current")))
+
+
+def own_cgroups(processes: Sequence[AppProcess], uid: int, knob: str) -> list[Cgroup]:
+    """The app's own cgroups in which we may write the file ``knob``."""
+    if not _has_memory_controller():
+        return []
+    members: dict[bytes, set[int]] = {}
+    for process in pin_each(processes, uid):
+        with suppress(OSError):
+            if name := re.search(rb"^0::/(?!\.\.)(.+)$", process.read("cgroup"), re.MULTILINE):
+                members.setdefault(name[1], set()).add(process.pid)
+    found = []
+    for relative, pids in members.items():
+        path = _ROOT / os.fsdecode(relative)
+        with suppress(OSError):
+            cgroup = Cgroup(str(path), path.stat().st_ino, frozenset(pids))
+            cgroup.check()
+            if os.access(path / knob, os.W_OK, effective_ids=True):
+                found.append(cgroup)
+    return found
+
+
+def memory_cgroup(process: ProcessHandle) -> PurePosixPath | None:
+    """The folder of the cgroup that accounts for the process's memory, in v2 or v1."""
+    is_v2 = _has_memory_controller()
+    line = rb"^0::/(.*)$" if is_v2 else rb"^\d+:memory:/(.*)$"
+    name = re.search(line, process.read("cgroup"), re.MULTILINE)
+    return PurePosixPath(_ROOT, "" if is_v2 else "memory", os.fsdecode(name[1])) if name else None
+
+
+def memory_limits(process: ProcessHandle) -> dict[PurePosixPath, int]:
+    """Bytes, for each cgroup that limits the process's memory."""
+    knob = "memory.max" if _has_memory_controller() else "memory.limit_in_bytes"
+    limits = {}
+    if own := memory_cgroup(process):
+        for cgroup in (own, *own.parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limits[cgroup] = int(read_file(str(cgroup / knob)))
+    return limits
+
+
+def oomd_is_running() -> bool:
+    return (_ROOT / "system.slice/systemd-oomd.service").exists()
+
+
+def plan_low(change: LowChange | None, cgroup: Cgroup, size: int) -> LowChange:
+    """The change that protects ``size`` bytes, but never fewer than were protected before."""
+    now = cgroup.read("memory.low")
+    change = change or LowChange(cgroup=cgroup.path, inode=cgroup.inode, old=now, new=now)
+    if change.overridden or change.new != now:
+        return attrs.evolve(change, new=now, overridden=True)
+    if change.old == "max" or int(change.old) >= size:
+        return attrs.evolve(change, new=change.old)
+    written = tuple(dict.fromkeys((*change.written, str(size))))
+    return attrs.evolve(change, new=str(size), written=written)
+
+
+def restore_low(change: LowChange) -> bool:
+    """False if the kernel refused."""
+    cgroup = Cgroup(change.cgroup, change.inode)
+    try:
+        if not change.overridden and cgroup.read("memory.low") in change.written:
+            cgroup.write("memory.low", change.old)
+    except OSError as error:
+        return error.errno in (errno.ENOENT, errno.ENODEV)
+    return True

@@ -1,0 +1,91 @@
+"""What the page cache holds of an open file, and where the rest lies on the disk."""
+
+import bisect
+import ctypes
+import fcntl
+import mmap
+import os
+import resource
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+
+from dipecs_action.linux.libc import MAP_FAILED, libc, mmap64
+from dipecs_spec.host.ranges import Ranges, from_flags, intersect, merge
+
+PAGE = mmap.PAGESIZE
+
+_FS_IOC_FIEMAP = 0xC020660B
+_FIEMAP = struct.Struct("=QQIIII")
+_EXTENT = struct.Struct("=QQ40x")
+_MAX_EXTENTS = 128
+_RWF_NOWAIT = 8  # not every build of Python names it
+
+
+def _mincore(fd: int, offset: int, length: int) -> bytes:
+    address = mmap64(None, length, mmap.PROT_READ, mmap.MAP_SHARED, fd, offset)
+    if address == MAP_FAILED:
+        raise OSError(ctypes.get_errno(), "the file cannot be mapped")
+    flags = ctypes.create_string_buffer(-(-length // PAGE))
+    failed = libc.mincore(address, length, flags)
+    libc.munmap(address, length)
+    if failed:
+        raise OSError(ctypes.get_errno(), "mincore failed")
+    return flags.raw
+
+
+def is_hidden(fd: int, size: int) -> bool:
+    """Whether the kernel keeps this file's residency from the calling thread."""
+    # To someone who may not write the file, mincore calls every page resident, even one so far
+    # past the end that no large folio can reach it.
+    return _mincore(fd, (size // PAGE + (1 << 17)) * PAGE, PAGE) != b"\0"
+
+
+def resident(fd: int, size: int, ranges: Ranges) -> Ranges | None:
+    """The cached part of ``ranges``, or None where the kernel hides it."""
+    if is_hidden(fd, size):
+        return None
+    pages: list[tuple[int, int]] = []
+    for offset, length in merge(ranges, gap=1 << 20):
+        start = offset - offset % PAGE
+        pages += from_flags(_mincore(fd, start, offset + length - start), start, PAGE)
+    return intersect(ranges, merge(pages))
+
+
+def thread_read_bytes() -> int:
+    """The kernel counts a read from storage when it is submitted, and tells any user."""
+    return 512 * resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+
+
+def probe(fd: int, offset: int) -> bool:
+    """Whether one page is cached, which anyone may ask. A miss costs a read of that page."""
+    before = thread_read_bytes()
+    byte = ctypes.c_char()
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+    # A Python built on old headers, as conda's is, gives os.preadv no flags.
+    preadv2 = getattr(libc, "preadv2", None)  # Android has it from 13 on
+    answered = bool(preadv2 and preadv2(fd, vector, 1, ctypes.c_long(offset), _RWF_NOWAIT) > 0)
+    if thread_read_bytes() == before:
+        return answered  # False where there is no telling: better a warm-up too many
+    # The miss has started a read. Wait for the page and drop it, or the next probe would hit.
+    os.pread(fd, 1, offset)
+    os.posix_fadvise(fd, offset - offset % PAGE, PAGE, os.POSIX_FADV_DONTNEED)
+    return False
+
+
+def disk_address(fd: int) -> Callable[[int], int]:
+    """Maps an offset in the file to about its place on the disk, or to 0 if that is unknown."""
+    request = bytearray(_FIEMAP.pack(0, 2**63 - 1, 0, 0, _MAX_EXTENTS, 0))
+    request += bytes(_MAX_EXTENTS * _EXTENT.size)
+    with suppress(OSError):
+        fcntl.ioctl(fd, _FS_IOC_FIEMAP, request)
+    count = _FIEMAP.unpack_from(request)[3]
+    extents = list(_EXTENT.iter_unpack(request[_FIEMAP.size :][: count * _EXTENT.size]))
+
+    def address(offset: int) -> int:
+        if not extents:
+            return 0
+        logical, physical = extents[max(0, bisect.bisect(extents, (offset + 1, 0)) - 1)]
+        return int(physical + offset - logical)
+
+    return address

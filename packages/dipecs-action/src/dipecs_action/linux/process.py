@@ -1,0 +1,167 @@
+"""A hold on one process that pid reuse cannot move, and the limits that nothing can lift."""
+
+import ctypes
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
+
+import attrs
+
+from dipecs_action.linux.libc import libc
+from dipecs_spec.host.proc_stat import parse_stat
+from dipecs_spec.host.processes import AppProcess, ProcessId
+
+TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
+_MEMORY_KEYS = (b"RssFile", b"RssAnon", b"RssShmem", b"VmSwap")
+_CAPABILITY_VERSION_3 = 0x20080522
+_CAP_SYS_RESOURCE = 24
+
+
+class OffLimits(ProcessLookupError):
+    """The process may not be acted on. To a caller it is as good as gone."""
+
+
+@attrs.frozen
+class Usage:
+    """Bytes. ``shared`` is tmpfs and shared memory, which only swap can take."""
+
+    file: int = 0
+    anon: int = 0
+    shared: int = 0
+    swap: int = 0
+
+    @property
+    def resident(self) -> int:
+        return self.file + self.anon + self.shared
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.file + other.file,
+            self.anon + other.anon,
+            self.shared + other.shared,
+            self.swap + other.swap,
+        )
+
+
+def read_file(path: str, folder: int | None = None) -> bytes:
+    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC, dir_fd=folder)
+    try:
+        return b"".join(iter(lambda: os.read(fd, 65536), b""))
+    finally:
+        os.close(fd)
+
+
+def read_score(path: str, folder: int | None = None) -> int:
+    """In one read. The kernel prints the score anew for each, so two could join two scores."""
+    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC, dir_fd=folder)
+    try:
+        return int(os.read(fd, 16))
+    finally:
+        os.close(fd)
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdecimal()]  # noqa: PTH208
+
+
+@contextmanager
+def _without_sys_resource() -> Iterator[None]:
+    """Takes ``CAP_SYS_RESOURCE`` out of this thread's effective set, and then puts it back."""
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    sets = (ctypes.c_uint32 * 6)()  # effective, permitted, inheritable; the low words come first
+    if libc.capget(header, sets):
+        raise PermissionError
+    effective = sets[0]
+    sets[0] &= ~(1 << _CAP_SYS_RESOURCE)
+    if (held := sets[0] != effective) and libc.capset(header, sets):
+        raise PermissionError
+    try:
+        yield
+    finally:
+        if held:
+            sets[0] = effective
+            libc.capset(header, sets)
+
+
+def field(text: bytes, key: bytes) -> list[bytes]:
+    """The words after ``key:`` in a status file, which escapes the newlines of a name."""
+    return text.partition(b"\n" + key + b":")[2].partition(b"\n")[0].split()
+
+
+class ProcessHandle:
+    """An open ``/proc/PID``. Once that process has gone, every call raises ``OSError``."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.folder = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
+        try:
+            self.stat = parse_stat(self.read("stat"))
+        except OSError:
+            os.close(self.folder)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.folder)
+
+    def read(self, name: str) -> bytes:
+        return read_file(name, self.folder)
+
+    def check(self, uid: int | None) -> Usage:
+        """Apply the hard limits as of now. With no ``uid``, as in an undo, any owner will do."""
+        if self.pid in (1, os.getpid()) or self.stat.is_kernel_thread:
+            raise OffLimits
+        status = self.read("status")
+        if uid is not None and set(map(int, field(status, b"Uid")[:2])) != {uid}:
+            raise OffLimits
+        # A zombie has no memory lines.
+        return Usage(*(int((field(status, key) or [b"0"])[0]) << 10 for key in _MEMORY_KEYS))
+
+    def uid(self) -> int:
+        return int(field(self.read("status"), b"Uid")[0])
+
+    def score(self) -> int:
+        return read_score("oom_score_adj", self.folder)
+
+    def set_score(self, score: int, uid: int | None) -> None:
+        """A write with ``CAP_SYS_RESOURCE`` would also become the lowest that the process and its
+        children may ever set for themselves. That minimum cannot be read, so nothing could undo it.
+        """
+        self.check(uid)
+        with _without_sys_resource():
+            self._write_score(score)
+
+    def set_score_and_minimum(self, score: int) -> None:
+        """The minimum moves only if we have ``CAP_SYS_RESOURCE``."""
+        self.check(None)
+        self._write_score(score)
+
+    def _write_score(self, score: int) -> None:
+        fd = os.open("oom_score_adj", os.O_WRONLY | os.O_CLOEXEC, dir_fd=self.folder)
+        try:
+            os.write(fd, b"%d" % score)
+        finally:
+            os.close(fd)
+
+
+def pin(process: ProcessId, uid: int | None) -> ProcessHandle:
+    """Raises ``OSError`` if the process has gone, its pid is reused, or it is off limits."""
+    pinned = ProcessHandle(process.pid)
+    try:
+        if pinned.stat.id != process:
+            raise ProcessLookupError
+        pinned.check(uid)
+    except OSError:
+        os.close(pinned.folder)
+        raise
+    return pinned
+
+
+def pin_each(processes: Iterable[AppProcess], uid: int) -> Iterator[ProcessHandle]:
+    """Those that can be pinned, each held for one turn of the loop."""
+    for process in processes:
+        with suppress(OSError), pin(process.id, uid) as pinned:
+            yield pinned

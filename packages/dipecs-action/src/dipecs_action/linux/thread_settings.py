@@ -1,0 +1,71 @@
+"""Settings that Linux keeps per thread. trio reuses its threads, so each is put back."""
+
+import ctypes
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import attrs
+
+from dipecs_action.linux.libc import libc
+
+# libc has no wrapper for ioprio_set, and its setgroups changes every thread of the process.
+_GENERIC = (30, 159)
+_CALLS = {
+    "x86_64": (251, 116),
+    "aarch64": _GENERIC,
+    "riscv64": _GENERIC,
+    "loongarch64": _GENERIC,
+    "ppc64le": (273, 81),
+    "s390x": (282, 206),
+}
+_CALLS_32_BIT = {"x86_64": (289, 206), "i686": (289, 206)} | dict.fromkeys(
+    ("aarch64", "armv6l", "armv7l", "armv8l"), (314, 206)
+)
+_IOPRIO_SET, _SETGROUPS = (_CALLS if ctypes.sizeof(ctypes.c_void_p) == 8 else _CALLS_32_BIT).get(
+    os.uname().machine, (-1, -1)
+)
+_THIS_THREAD = (1, 0)
+_IDLE_CLASS = 3 << 13
+
+
+@contextmanager
+def idle_io_priority() -> Iterator[None]:
+    """This thread's reads yield to all others, under the schedulers that have priorities."""
+    # ioprio_get follows ioprio_set in every table.
+    old = libc.syscall(_IOPRIO_SET + 1, *_THIS_THREAD) if _IOPRIO_SET > 0 else 0
+    libc.syscall(_IOPRIO_SET, *_THIS_THREAD, _IDLE_CLASS)
+    try:
+        yield
+    finally:
+        # Some kernels report a default priority that they then refuse to set.
+        if libc.syscall(_IOPRIO_SET, *_THIS_THREAD, old):
+            libc.syscall(_IOPRIO_SET, *_THIS_THREAD, 0)
+
+
+@attrs.frozen
+class Credentials:
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+
+    @contextmanager
+    def assumed(self) -> Iterator[None]:
+        """The kernel checks this thread's file access as this user's, ACLs and all."""
+        own = Credentials(os.geteuid(), os.getegid(), tuple(os.getgroups()))
+        try:
+            if not self._apply():
+                raise OSError(errno.EPERM, "acting for another user needs CAP_SETUID, CAP_SETGID")
+            yield
+        finally:
+            own._apply()
+
+    def _apply(self) -> bool:
+        groups = (ctypes.c_uint32 * len(self.groups))(*self.groups)
+        failed = libc.syscall(_SETGROUPS, len(groups), groups)
+        for change, value in ((libc.setfsgid, self.gid), (libc.setfsuid, self.uid)):
+            # These report no error. They return the old value, so the second call tells.
+            change(ctypes.c_uint32(value))
+            failed |= ctypes.c_uint32(change(ctypes.c_uint32(value))).value != value
+        return not failed

@@ -1,0 +1,104 @@
+"""Opening files on a user's behalf: only regular files, on local disks, that they may read."""
+
+import errno
+import fcntl
+import os
+import pwd
+import stat
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from dipecs_action.linux.page_cache import is_hidden
+from dipecs_action.linux.thread_settings import Credentials
+from dipecs_spec.host.mounts import MountTable
+
+_MAX_LINKS = 40
+_NOBODY = 65534
+
+
+def _credentials(uid: int) -> Credentials:
+    try:
+        user = pwd.getpwuid(uid)
+    except KeyError:
+        return Credentials(uid, _NOBODY, ())
+    return Credentials(uid, user.pw_gid, tuple(os.getgrouplist(user.pw_name, user.pw_gid)))
+
+
+class UserFiles:
+    """Serves one piece of work in one thread, as it remembers mounts and folders."""
+
+    def __init__(self, uid: int) -> None:
+        self.mounts = MountTable(Path("/proc/self/mountinfo").read_bytes())
+        self._user = None if uid == os.geteuid() else _credentials(uid)
+        self._folders: dict[str, str] = {}
+
+    def _as_user(self) -> AbstractContextManager[None]:
+        return self._user.assumed() if self._user else nullcontext()
+
+    def is_secret(self, fd: int, size: int) -> bool:
+        """Whether we act for another user, from whom the kernel hides this file's residency."""
+        if self._user is None:
+            return False
+        with self._as_user():
+            return is_hidden(fd, size)
+
+    def real_path(self, path: str) -> str:
+        """The user's ``os.path.realpath``, which stops short of a mount that could hang."""
+        with self._as_user():
+            return self._resolve(path)
+
+    def _resolve(self, path: str) -> str:
+        if not path.startswith("/") or "\0" in path:
+            raise OSError(errno.EINVAL, "not an absolute path")
+        real, pending, links = "", path.split("/")[::-1], 0
+        while pending:
+            name = pending.pop()
+            if name == "..":
+                real = real.rpartition("/")[0]
+            elif name not in ("", "."):
+                step = self._checked(f"{real}/{name}")
+                if not stat.S_ISLNK(os.lstat(step).st_mode):
+                    real = step
+                    continue
+                if (links := links + 1) > _MAX_LINKS:
+                    raise OSError(errno.ELOOP, "too many links")
+                target = os.readlink(step)  # noqa: PTH115
+                real = "" if target.startswith("/") else real
+                pending += target.split("/")[::-1]
+        return real or "/"
+
+    def _checked(self, path: str) -> str:
+        if not self.mounts.is_safe(path):
+            raise OSError(errno.EREMOTE, "not on a local disk")
+        return path
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
+        """A descriptor that causes no readahead, or ``OSError``. A link at the end is refused."""
+        folder, _, name = path.rpartition("/")
+        if not path.startswith("/") or "\0" in name:
+            raise OSError(errno.EINVAL, "not an absolute path")
+        if folder not in self._folders:
+            self._folders[folder] = self.real_path(f"{folder}/").rstrip("/")
+        path = self._checked(f"{self._folders[folder]}/{name}")
+        with self._as_user():
+            # Opening a device or a FIFO has effects of its own. O_PATH has none, and reopening
+            # that descriptor leaves no moment in which to swap the file.
+            handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+            try:
+                status = os.fstat(handle)
+                if not stat.S_ISREG(status.st_mode):
+                    raise OSError(errno.EINVAL, "not a regular file")
+                # O_NONBLOCK: do not wait for the holder of a lease.
+                fd = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+            finally:
+                os.close(handle)
+        try:
+            # Mail readers and cleaners of old files take a new access time for the user's doing.
+            with suppress(PermissionError):  # only the owner and root may keep it
+                fcntl.fcntl(fd, fcntl.F_SETFL, os.O_NONBLOCK | os.O_NOATIME)
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
+            yield fd, status
+        finally:
+            os.close(fd)

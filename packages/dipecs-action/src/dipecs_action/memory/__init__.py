@@ -1,0 +1,1 @@
+"""Protects, reclaims and pages in the memory of running apps."""

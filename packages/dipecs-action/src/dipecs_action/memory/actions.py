@@ -1,0 +1,245 @@
+"""KeepAlive, ReleaseMemory and bringing an app back. Nothing here kills or freezes anything."""
+
+import errno
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import attrs
+import trio
+
+from dipecs_action.linux.cgroups import Cgroup, own_cgroups
+from dipecs_action.linux.process import ProcessHandle, Usage, pin, pin_each
+from dipecs_action.memory import paging
+from dipecs_action.memory.keep import Keeper
+from dipecs_action.memory.leases import Leases
+from dipecs_action.memory.survey import Surveyor
+from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
+from dipecs_spec.decisions.evidence import PagedIn, Released
+from dipecs_spec.decisions.intents import ActionUrgency, DecisionRoute, SkipReason
+from dipecs_spec.decisions.memory import RANKS, AppMemory, MemorySettings, memory_is_short
+from dipecs_spec.decisions.situation import Prediction
+from dipecs_spec.host.processes import AppProcess
+from dipecs_spec.host.resources import Resources
+from dipecs_spec.protocols.catalog import Resolver
+
+#: The most that one proposal moves. A typed command has no such bound.
+STEP_BYTES = 256 << 20
+_UNBOUNDED = 1 << 60
+
+_NO_TARGET = Effect(Outcome.NOTHING_TO_DO, "no app was named")
+_NOT_RUNNING = Effect(Outcome.NOTHING_TO_DO, "the app is not running")
+_SPARED = {
+    SkipReason.PROTECTED: "the app is protected",
+    SkipReason.DESKTOP: "the app is part of the desktop",
+    SkipReason.IN_USE: "the app is in use",
+    SkipReason.BUSY: "the app is busy",
+    SkipReason.PLAYING_SOUND: "the app may be playing sound",
+    SkipReason.COOLING_DOWN: "the app was used or brought back a moment ago",
+    SkipReason.FAULTED_BACK: "the app read back what was last taken from it",
+    SkipReason.OOMD_RUNNING: "systemd-oomd runs, and would kill a shrunk app sooner",
+}
+
+
+@attrs.define
+class _Tally:
+    moved: int = 0
+    reached: int = 0
+    error: OSError | None = None
+
+    def failure(self) -> Effect | None:
+        if self.reached or self.error is None:
+            return None
+        if self.error.errno == errno.ENOSYS:
+            return Effect(Outcome.UNSUPPORTED, "the kernel has no process_madvise (Linux 5.10)")
+        if isinstance(self.error, PermissionError):
+            return Effect(
+                Outcome.UNSUPPORTED,
+                "moving another process's pages needs CAP_SYS_NICE: sudo dipecs service install",
+            )
+        return Effect(Outcome.FAILED, f"the kernel refused: {self.error.strerror}")
+
+
+class MemoryActions:
+    """The memory executors of one user. ``settings`` may be replaced at any time."""
+
+    def __init__(self, resolver: Resolver, leases: Leases, settings: MemorySettings) -> None:
+        self.settings = settings
+        self._resolver = resolver
+        self._uid = resolver.uid
+        self._clock = leases.clock
+        self._keeper = Keeper(self._uid, leases)
+        self._surveyor = Surveyor(self._uid, self._keeper, leases.clock)
+        # A stuck process can block a reader of its mappings. A cancelled thread is left behind,
+        # but keeps its place here, so they cannot pile up.
+        self._threads = trio.CapacityLimiter(2)
+        # One at a time and in order: room is made before it is filled, and measured alone.
+        self._turn = trio.StrictFIFOLock()
+
+    async def survey(
+        self, resources: Resources | None, forecast: Sequence[Prediction], focused: str | None
+    ) -> tuple[AppMemory, ...]:
+        if resources:
+            self._keeper.total_bytes = resources.total_bytes
+        return await self._surveyor.survey(
+            self._resolver.running(),
+            [prediction.app for prediction in forecast],
+            focused,
+            self.settings,
+            short=memory_is_short(resources),
+        )
+
+    async def keep(self, authorized: AuthorizedAction) -> Effect:
+        await trio.lowlevel.checkpoint()
+        if (app := authorized.action.target) is None:
+            return _NO_TARGET
+        running = self._resolver.running()
+        if not running.get(app):
+            return _NOT_RUNNING
+        if authorized.route is DecisionRoute.USER:
+            return self._keeper.keep_typed(app, running, self.settings)
+        rank = RANKS - 1 if authorized.action.rank is None else authorized.action.rank
+        return self._keeper.keep_ranked(app, rank, running, self.settings)
+
+    async def release(self, authorized: AuthorizedAction) -> Effect:
+        """Page out if the action is immediate or typed. Otherwise only cool the pages."""
+        async with self._turn:
+            if (app := authorized.action.target) is None:
+                return _NO_TARGET
+            if not (processes := self._processes(app)):
+                return _NOT_RUNNING
+            typed = authorized.route is DecisionRoute.USER
+            if reason := await self._surveyor.spared(app, processes, self.settings, typed=typed):
+                return Effect(Outcome.NOTHING_TO_DO, _SPARED[reason])
+            if typed or authorized.action.urgency is ActionUrgency.IMMEDIATE:
+                return await self._page_out(app, processes, _limit(authorized))
+            return await self._cool(app, processes)
+
+    async def bring_back(self, authorized: AuthorizedAction) -> Effect:
+        """Read a running app's swapped pages. Its files are the warmer's business."""
+        async with self._turn:
+            if (app := authorized.action.target) is None:
+                return _NO_TARGET
+            if not (processes := self._processes(app)):
+                return _NOT_RUNNING
+            history = self._surveyor.history(app)
+            if not (swapped := self._usage(processes).swap):
+                return Effect(Outcome.NOTHING_TO_DO, "none of the app is in swap")
+            since_ms = self._clock() - history.released_ms
+            typed = authorized.route is DecisionRoute.USER
+            if not typed and since_ms < self.settings.cooldown_secs * 1000:
+                return Effect(Outcome.NOTHING_TO_DO, "the app was shrunk a moment ago")
+            limit = _limit(authorized)
+            tally = await self._each(
+                app, processes, limit, lambda each, left: paging.page_in(each, self._uid, left)
+            )
+            history.fetched(swapped if tally.moved < limit else tally.moved, self._clock())
+        if not tally.moved:
+            return tally.failure() or Effect(Outcome.NOTHING_TO_DO, "it is in memory already")
+        evidence = PagedIn(processes=tally.reached, swapped_bytes=swapped, read_bytes=tally.moved)
+        return Effect(Outcome.DONE, evidence=evidence)
+
+    def _processes(self, app: str) -> Sequence[AppProcess]:
+        return self._resolver.running().get(app, ())
+
+    def _usage(self, processes: Sequence[AppProcess]) -> Usage:
+        total = Usage()
+        for process in pin_each(processes, self._uid):
+            with suppress(OSError):
+                total += process.check(self._uid)
+        return total
+
+    async def _page_out(self, app: str, processes: Sequence[AppProcess], limit: int) -> Effect:
+        before, swap = self._usage(processes), paging.has_free_swap()
+        cgroups = own_cgroups(processes, self._uid, "memory.reclaim")
+        covered = {pid for cgroup in cgroups for pid in cgroup.members}
+        tally = _Tally()
+        for cgroup in cgroups:
+            await self._step(tally, partial(_reclaim, cgroup, limit - tally.moved))
+        rest = await self._each(
+            app,
+            [process for process in processes if process.id.pid not in covered],
+            limit - tally.moved,
+            lambda each, left: paging.page_out(each, self._uid, left, swap=swap),
+        )
+        tally = _Tally(
+            tally.moved + rest.moved, tally.reached + rest.reached, rest.error or tally.error
+        )
+        self._surveyor.history(app).released(
+            tally.moved, self._surveyor.read(processes), exhausted=tally.moved < limit * 3 // 4
+        )
+        detail = None if swap else "there is no free swap, so anonymous memory stays"
+        if not tally.moved:
+            nothing = Effect(Outcome.NOTHING_TO_DO, detail or "the app has no memory to give")
+            return tally.failure() or nothing
+        evidence = Released(
+            processes=len(covered) + rest.reached,
+            resident_before_bytes=before.resident,
+            resident_after_bytes=self._usage(processes).resident,
+            freed_bytes=tally.moved,
+        )
+        return Effect(Outcome.DONE, detail, evidence)
+
+    async def _cool(self, app: str, processes: Sequence[AppProcess]) -> Effect:
+        before = self._usage(processes)
+        tally = await self._each(
+            app, processes, _UNBOUNDED, lambda each, _: paging.cool(each, self._uid)
+        )
+        self._surveyor.history(app).cooled = True
+        if not tally.moved:
+            return tally.failure() or Effect(Outcome.NOTHING_TO_DO, "its memory is cold already")
+        evidence = Released(
+            processes=tally.reached,
+            resident_before_bytes=before.resident,
+            resident_after_bytes=self._usage(processes).resident,
+            freed_bytes=0,
+            cooled_bytes=tally.moved,
+        )
+        return Effect(Outcome.DONE, evidence=evidence)
+
+    async def _each(
+        self,
+        app: str,
+        processes: Sequence[AppProcess],
+        limit: int,
+        move: Callable[[ProcessHandle, int], int],
+    ) -> _Tally:
+        """Move up to ``limit`` bytes of those processes that are still the app's at their turn."""
+
+        def work(process: AppProcess, left: int) -> int:
+            with pin(process.id, self._uid) as pinned:
+                return move(pinned, left)
+
+        tally = _Tally()
+        for process in processes:
+            if tally.moved < limit and process.id in (each.id for each in self._processes(app)):
+                await self._step(tally, partial(work, process, limit - tally.moved))
+        return tally
+
+    async def _step(self, tally: _Tally, work: Callable[[], int]) -> None:
+        try:
+            tally.moved += await trio.to_thread.run_sync(
+                work, limiter=self._threads, abandon_on_cancel=True
+            )
+            tally.reached += 1
+        except (ProcessLookupError, FileNotFoundError):
+            pass  # an ordinary exit
+        except OSError as error:
+            tally.error = error
+
+
+def _limit(authorized: AuthorizedAction) -> int:
+    most = _UNBOUNDED if authorized.route is DecisionRoute.USER else STEP_BYTES
+    asked = authorized.action.max_bytes
+    return most if asked is None else min(asked, most)
+
+
+def _reclaim(cgroup: Cgroup, limit: int) -> int:
+    freed = 0
+    while freed < limit:
+        trio.from_thread.check_cancelled()
+        asked = min(limit - freed, paging.CHUNK_BYTES)
+        freed += (step := cgroup.reclaim(asked))
+        if step < asked // 2:
+            break
+    return freed

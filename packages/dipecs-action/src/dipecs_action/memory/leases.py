@@ -1,0 +1,276 @@
+"""Every lasting change to an app: journalled first, and undone at its expiry or on demand."""
+
+import functools
+import logging
+import math
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path
+from typing import NoReturn
+
+import attrs
+import trio
+
+from dipecs_action.linux.cgroups import Cgroup, plan_low, restore_low
+from dipecs_action.memory import oom_scores
+from dipecs_action.memory.bystanders import lowest_safe_score
+from dipecs_action.memory.inheritance import Lineage
+from dipecs_spec.fields import app_id
+from dipecs_spec.host.leases import Change, Lease, LowChange, Score, ScoreChange, Shift
+from dipecs_spec.host.processes import ProcessTable
+from dipecs_spec.protocols.catalog import Table
+
+_log = logging.getLogger(__name__)
+# trio's clock stops during a suspend, so a lease that ran out in one is seen this much later.
+_NAP_SECS = 30
+#: A score is lowered with room for each bystander to grow to this many times its size.
+_HEADROOM = 2
+#: The app of an entry that holds one unrestored process. It has no name for ``forget`` to erase.
+_NO_APP = ""
+
+
+class Lowering(Enum):
+    DONE = auto()
+    RENEWED = auto()
+    UNSAFE = auto()
+    REFUSED = auto()
+
+
+class JournalError(Exception):
+    """The undo could not be saved, so the change was not made."""
+
+
+def boot_ms() -> int:
+    """A clock that counts time asleep and cannot be set."""
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
+
+
+class Leases:
+    """All users' leases. Call ``undo()`` at the start, for those that a crash has left.
+
+    If ``processes`` has a ``scope``, as a tracker does, the daemon is confined to that pid.
+    """
+
+    def __init__(
+        self,
+        journal: Table[Lease],
+        processes: ProcessTable,
+        *,
+        clock: Callable[[], int] = boot_ms,
+    ) -> None:
+        self.clock = clock
+        self._journal = journal
+        self._processes = processes
+        self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._held: dict[str, Lease] = {}
+        #: Each user's protected apps, as of their last typed keep.
+        self._protected: dict[int, Collection[str]] = {}
+        self._next_check_ms = 0
+        self._listeners: dict[int, Callable[[], None]] = {}
+        self._sleep = trio.CancelScope()
+
+    async def run(self) -> NoReturn:
+        """Undo each lease as it expires. With none, no timer runs."""
+        while True:
+            self.expire()
+            soonest = min((lease.expires_boot_ms for lease in self._held.values()), default=None)
+            secs = math.inf if soonest is None else min(_NAP_SECS, (soonest - self.clock()) / 1000)
+            with trio.CancelScope() as self._sleep:
+                await trio.sleep(max(0, secs))
+
+    def expire(self) -> None:
+        """End the leases that have run out, and the lowered scores that are no longer safe."""
+        now = self.clock()
+        ending = {key: lease for key, lease in self._held.items() if lease.expires_boot_ms <= now}
+        if now >= self._next_check_ms:
+            self._next_check_ms = now + _NAP_SECS * 1000
+            for uid in self._protected:
+                ending |= self._unsafe(uid)
+        if ending:
+            self._end(ending)
+
+    def undo(self, uid: int | None = None) -> int:
+        """End one user's leases, or everyone's. Returns how many were undone in full."""
+        stored = self._read_journal() | self._left | self._held
+        for user, listener in self._listeners.items():
+            if uid in (None, user):
+                listener()
+        return self._end({key: lease for key, lease in stored.items() if uid in (None, lease.uid)})
+
+    def active(self, uid: int) -> Sequence[Lease]:
+        """The changes in force, with one for each process that could not be restored."""
+        leases = (self._left | self._held).values()
+        own = [lease for lease in leases if lease.uid == uid]
+        return [lease for lease in own if lease.app != _NO_APP or any(_complaints(lease))]
+
+    def unrestored(self, uid: int) -> Sequence[str]:
+        """A sentence for each live process whose score the kernel would not let us put back."""
+        own = (lease for lease in self._left.values() if lease.uid == uid)
+        return [sentence for lease in own for sentence in _complaints(lease)]
+
+    def when_undone(self, uid: int, listener: Callable[[], None]) -> None:
+        self._listeners[uid] = listener
+
+    def lower_scores(
+        self, app: str, uid: int, protected: Collection[str], *, expires_boot_ms: int
+    ) -> Lowering:
+        """Lower all of an app's OOM scores or none. Raises ``JournalError``.
+
+        Only the user's other apps can become the earlier victim, and not the ``protected`` ones.
+        """
+        held = _score_changes({k: x for k, x in self._held.items() if (x.uid, x.app) == (uid, app)})
+        key, before = next(iter(held.items()), ("", oom_scores.new_change()))
+        self._protected[uid] = protected
+        floor = self._floor(uid, {app: before}, _HEADROOM)
+        processes = self._processes.running(uid).get(app, ())
+        lineage = Lineage(self._left | self._held, self._processes)
+        change, writes = oom_scores.plan(before, processes, uid, floor, lineage)
+        if not any(each.new < each.old and not each.overridden for each in change.scores):
+            self._end({key: self._held[key] for key in held})
+            return Lowering.UNSAFE
+        key = key or f"{uid}:score:{change.since_ticks}:{app}"
+        lease = self._lease(app, uid, change, expires_boot_ms)
+        self._write_ahead(key, lease)
+        self._hold(key, lease)
+        if not oom_scores.apply(change, writes, uid):
+            self._end({key: lease})
+            return Lowering.REFUSED
+        return Lowering.DONE if writes else Lowering.RENEWED
+
+    def _floor(self, uid: int, kept: Mapping[str, ScoreChange], growth: int) -> int:
+        running = self._processes.running(uid)
+        may_go_first = {
+            process.id.pid
+            for app, processes in running.items()
+            for process in processes
+            if app in kept or not (process.is_desktop or app in self._protected[uid])
+        }
+        return lowest_safe_score(
+            [process for app in kept for process in running.get(app, ())],
+            uid,
+            may_go_first=may_go_first,
+            inherited={shift.new for change in kept.values() for shift in change.shifts},
+            scope=getattr(self._processes, "scope", None),
+            growth=growth,
+        )
+
+    def _unsafe(self, uid: int) -> dict[str, Lease]:
+        """The lowered scores that a bystander has since outgrown, or a newcomer has passed."""
+        changes = _score_changes({key: x for key, x in self._held.items() if x.uid == uid})
+        if not changes:
+            return {}
+        floor = self._floor(uid, {self._held[key].app: x for key, x in changes.items()}, 1)
+        return {
+            key: self._held[key]
+            for key, change in changes.items()
+            if any(score.new < floor and not score.overridden for score in change.scores)
+        }
+
+    def protect(
+        self, app: str, uid: int, cgroup: Cgroup, size: int, *, expires_boot_ms: int
+    ) -> bool:
+        """Raise ``memory.low`` to ``size``; 0 gives the original back. Raises ``JournalError``."""
+        key = f"{uid}:low:{cgroup.inode}"
+        before = self._held[key].change if key in self._held else None
+        with suppress(OSError):
+            change = plan_low(before if isinstance(before, LowChange) else None, cgroup, size)
+            if not change.written:
+                return False
+            now = cgroup.read("memory.low")
+            lease = self._lease(app, uid, attrs.evolve(change, new=now), expires_boot_ms)
+            self._write_ahead(key, lease)
+            self._hold(key, lease)
+            if change.new != now and not change.overridden:
+                if size:
+                    cgroup.check()
+                cgroup.write("memory.low", change.new)
+                self._hold(key, attrs.evolve(lease, change=change))
+                return True
+        return False
+
+    def _lease(self, app: str, uid: int, change: Change, expires_boot_ms: int) -> Lease:
+        return Lease(
+            boot_id=self._boot_id, app=app, uid=uid, change=change, expires_boot_ms=expires_boot_ms
+        )
+
+    def _write_ahead(self, key: str, lease: Lease) -> None:
+        if self._held.get(key) != lease:
+            try:
+                self._journal[key] = lease
+            except OSError as error:
+                raise JournalError from error
+
+    def _hold(self, key: str, lease: Lease) -> None:
+        before = self._held.get(key)
+        self._held[key] = lease
+        if before is None or lease.expires_boot_ms < before.expires_boot_ms:
+            self._sleep.cancel()
+
+    def _read_journal(self) -> dict[str, Lease]:
+        try:
+            return {key: lease for key in list(self._journal) if (lease := self._journal.get(key))}
+        except OSError as error:
+            _log.warning("the undo journal cannot be read: %s", error)
+            return {}
+
+    @functools.cached_property
+    def _left(self) -> dict[str, Lease]:
+        """What is in force though we do not hold it: left by a crash, or by a refused undo."""
+        stored = self._read_journal().items()
+        return {k: x for k, x in stored if x.boot_id == self._boot_id and k not in self._held}
+
+    def _end(self, ending: Mapping[str, Lease]) -> int:
+        # A reboot has undone everything, and its pids and start times mean other processes.
+        live = {key: lease for key, lease in ending.items() if lease.boot_id == self._boot_id}
+        lineage = Lineage(self._left | self._held | live, self._processes)
+        refused = oom_scores.restore(_score_changes(live), lineage)
+        staying = set()
+        for key in ending:
+            self._held.pop(key, None)
+            self._left.pop(key, None)
+        for key, lease in live.items():
+            if isinstance(lease.change, LowChange) and not restore_low(lease.change):
+                _log.warning("the kernel refused an undo for %s; it stays on file", lease.app)
+                self._left[key] = lease
+                staying.add(key)
+        for key, score in refused:
+            staying.add(self._file_unrestored(key, live[key], score))
+        for key in ending.keys() - staying:
+            with suppress(OSError, KeyError):  # an entry that stays is undone again, harmlessly
+                del self._journal[key]
+        return len(live.keys() - staying - {key for key, _ in refused})
+
+    def _file_unrestored(self, source: str, lease: Lease, score: Score) -> str:
+        """Give the process an entry of its own. Returns the key that now answers for it on file."""
+        process = score.process
+        key = f"{lease.uid}:unrestored:{process.pid}:{process.start_ticks}"
+        change = ScoreChange(
+            since_ticks=process.start_ticks, scores=(score,), shifts=(Shift(score.old, score.new),)
+        )
+        self._left[key] = entry = self._lease(_NO_APP, lease.uid, change, lease.expires_boot_ms)
+        if key != source:
+            for sentence in _complaints(entry):
+                _log.warning("%s", sentence)
+            try:
+                self._journal[key] = entry
+            except OSError:
+                return source
+        return key
+
+
+def _score_changes(leases: Mapping[str, Lease]) -> dict[str, ScoreChange]:
+    return {key: x.change for key, x in leases.items() if isinstance(x.change, ScoreChange)}
+
+
+def _complaints(lease: Lease) -> Iterator[str]:
+    if lease.app == _NO_APP and isinstance(lease.change, ScoreChange):
+        for score in lease.change.scores:
+            if (name := oom_scores.name_if_unrestored(score)) is not None:
+                pid = score.process.pid
+                yield (
+                    f"{app_id(name.decode(errors='replace'))} (pid {pid}) has an OOM score of "
+                    f"{score.new} from DiPECS and should have {score.old}, but the kernel refused "
+                    f"the change: restart it, or run sudo choom -p {pid} -n {score.old}"
+                )

@@ -1,0 +1,183 @@
+"""Moving a process's pages out and in with ``process_madvise``. These calls block."""
+
+import ctypes
+import errno
+import mmap
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+
+import attrs
+import trio
+
+from dipecs_action.abilities import Capability, has_capability
+from dipecs_action.linux.libc import libc
+from dipecs_action.linux.process import ProcessHandle, Usage, field, read_file
+
+# The same on every architecture but Alpha and MIPS.
+_SYS_PIDFD_OPEN = 434
+_SYS_PROCESS_MADVISE = 440
+#: One call covers this much at most, since nothing can interrupt it.
+CHUNK_BYTES = 8 << 20
+
+_MAPPING = re.compile(
+    rb"^([0-9a-f]+)-([0-9a-f]+) .*\n(?:.*\n)*?"
+    rb"Private_Clean: +(\d+) kB\nPrivate_Dirty: +(\d+) kB\nReferenced: +(\d+) kB\n"
+    rb"Anonymous: +(\d+) kB\n(?:.*\n)*?Swap: +(\d+) kB\n(?:.*\n)*?VmFlags:(.*)",
+    re.MULTILINE,
+)
+# Locked, device and hugetlb memory, for which the kernel takes no advice.
+_FIXED = frozenset((b"lo", b"pf", b"io", b"ht"))
+
+
+class Advice(IntEnum):
+    WILLNEED = 3
+    COLD = 20
+    PAGEOUT = 21
+
+
+@attrs.frozen
+class _Mapping:
+    """Only pages that no other process maps are counted: advice skips the shared ones."""
+
+    start: int
+    end: int
+    clean: int
+    dirty: int
+    referenced: int
+    anonymous: int
+    swapped: int
+
+
+def may_advise() -> bool:
+    return _has_pidfds() and has_capability(Capability.SYS_NICE)
+
+
+def _has_pidfds() -> bool:
+    """Android before 12 kills a process that asks for one, and a Python built for it has none."""
+    return hasattr(os, "pidfd_open") or not hasattr(sys, "getandroidapilevel")
+
+
+def _pidfd_open(pid: int) -> int:
+    """A Python built on old headers, as conda's is, lacks ``os.pidfd_open`` on any kernel."""
+    pidfd: int = libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
+    if pidfd < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return pidfd
+
+
+def has_free_swap() -> bool:
+    return int(field(read_file("/proc/meminfo"), b"SwapFree")[0]) > 0
+
+
+def _mappings(process: ProcessHandle) -> list[_Mapping]:
+    return [
+        _Mapping(int(start, 16), int(end, 16), *(int(kib) << 10 for kib in sizes))
+        for start, end, *sizes, flags in _MAPPING.findall(process.read("smaps"))
+        if _FIXED.isdisjoint(flags.split())
+    ]
+
+
+@contextmanager
+def _adviser(
+    process: ProcessHandle, uid: int, advice: Advice
+) -> Iterator[Callable[[int, int], None]]:
+    if not _has_pidfds():
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    pidfd = _pidfd_open(process.pid)
+
+    def advise(start: int, length: int) -> None:
+        trio.from_thread.check_cancelled()
+        # If the pinned process is still there, its pid was not reused before pidfd_open.
+        process.check(uid)
+        vector = (ctypes.c_size_t * 2)(start, length)
+        call, fd, count, what, flags = map(
+            ctypes.c_long, (_SYS_PROCESS_MADVISE, pidfd, 1, advice, 0)
+        )
+        if libc.syscall(call, fd, vector, count, what, flags) < 0:
+            code = ctypes.get_errno()
+            # The process goes on running, and may have unmapped or locked the range.
+            if code not in (errno.ENOMEM, errno.EINVAL, errno.EBADF, errno.EAGAIN):
+                raise OSError(code, os.strerror(code))
+
+    try:
+        yield advise
+    finally:
+        os.close(pidfd)
+
+
+def _walk(
+    advise: Callable[[int, int], None],
+    work: Sequence[tuple[_Mapping, int]],
+    limit: int,
+    moved: Callable[[], int],
+) -> int:
+    """Advise in chunks until ``moved()`` reaches ``limit``. Each mapping comes with its yield."""
+    done = 0
+    for mapping, expected in work:
+        at, goal = mapping.start, min(limit, done + expected)
+        while at < mapping.end and done < goal:
+            # Strides grow with the distance, or a sparse terabyte would take minutes.
+            least = min(max((at - mapping.start) >> 10, 256 << 10), 1 << 30)
+            stride = max(least, min(limit - done, CHUNK_BYTES))
+            length = min(-(-stride // mmap.PAGESIZE) * mmap.PAGESIZE, mapping.end - at)
+            advise(at, length)
+            at, done = at + length, moved()
+    return max(0, done)
+
+
+def claimable(usage: Usage, *, swap: bool) -> int:
+    """Without swap the kernel reports success for anonymous pages and keeps them all."""
+    return usage.resident if swap else usage.file
+
+
+def page_out(process: ProcessHandle, uid: int, limit: int, *, swap: bool) -> int:
+    """Returns how far the resident size fell.
+
+    Files go first: dropping them writes nothing, and they come back many pages to a fault. Within
+    each kind, the least used mappings go first.
+    """
+    work = [
+        (each, each.clean + each.dirty if swap else 0 if each.anonymous else each.clean)
+        for each in _mappings(process)
+    ]
+    work = [(each, size) for each, size in work if size]
+    work.sort(key=lambda item: (item[0].anonymous > 0, 4 * item[0].referenced // item[1]))
+    before = claimable(process.check(uid), swap=swap)
+    with _adviser(process, uid, Advice.PAGEOUT) as advise:
+        return _walk(advise, work, limit, lambda: before - claimable(process.check(uid), swap=swap))
+
+
+def cool(process: ProcessHandle, uid: int) -> int:
+    """Put its pages first in line for reclaim. Returns how many bytes lost their mark of use."""
+    mappings = _mappings(process)
+    with _adviser(process, uid, Advice.COLD) as advise:
+        for mapping in mappings:
+            if mapping.clean or mapping.dirty:
+                for start in range(mapping.start, mapping.end, 1 << 30):
+                    advise(start, min(1 << 30, mapping.end - start))
+    after = sum(each.referenced for each in _mappings(process))
+    return max(0, sum(each.referenced for each in mappings) - after)
+
+
+def page_in(process: ProcessHandle, uid: int, limit: int) -> int:
+    """Read its swapped pages into the swap cache, where a touch is only a minor fault.
+
+    No figure of the process shows that, so the bytes returned are the machine's swap-ins during
+    the calls, up to what the process had in swap.
+    """
+    work = [(each, each.swapped) for each in _mappings(process) if each.swapped]
+    work.sort(key=lambda item: -item[1])
+    before = _swapped_in()
+    with _adviser(process, uid, Advice.WILLNEED) as advise:
+        read = _walk(advise, work, limit, lambda: _swapped_in() - before)
+    return min(read, sum(size for _, size in work))
+
+
+def _swapped_in() -> int:
+    counts = re.findall(rb"^[pz]swpin (\d+)", read_file("/proc/vmstat"), re.MULTILINE)
+    return sum(map(int, counts)) * mmap.PAGESIZE

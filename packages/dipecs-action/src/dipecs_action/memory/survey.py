@@ -1,0 +1,188 @@
+"""What the planner is told of one user's running apps, and why one of them must be spared."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import trio
+
+from dipecs_action.linux.cgroups import oomd_is_running, own_cgroups
+from dipecs_action.linux.process import TICKS_PER_SEC
+from dipecs_action.memory import paging
+from dipecs_action.memory.activity import Reading, activity, read_app, sound_card_users
+from dipecs_action.memory.cooldowns import History
+from dipecs_action.memory.keep import Keeper
+from dipecs_spec.decisions.intents import SkipReason
+from dipecs_spec.decisions.memory import RANKS, AppMemory, MemorySettings
+from dipecs_spec.host.processes import AppProcess
+
+MAX_ENTRIES = 16
+#: Activity is the difference of two readings that lie this far apart.
+_MIN_GAP_MS, _MAX_GAP_MS = 200, 30_000
+
+Apps = Mapping[str, Sequence[AppProcess]]
+
+
+class Surveyor:
+    def __init__(self, uid: int, keeper: Keeper, clock: Callable[[], int]) -> None:
+        self._uid = uid
+        self._keeper = keeper
+        self._clock = clock
+        self._may_advise = paging.may_advise()
+        # A stuck process can block a reader of its mappings, which is then left behind.
+        self._in_thread = partial(
+            trio.to_thread.run_sync, abandon_on_cancel=True, limiter=trio.CapacityLimiter(2)
+        )
+        self._focused: str | None = None
+        self._histories: dict[str, History] = {}
+        self._activity: dict[str, tuple[Reading, SkipReason | None]] = {}
+
+    def history(self, app: str) -> History:
+        return self._histories.setdefault(app, History())
+
+    def read(self, processes: Sequence[AppProcess]) -> Reading:
+        return read_app(processes, self._uid, self._clock(), None)
+
+    async def survey(
+        self,
+        running: Apps,
+        likely: Sequence[str],
+        focused: str | None,
+        settings: MemorySettings,
+        *,
+        short: bool,
+    ) -> tuple[AppMemory, ...]:
+        """Likeliest first. While memory is not ``short``, only the apps that deserve a rank."""
+        self._histories = {app: x for app, x in self._histories.items() if app in running}
+        self._activity = {app: x for app, x in self._activity.items() if app in running}
+        self._follow_focus(focused, running)
+        front = [app for app in dict.fromkeys((focused, *likely)) if app and app in running]
+        rest = sorted(running.keys() - front, key=lambda app: -self._last_seen(app, running[app]))
+        if short:
+            readings = await self._watch(running, settings)
+            largest = sorted(rest, key=lambda app: -readings[app].usage.resident)
+            chosen = set(largest[: max(0, MAX_ENTRIES - len(front))])
+            apps = front + [app for app in rest if app in chosen]
+        else:
+            apps = front[:RANKS]
+            readings = {app: self.read(running[app]) for app in apps}
+        if focused in readings:
+            history = self.history(focused)
+            history.used_bytes = max(history.used_bytes or 0, readings[focused].usage.anon)
+        swap = short and paging.has_free_swap()
+        return tuple(
+            self._entry(app, running[app], readings[app], settings, short=short, swap=swap)
+            for app in apps[:MAX_ENTRIES]
+        )
+
+    async def spared(
+        self, app: str, processes: Sequence[AppProcess], settings: MemorySettings, *, typed: bool
+    ) -> SkipReason | None:
+        """Why nothing may be taken from this app, whoever proposes it."""
+        if typed:
+            return _standing_reason(app, processes, settings)
+        await self._watch({app: processes}, settings)
+        return self._reason(app, processes, settings)
+
+    def _last_seen(self, app: str, processes: Sequence[AppProcess]) -> int:
+        """Where the desktop hides the focus, starts and activity are the only signs of use."""
+        history = self.history(app)
+        ticks = min((process.id.start_ticks for process in processes), default=0)
+        return max(history.used_ms, history.active_ms, ticks * 1000 // TICKS_PER_SEC)
+
+    def _follow_focus(self, focused: str | None, running: Apps) -> None:
+        if focused == self._focused:
+            return
+        if self._focused and self._focused in running:
+            left = self.history(self._focused)
+            left.used_ms = self._clock()
+            anon = self.read(running[self._focused]).usage.anon
+            left.used_bytes = max(left.used_bytes or 0, anon)
+        if focused and focused in running:
+            self._histories[focused] = History(used_ms=self._clock())
+        self._focused = focused
+
+    async def _watch(self, apps: Apps, settings: MemorySettings) -> dict[str, Reading]:
+        def read_all() -> dict[str, Reading]:
+            users = sound_card_users()
+            return {app: read_app(apps[app], self._uid, self._clock(), users) for app in apps}
+
+        oldest = self._clock() - _MAX_GAP_MS
+        known = {app: then for app, (then, _) in self._activity.items() if then.boot_ms >= oldest}
+        if fresh := apps.keys() - known.keys():
+            known = await self._in_thread(read_all) | known
+            await trio.sleep(_MIN_GAP_MS / 1000)
+        readings = await self._in_thread(read_all)
+        for app, reading in readings.items():
+            before = known[app]
+            if app in fresh or reading.boot_ms - before.boot_ms >= _MIN_GAP_MS:
+                at_work = activity(before, reading)
+                self._activity[app] = reading, at_work
+                if at_work:
+                    self.history(app).active_ms = reading.boot_ms
+            woke = reading.sound_wakeups != before.sound_wakeups
+            if reading.has_sound_library and (woke or app in fresh):
+                self.history(app).sound_ms = reading.boot_ms
+            self.history(app).observe(reading, settings.cooldown_secs * 1000)
+        return readings
+
+    def _reason(
+        self, app: str, processes: Sequence[AppProcess], settings: MemorySettings
+    ) -> SkipReason | None:
+        if app == self._focused:
+            return SkipReason.IN_USE
+        if self._keeper.is_kept(app):
+            return SkipReason.PROTECTED
+        _, at_work = self._activity.get(app, (None, None))
+        return (
+            _standing_reason(app, processes, settings)
+            or self.history(app).restraint(self._clock(), settings.cooldown_secs * 1000)
+            or at_work
+            # It picks the cgroup with the most swap or reclaim, and a release adds to both.
+            or (SkipReason.OOMD_RUNNING if oomd_is_running() else None)
+        )
+
+    def _entry(
+        self,
+        app: str,
+        processes: Sequence[AppProcess],
+        reading: Reading,
+        settings: MemorySettings,
+        *,
+        short: bool,
+        swap: bool,
+    ) -> AppMemory:
+        usage, history = reading.usage, self.history(app)
+        cgroups = []
+        if history.was_fetched or (short and not self._may_advise):
+            cgroups = own_cgroups(processes, self._uid, "memory.reclaim")
+        releasable = 0
+        if cgroups and history.was_fetched:
+            # What was brought back is not mapped yet, and the kernel may have taken it again.
+            with suppress(OSError):
+                held = sum(cgroup.anonymous_bytes() for cgroup in cgroups)
+                releasable = history.fetched_bytes = max(0, held - usage.anon - usage.shared)
+        if short and (self._may_advise or cgroups):
+            releasable += min(
+                paging.claimable(usage, swap=swap), max(0, usage.resident - history.floor_bytes)
+            )
+        return AppMemory(
+            app=app,
+            file_bytes=usage.file,
+            anon_bytes=usage.anon + usage.shared,
+            swap_bytes=usage.swap,
+            rank=self._keeper.rank(app),
+            releasable_bytes=releasable,
+            absent_bytes=history.absent_bytes(reading) if self._may_advise else 0,
+            spared=self._reason(app, processes, settings) if short else None,
+            cooled=short and (history.cooled or not self._may_advise),
+            just_released=self._clock() < history.released_ms + settings.cooldown_secs * 1000,
+        )
+
+
+def _standing_reason(
+    app: str, processes: Sequence[AppProcess], settings: MemorySettings
+) -> SkipReason | None:
+    if app in settings.protected:
+        return SkipReason.PROTECTED
+    return SkipReason.DESKTOP if any(process.is_desktop for process in processes) else None

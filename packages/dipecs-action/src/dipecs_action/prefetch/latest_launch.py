@@ -1,0 +1,92 @@
+"""One user's recent launches, and whether they need the disk."""
+
+import math
+import os
+import time
+from contextlib import suppress
+
+import attrs
+import trio
+
+from dipecs_action.linux.process import field, pin_each
+from dipecs_spec.host.processes import AppProcess, ProcessId
+from dipecs_spec.protocols.catalog import Resolver
+
+#: A launch that has read nothing for this long is over.
+QUIET_SECS = 0.75
+#: An app that reads for longer than this is at work, not starting.
+MAX_LAUNCH_SECS = 30
+#: A process that has read less from storage is a passing command, or was warm.
+COLD_BYTES = 256 << 10
+
+_TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
+
+
+@attrs.frozen
+class Reads:
+    """The bytes that a launch fetched from storage, and those that it got from read() calls."""
+
+    stored: int
+    copied: int
+
+
+@attrs.define
+class _Launch:
+    start_ticks: int
+    ends_by: float
+    stored: dict[ProcessId, int] = attrs.Factory(dict)
+    read_at: float = -math.inf
+
+
+class LatestLaunch:
+    """The kernel's average of I/O stalls takes seconds to show a cold launch. Its reads do not."""
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+        self._launches: dict[str, _Launch] = {}
+
+    def began(self, root: AppProcess) -> None:
+        self._drop_old()
+        ends_by = time.monotonic() + MAX_LAUNCH_SECS
+        self._launches.setdefault(root.app, _Launch(root.id.start_ticks, ends_by)).ends_by = ends_by
+
+    def reading(self) -> list[str]:
+        """The apps that are starting, and have just read from storage."""
+        self._drop_old()
+        now, launches = trio.current_time(), dict(self._launches)
+        running = self._resolver.running() if launches else {}
+        for app, launch in launches.items():
+            started = [p for p in running.get(app, ()) if p.id.start_ticks >= launch.start_ticks]
+            stored = {each: reads.stored for each, reads in self._reads(started).items()}
+            has_grown = any(count > launch.stored.get(each, 0) for each, count in stored.items())
+            if has_grown and sum(stored.values()) >= COLD_BYTES:
+                launch.read_at = now
+            launch.stored = stored
+        return [app for app, launch in launches.items() if now - launch.read_at < QUIET_SECS]
+
+    async def wait_until_over(self) -> None:
+        while self.reading():  # noqa: ASYNC110 (no event tells of a process's reads)
+            await trio.sleep(QUIET_SECS)
+
+    def reads_since(self, app: str, started_ms: int) -> Reads | None:
+        """Those of the app's processes that began with this launch. None if all have ended."""
+        began = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.time() - started_ms / 1000)
+        ticks = (began - 0.1) * _TICKS_PER_SEC  # both times are rounded
+        started = [p for p in self._resolver.running().get(app, ()) if p.id.start_ticks >= ticks]
+        if not (reads := self._reads(started).values()):
+            return None
+        return Reads(sum(each.stored for each in reads), sum(each.copied for each in reads))
+
+    def _drop_old(self) -> None:
+        now = time.monotonic()
+        self._launches = {app: each for app, each in self._launches.items() if now < each.ends_by}
+
+    def _reads(self, processes: list[AppProcess]) -> dict[ProcessId, Reads]:
+        reads = {}
+        for process in processes:
+            for pinned in pin_each([process], self._resolver.uid):
+                with suppress(OSError):  # it has ended, or it hides its counts
+                    counts = b"\n" + pinned.read("io")
+                    stored, copied = (field(counts, name)[0] for name in (b"read_bytes", b"rchar"))
+                    reads[process.id] = Reads(int(stored), int(copied))
+        return reads

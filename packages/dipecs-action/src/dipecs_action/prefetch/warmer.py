@@ -1,0 +1,205 @@
+"""PreWarmProcess and PrefetchFile: load into the page cache what is about to be needed."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import attrs
+import trio
+
+from dipecs_action.dispatch import GAVE_WAY
+from dipecs_action.linux.page_cache import PAGE
+from dipecs_action.linux.user_files import UserFiles
+from dipecs_action.prefetch.dependencies import dependencies
+from dipecs_action.prefetch.disk_speed import Disks
+from dipecs_action.prefetch.launch_cost import Probes, estimate
+from dipecs_action.prefetch.loader import Load
+from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
+from dipecs_spec.decisions.intents import ActionType
+from dipecs_spec.decisions.warming import Fetched, LaunchCost
+from dipecs_spec.host.ranges import Ranges
+from dipecs_spec.profiles import FileRanges, LaunchProfile
+from dipecs_spec.protocols.catalog import Resolver
+
+WHOLE_FILE_BYTES = 128 << 20
+HEAD_BYTES = 16 << 20
+TAIL_BYTES = 4 << 20
+
+_SURVEY_SECS = 2
+_PROBE_AGAIN_SECS = 10
+#: How long files whose residency is kept from the user count as cached after a warm-up.
+_ASSUMED_WARM_SECS = 60
+_REMEMBERED_APPS = 32
+
+
+class Warmer:
+    """Warms one user's apps and files. It never starts anything.
+
+    ``room`` says, as a load begins, how many bytes it may read at most.
+    """
+
+    def __init__(
+        self,
+        resolver: Resolver,
+        *,
+        room: Callable[[AuthorizedAction], int | None] = lambda _: None,
+    ) -> None:
+        #: What the latest load read. It stays out of the evidence, which is stored and shown.
+        self.fetched = Fetched()
+        self._resolver = resolver
+        self._room = room
+        self._disks = Disks()
+        self._under_way: dict[Load, AuthorizedAction] = {}
+        # A cancelled thread is left behind, but keeps its place here until it ends. So a disk
+        # that stops answering holds three threads, and no more.
+        self._loading = trio.CapacityLimiter(2)
+        self._surveying = trio.CapacityLimiter(1)
+        self._dependencies: dict[tuple[str, ...], tuple[FileRanges, ...]] = {}
+        self._probed: dict[str, tuple[float, int, Probes]] = {}
+        self._warm_until: dict[str | None, float] = {}
+
+    async def prewarm(self, authorized: AuthorizedAction) -> Effect:
+        """Load the app's launch profile, or else its executable and libraries."""
+        app = authorized.action.target
+        if app is None:
+            return Effect(Outcome.FAILED, "no app was named")
+        profile = self._resolver.profile(app)
+        if profile is None or not (profile.files or profile.executable):
+            return Effect(Outcome.FAILED, "the app has no launch profile; try `dipecs learn`")
+        if profile.executable:
+            self._dependencies.pop((profile.executable, *profile.excluded), None)
+        try:
+            return await self._load(partial(self._wanted, profile), authorized)
+        finally:
+            self._probed.pop(app, None)
+
+    def give_way(self, app: str) -> None:
+        """This app is starting, so predicted loads of anything else stop."""
+        for load, authorized in self._under_way.items():
+            if authorized.is_predicted and authorized.action.target != app:
+                load.give_way()
+
+    async def prefetch(self, authorized: AuthorizedAction) -> Effect:
+        """Load the file behind a handle: all of it, or the head and tail of a large one."""
+        handle = authorized.action.target
+        if handle is None:
+            return Effect(Outcome.NOTHING_TO_DO, "no file was named")
+        path = self._resolver.path(handle)
+        if path is None:
+            return Effect(Outcome.FAILED, "the file is no longer in the catalog")
+
+        def wanted(files: UserFiles) -> Sequence[FileRanges]:
+            size = mtime_ns = inode = 0
+            with suppress(OSError), files.open(path) as (_, status):
+                size, mtime_ns, inode = status.st_size, status.st_mtime_ns, status.st_ino
+            ranges: Ranges = ((0, size),)
+            if size > WHOLE_FILE_BYTES:  # archives and videos keep their index at either end
+                ranges = ((0, HEAD_BYTES), (size - TAIL_BYTES, TAIL_BYTES))
+            return [FileRanges(path=path, size=size, mtime_ns=mtime_ns, inode=inode, ranges=ranges)]
+
+        return await self._load(wanted, authorized)
+
+    async def survey(self, apps: Sequence[str]) -> tuple[LaunchCost, ...]:
+        """What launching each app would cost now. A stalled disk shortens the answer."""
+        profiles = {app: profile for app in apps if (profile := self._resolver.profile(app))}
+        if not profiles:
+            return ()
+        running = self._resolver.running()
+        uid, now = self._resolver.uid, trio.current_time()
+        self._warm_until = {app: until for app, until in self._warm_until.items() if now < until}
+        self._probed = {
+            app: (until, launches, probes)
+            for app, (until, launches, probes) in self._probed.items()
+            if now < until and (app not in profiles or profiles[app].launches == launches)
+        }
+        for app, profile in profiles.items():
+            self._probed.setdefault(app, (now + _PROBE_AGAIN_SECS, profile.launches, Probes()))
+        probes, warmed = {app: self._probed[app][2] for app in profiles}, set(self._warm_until)
+        costs: dict[str, LaunchCost] = {}
+
+        def look() -> None:
+            files = UserFiles(uid)
+            for app in profiles:
+                trio.from_thread.check_cancelled()
+                if wanted := self._wanted(profiles[app], files):
+                    largest = max(wanted, key=lambda file: file.size)
+                    speed = self._disks.speed(files.mounts.holder(largest.path))
+                    costs[app] = estimate(
+                        app, wanted, files, speed, probes[app], just_warmed=app in warmed
+                    )
+
+        with trio.move_on_after(_SURVEY_SECS):
+            await trio.to_thread.run_sync(look, abandon_on_cancel=True, limiter=self._surveying)
+        return tuple(
+            attrs.evolve(
+                costs[app],
+                is_running=bool(running.get(app)),
+                hot_files=tuple(self._resolver.hot_files(app)),
+            )
+            for app in profiles
+            if app in costs
+        )
+
+    def _wanted(self, profile: LaunchProfile, files: UserFiles) -> Sequence[FileRanges]:
+        """The profile, with the executable's libraries if it is empty or predates an upgrade."""
+        if profile.executable is None:
+            return profile.files
+        own = (file for file in profile.files if file.path == profile.executable)
+        if profile.files and not any(_has_changed(file, files) for file in own):
+            return profile.files
+        stand_ins = self._stand_ins(profile.executable, profile.excluded, files)
+        found = {file.path: file for file in stand_ins}
+        return [*found.values(), *(file for file in profile.files if file.path not in found)]
+
+    def _stand_ins(
+        self, executable: str, excluded: tuple[str, ...], files: UserFiles
+    ) -> tuple[FileRanges, ...]:
+        found = self._dependencies.get(key := (executable, *excluded))
+        if not found or _has_changed(found[0], files):
+            found = dependencies(executable, files, trio.from_thread.check_cancelled, excluded)
+            if len(self._dependencies) >= _REMEMBERED_APPS:
+                self._dependencies.clear()
+            self._dependencies[key] = found
+        return found
+
+    async def _load(
+        self, wanted: Callable[[UserFiles], Sequence[FileRanges]], authorized: AuthorizedAction
+    ) -> Effect:
+        asked, room = authorized.action.max_bytes, self._room(authorized)
+        if room is not None and room < PAGE:
+            outcome = Outcome.NOTHING_TO_DO if authorized.is_predicted else Outcome.FAILED
+            return Effect(outcome, "this hour's budget for warming is spent")
+        limit = min((each for each in (asked, room) if each is not None), default=None)
+        load, uid = Load(limit), self._resolver.uid
+
+        def work() -> None:
+            files = UserFiles(uid)
+            load.run(wanted(files), files, trio.from_thread.check_cancelled)
+
+        self._under_way[load] = authorized
+        try:
+            await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._loading)
+        finally:
+            del self._under_way[load]
+        evidence, self.fetched = load.evidence, load.fetched
+        if authorized.action.action_type is ActionType.PRE_WARM_PROCESS and not load.hit_limit:
+            self._warm_until[authorized.action.target] = trio.current_time() + _ASSUMED_WARM_SECS
+        self._disks.measured(load.disk, evidence.read_bytes, load.seeks, load.secs)
+        if not evidence.files:
+            detail = "nothing to load: missing, empty, replaced, unreadable or not on a local disk"
+            return Effect(Outcome.FAILED, detail, evidence)
+        if load.read_errors:
+            return Effect(Outcome.FAILED, "the disk reported a read error", evidence)
+        gained = (evidence.resident_after_bytes or 0) > (evidence.resident_before_bytes or 0)
+        outcome = Outcome.DONE if evidence.read_bytes or gained else Outcome.NOTHING_TO_DO
+        if load.hit_limit and load.gave_way:
+            return Effect(Outcome.CANCELLED, GAVE_WAY, evidence)
+        if load.hit_limit:
+            return Effect(outcome, "stopped at the byte limit", evidence)
+        return Effect(outcome, None if outcome is Outcome.DONE else "already in memory", evidence)
+
+
+def _has_changed(file: FileRanges, files: UserFiles) -> bool:
+    with suppress(OSError), files.open(file.path) as (_, status):
+        return (status.st_size, status.st_mtime_ns) != (file.size, file.mtime_ns)
+    return False

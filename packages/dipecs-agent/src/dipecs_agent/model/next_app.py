@@ -1,0 +1,144 @@
+"""The next-app model: counts of one user's habits, weighed by a ranker that learns online."""
+
+import attrs
+
+from dipecs_agent.model.features import Candidates, describe
+from dipecs_agent.model.ranker import Ranker
+from dipecs_agent.model.reasons import explain
+from dipecs_agent.model.usage_counts import UsageCounts
+from dipecs_spec.codec import FormatError, parse_json, structure, to_json
+from dipecs_spec.decisions.situation import Prediction
+
+_VERSION = 1
+
+
+@attrs.frozen
+class _State:
+    """``resuming`` ranks the first app after a pause, when the last few apps say little."""
+
+    version: int
+    habits: UsageCounts
+    ranker: Ranker
+    resuming: Ranker
+
+
+@attrs.frozen
+class _Guess:
+    candidates: Candidates
+    ranker: Ranker
+    probabilities: list[float]
+
+    def learn(self, app: str) -> None:
+        apps = self.candidates.apps
+        right = apps.index(app) if app in apps else len(apps)
+        self.ranker.learn(self.candidates.rows, self.probabilities, right)
+
+
+class NextAppModel:
+    """Learns which app one user turns to next. Asking it never changes what it learns."""
+
+    def __init__(self) -> None:
+        self._state = _State(_VERSION, UsageCounts(), Ranker(), Ranker())
+        self._latest: _Guess | None = None
+
+    @property
+    def apps(self) -> frozenset[str]:
+        """Every app that the model knows."""
+        return frozenset(self._state.habits.apps)
+
+    def observe(self, app: str, timestamp_ms: int) -> None:
+        """This app is now in use. Naming the current app again is no switch."""
+        habits, timestamp_ms = self._state.habits, int(timestamp_ms)
+        if app == habits.current:
+            if habits.is_paused(timestamp_ms):
+                habits.seen_ms, self._latest = timestamp_ms, None
+            return
+        surprising = True
+        if habits.recent and not habits.is_flood(app):
+            guess = self._guess_as_of_last_event()
+            guess.learn(app)
+            surprising = app not in guess.candidates.apps
+            if habits.is_paused(timestamp_ms):
+                self._guess(timestamp_ms, resuming=True).learn(app)
+        habits.switch(app, timestamp_ms, surprising=surprising)
+        self._latest = None
+
+    def notified(self, app: str, timestamp_ms: int) -> None:
+        """This app has posted a notification. One that the user has never used is ignored."""
+        habits = self._state.habits
+        if app in habits.apps and app != habits.current:
+            habits.notified_ms.pop(app, None)
+            habits.notified_ms[app] = int(timestamp_ms)
+            self._latest = None
+
+    def predict(self, n: int) -> list[tuple[str, float]]:
+        """Up to ``n`` apps with their chance of being next: best first, never the current app.
+
+        The chances sum to less than 1, as the next app may be a new one.
+        """
+        if not self._state.habits.recent:
+            return []
+        return self._best(self._guess_as_of_last_event(), n)
+
+    def forecast(self, n: int, now_ms: int) -> tuple[Prediction, ...]:
+        """Like ``predict``, with reasons, and knowing how long the user has been quiet."""
+        habits = self._state.habits
+        if not habits.recent:
+            return ()
+        if habits.is_paused(now_ms):
+            guess = self._guess(now_ms, resuming=True)
+        else:
+            guess = self._guess_as_of_last_event()
+        return tuple(
+            Prediction(app, chance, explain(habits, guess.candidates, guess.ranker.weights, app))
+            for app, chance in self._best(guess, n)
+        )
+
+    def forget(self, app: str) -> None:
+        """Remove the app's name and every count that is kept under it."""
+        habits = self._state.habits
+        habits.drop([app])
+        if not habits.apps:
+            self._state = NextAppModel()._state
+        elif not habits.recent:
+            habits.recent = [next(reversed(habits.apps))]
+        self._latest = None
+
+    def dumps(self) -> str:
+        return to_json(self._state)
+
+    @classmethod
+    def loads(cls, text: str | bytes) -> "NextAppModel":
+        """The model that ``dumps`` wrote. Raises ``FormatError`` for anything else."""
+        data = parse_json(text)
+        if not isinstance(data, dict) or data.get("version") != _VERSION:
+            raise FormatError(f"expected a next-app model of version {_VERSION}")
+        model = cls()
+        model._state = structure(data, _State)
+        return model
+
+    def _guess_as_of_last_event(self) -> _Guess:
+        if self._latest is None:
+            habits = self._state.habits
+            now_ms = max([habits.seen_ms, *habits.notified_ms.values()])
+            self._latest = self._guess(now_ms, resuming=False)
+        return self._latest
+
+    def _guess(self, now_ms: int, *, resuming: bool) -> _Guess:
+        candidates = describe(self._state.habits, now_ms, resuming=resuming)
+        ranker = self._state.resuming if resuming else self._state.ranker
+        return _Guess(candidates, ranker, ranker.probabilities(candidates.rows))
+
+    def _best(self, guess: _Guess, n: int) -> list[tuple[str, float]]:
+        chances = dict(zip(guess.candidates.apps, guess.probabilities, strict=False))
+        ranked = sorted(chances.items(), key=lambda pair: -pair[1])
+        if n > len(ranked) > 0:
+            # The remaining known apps share "some other app" with the unknown ones, by use.
+            habits = self._state.habits
+            uses = habits.uses_of(habits.apps)
+            rest = [app for app in uses if app not in chances and app != habits.current]
+            rest.sort(key=uses.__getitem__, reverse=True)
+            scale = guess.probabilities[-1] / (2 * sum(uses[app] for app in rest) + 1)
+            least = ranked[-1][1]
+            ranked += [(app, min(least, uses[app] * scale)) for app in rest]
+        return ranked[: max(n, 0)]

@@ -1,0 +1,1 @@
+"""The local backends, which turn a window and a situation into proposals."""

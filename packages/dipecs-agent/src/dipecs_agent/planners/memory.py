@@ -1,0 +1,203 @@
+"""The memory backend: rank the likely apps, shrink the unlikely ones, and bring back in time."""
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from dipecs_spec.decisions.context import StructuredContext
+from dipecs_spec.decisions.intents import (
+    ActionType,
+    ActionUrgency,
+    HeldBack,
+    Idle,
+    Proposal,
+    SkipReason,
+    SuggestedAction,
+    SwitchToApp,
+)
+from dipecs_spec.decisions.memory import RANKS, AppMemory, MemorySettings, memory_is_short
+from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.host.resources import Resources
+from dipecs_spec.sanitized import AppLaunched, AppTransition
+
+STEP_BYTES = 256 << 20
+MAX_RELEASES = 3
+MAX_FETCHES = 3
+#: An app this likely to be next is never shrunk.
+LIKELY = 0.15
+#: An app less likely than this is not brought back.
+UNLIKELY = 0.01
+#: One app gives way to another only if that is this many times as likely, or they would flap.
+ADVANTAGE = 1.5
+
+
+@attrs.frozen
+class _App:
+    memory: AppMemory
+    probability: float
+
+
+@attrs.frozen
+class MemoryPlanner:
+    """Compares how memory is shared out with the forecast, and proposes one step between them.
+
+    ``situation.running`` lists the apps likeliest first.
+    """
+
+    settings: MemorySettings
+
+    def __call__(
+        self, context: StructuredContext, situation: Situation
+    ) -> Iterator[Proposal | HeldBack]:
+        chances = {each.app: each.probability for each in situation.forecast}
+        apps = [
+            _App(memory, chances.get(memory.app, 0))
+            for memory in situation.running
+            if memory.app != situation.focused
+        ]
+        apps.sort(key=lambda app: -app.probability)
+        switched = any(
+            isinstance(event.event_type, AppLaunched | AppTransition) for event in context.events
+        )
+        tight = situation.resources and situation.resources.memory_is_tight
+        # Between switches ranks are left to expire, so that an idle machine stays idle. With the
+        # focus unknown, a ranking could protect other apps at the cost of the one in use.
+        if situation.focused and (switched or tight):
+            yield from _rank(apps, situation)
+        if situation.resources:
+            yield from self._share_out(apps, situation, situation.resources)
+
+    def _share_out(
+        self, apps: Sequence[_App], situation: Situation, resources: Resources
+    ) -> Iterator[Proposal | HeldBack]:
+        total = resources.total_bytes
+        least, step = total // 200, min(STEP_BYTES, total // 4)
+        # The kernel counts mapped files as available, though the apps would miss them.
+        spare = resources.available_bytes - sum(each.file_bytes for each in situation.running)
+        shortfall = _shortfall(resources, spare)
+        givers = [
+            attrs.evolve(app, memory=attrs.evolve(app.memory, spared=SkipReason.PROTECTED))
+            if app.memory.app in self.settings.protected
+            else app
+            for app in reversed(apps)
+            if app.probability < LIKELY and app.memory.releasable_bytes > least
+        ]
+        room, why = max(0, spare), "memory_pressure"
+        fetches, unlisted = 0, _unlisted_chance(situation)
+        for app in apps:
+            size = min(app.memory.absent_bytes, step)
+            if size <= least or app.probability < UNLIKELY or fetches == MAX_FETCHES:
+                continue
+            if reason := _fetch_obstacle(app, situation, resources):
+                yield HeldBack(ActionType.PRE_WARM_PROCESS, app.memory.app, reason)
+                continue
+            if room > least:
+                yield _fetch(app, min(size, room))
+                fetches += 1
+                givers = [each for each in givers if each.memory.app != app.memory.app]
+            room -= size
+            if room < -least:
+                # Room is made now and filled at the next look, when it has been measured.
+                bar = app.probability / ADVANTAGE
+                able = [each for each in givers if (each.probability or unlisted) < bar]
+                can_give = situation.focused and any(not each.memory.spared for each in able)
+                if can_give and -room > shortfall:
+                    givers, shortfall, why = able, -room, "room_for_likelier_app"
+                break
+
+        if shortfall > least:
+            yield from _release(givers, min(shortfall, step), why)
+        elif situation.focused and memory_is_short(resources):
+            yield from _cool(givers, total // 4)
+
+
+def _unlisted_chance(situation: Situation) -> float:
+    """The most that an app beyond the end of the forecast may plausibly have."""
+    chances = [each.probability for each in situation.forecast]
+    return min(0.1, 1 - sum(chances), *chances)
+
+
+def _fetch(app: _App, size: int) -> Proposal:
+    action = SuggestedAction(ActionType.PRE_WARM_PROCESS, app.memory.app, max_bytes=size)
+    return Proposal(
+        intent_type=SwitchToApp(app.memory.app),
+        confidence=0.5 + app.probability / 2,
+        suggested_actions=(action,),
+        rationale_tags=("likely_app_in_swap",),
+    )
+
+
+def _rank(apps: Sequence[_App], situation: Situation) -> Iterator[Proposal]:
+    ranked = [(0, each) for each in situation.running if each.app == situation.focused]
+    likely = (app.memory for app in apps if app.probability > 0)
+    ranked += zip(range(1, RANKS), likely, strict=False)
+    actions = tuple(
+        SuggestedAction(ActionType.KEEP_ALIVE, memory.app, rank=rank)
+        for rank, memory in ranked
+        if memory.rank != rank
+    )
+    if actions:
+        yield Proposal(
+            intent_type=Idle(),
+            confidence=0.9,
+            suggested_actions=actions,
+            rationale_tags=("rank_by_forecast",),
+        )
+
+
+def _shortfall(resources: Resources, spare: int) -> int:
+    """What must be freed to end the pressure. More would only push out what could have stayed."""
+    if not resources.memory_is_tight:
+        return 0
+    total = resources.total_bytes
+    return max(total // 9 - resources.available_bytes, total // 50 - max(0, spare))
+
+
+def _fetch_obstacle(app: _App, situation: Situation, resources: Resources) -> SkipReason | None:
+    system = situation.system
+    if situation.away:
+        return SkipReason.USER_AWAY
+    if system and system.battery_is_low and not system.is_charging:
+        return SkipReason.LOW_BATTERY
+    if resources.available_bytes * 10 < resources.total_bytes:
+        return SkipReason.MEMORY_PRESSURE
+    return SkipReason.COOLING_DOWN if app.memory.just_released else None
+
+
+def _release(givers: Sequence[_App], size: int, why: str) -> Iterator[Proposal | HeldBack]:
+    taken = 0
+    for app in givers:
+        if size <= 0 or taken == MAX_RELEASES:
+            return
+        if app.memory.spared:
+            yield HeldBack(ActionType.RELEASE_MEMORY, app.memory.app, app.memory.spared)
+            continue
+        share = min(size, app.memory.releasable_bytes)
+        size, taken = size - share, taken + 1
+        yield _shrink(
+            app,
+            SuggestedAction(ActionType.RELEASE_MEMORY, app.memory.app, max_bytes=share),
+            why,
+        )
+
+
+def _cool(givers: Sequence[_App], size: int) -> Iterator[Proposal]:
+    """Tell the kernel what to take first. That frees nothing, so it costs nothing if unneeded."""
+    for app in [app for app in givers if not app.memory.spared][:MAX_RELEASES]:
+        if size <= 0:
+            return
+        size -= app.memory.releasable_bytes
+        if not app.memory.cooled:
+            action = SuggestedAction(
+                ActionType.RELEASE_MEMORY, app.memory.app, ActionUrgency.IDLE_TIME, STEP_BYTES
+            )
+            yield _shrink(app, action, "memory_running_short")
+
+
+def _shrink(app: _App, action: SuggestedAction, why: str) -> Proposal:
+    return Proposal(
+        intent_type=Idle(),
+        confidence=0.9 * (1 - app.probability),
+        suggested_actions=(action,),
+        rationale_tags=(why, "unlikely_next_app"),
+    )

@@ -1,0 +1,197 @@
+"""The local backend: which of the likely apps are worth loading now."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from dipecs_spec.decisions.context import StructuredContext
+from dipecs_spec.decisions.intents import (
+    ActionType,
+    ActionUrgency,
+    HeldBack,
+    OpenApp,
+    Proposal,
+    SkipReason,
+    SuggestedAction,
+)
+from dipecs_spec.decisions.situation import Prediction, Situation
+from dipecs_spec.decisions.warming import LaunchCost, WarmingSettings
+from dipecs_spec.host.resources import Resources
+from dipecs_spec.sanitized import AppLaunched, AppTransition
+
+#: The policy denies anything less, so proposing it would only fill the history.
+MIN_CONFIDENCE = 0.3
+#: An app less likely than this has no claim to room in the cache.
+CONTENDER_CONFIDENCE = 0.1
+#: Less than this is not felt.
+MIN_GAIN_MS = 50
+MAX_WARM_UPS = 3
+MAX_HOT_FILES = 2
+HOT_FILE_BYTES = 16 << 20
+IO_STALL_PCT = 30
+THRASHING_PCT = 20
+
+
+def chance_soon(probability: float) -> float:
+    """The chance of being among the next five, for an app with this chance of being the next.
+
+    People stay with a few apps for a while and then move on. So five launches are worth about
+    three independent draws, and fewer still to a likely app.
+    """
+    return min(1 - (1 - probability) ** 3, math.sqrt(probability))
+
+
+@attrs.frozen
+class _Option:
+    prediction: Prediction
+    confidence: float
+    is_running: bool
+    cost: LaunchCost | None
+
+    @property
+    def gain_ms(self) -> float:
+        return self.confidence * self.cost.wait_ms if self.cost else 0
+
+
+@attrs.frozen
+class WarmingPlanner:
+    """Proposes warm-ups by expected gain, and says why it passed over each other likely app.
+
+    A proposal's confidence is the chance that its app is among the next five launched. A situation
+    without an allowance, as in a replay, has no costs either: confidence alone decides there.
+    """
+
+    settings: WarmingSettings
+
+    def __call__(
+        self, context: StructuredContext, situation: Situation
+    ) -> Iterator[Proposal | HeldBack]:
+        options = _options(situation)
+        obstacle = warming_obstacle(situation)
+        if not obstacle and _cache_needed(options, situation) > _room(situation):
+            obstacle = SkipReason.OVER_BUDGET
+        hourly = self.settings.hourly_budget_mb << 20
+        bytes_left = situation.allowance.bytes_left if situation.allowance else hourly
+        # Hot files have no known residency. A switch asks for them once; a recheck never does.
+        switched = any(
+            isinstance(event.event_type, AppLaunched | AppTransition) for event in context.events
+        )
+        chosen: list[_Option] = []
+        for option in sorted(options, key=lambda option: -option.gain_ms):
+            app, cost = option.prediction.app, option.cost
+            reason = _needless(option, situation) or obstacle
+            if not reason and (
+                len(chosen) == MAX_WARM_UPS or (cost.missing_bytes if cost else 1) > bytes_left
+            ):
+                reason = SkipReason.OVER_BUDGET
+
+            actions = []
+            if reason:
+                yield HeldBack(ActionType.PRE_WARM_PROCESS, app, reason)
+            else:
+                # What is missing is estimated from a sample, so the limit leaves room.
+                limit = min(2 * cost.missing_bytes, bytes_left) if cost else None
+                actions.append(SuggestedAction(ActionType.PRE_WARM_PROCESS, app, max_bytes=limit))
+                bytes_left -= limit or 0
+                chosen.append(option)
+            likeliest = option is options[0] and option.confidence >= MIN_CONFIDENCE
+            if cost and switched and not obstacle and (actions or likeliest):
+                files = cost.hot_files[: min(MAX_HOT_FILES, bytes_left // HOT_FILE_BYTES)]
+                actions += map(_prefetch, files)
+                bytes_left -= len(files) * HOT_FILE_BYTES
+            if actions:
+                yield Proposal(
+                    intent_type=OpenApp(app),
+                    confidence=option.confidence,
+                    suggested_actions=tuple(actions),
+                    rationale_tags=("predicted_next_app", *option.prediction.reasons),
+                )
+
+
+def _prefetch(handle: str) -> SuggestedAction:
+    return SuggestedAction(
+        ActionType.PREFETCH_FILE, handle, ActionUrgency.IDLE_TIME, max_bytes=HOT_FILE_BYTES
+    )
+
+
+def _options(situation: Situation) -> list[_Option]:
+    costs = {cost.app: cost for cost in situation.launches}
+    running = {memory.app for memory in situation.running}
+    running |= {cost.app for cost in situation.launches if cost.is_running}
+    # A switch to a running app is no launch: the other apps share the next launch between them.
+    launch = 1 - sum(each.probability for each in situation.forecast if each.app in running)
+    options = []
+    for prediction in situation.forecast:
+        is_running = prediction.app in running
+        share = prediction.probability
+        if share and not is_running:
+            share /= max(launch, share)
+        options.append(
+            _Option(prediction, chance_soon(share), is_running, costs.get(prediction.app))
+        )
+    return options
+
+
+def warming_obstacle(situation: Situation) -> SkipReason | None:
+    """What forbids all predicted warming now."""
+    system, resources = situation.system, situation.resources
+    if situation.away:
+        return SkipReason.USER_AWAY
+    if system and system.battery_is_low and not system.is_charging:
+        return SkipReason.LOW_BATTERY
+    if resources and _memory_is_pressed(resources):
+        return SkipReason.MEMORY_PRESSURE
+    if situation.just_booted or (resources and (resources.io_stall_pct or 0) >= IO_STALL_PCT):
+        return SkipReason.IO_PRESSURE
+    if situation.allowance and situation.allowance.backed_off:
+        return SkipReason.BACKED_OFF
+    return None
+
+
+def _memory_is_pressed(resources: Resources) -> bool:
+    """Reading evicted pages again is a memory stall too, so each cold launch leaves a little."""
+    if resources.available_bytes * 2 < resources.total_bytes:
+        return resources.memory_is_tight
+    return (resources.memory_stall_pct or 0) >= THRASHING_PCT
+
+
+def _needless(option: _Option, situation: Situation) -> SkipReason | None:
+    cost = option.cost
+    if option.is_running:
+        return SkipReason.ALREADY_RUNNING
+    if cost is None and situation.allowance:
+        return SkipReason.IO_PRESSURE if situation.allowance.unmeasured else SkipReason.NO_PROFILE
+    if cost and not cost.profile_bytes:
+        return SkipReason.NO_PROFILE
+    if cost and cost.missing_bytes * 50 <= cost.profile_bytes:
+        return SkipReason.ALREADY_WARM
+    if option.confidence < MIN_CONFIDENCE or (cost and option.gain_ms < MIN_GAIN_MS):
+        return SkipReason.GAIN_TOO_SMALL
+    return None
+
+
+def _room(situation: Situation) -> float:
+    """The bytes of page cache that likely apps may fill."""
+    resources = situation.resources
+    if resources is None:
+        return math.inf
+    # The kernel counts the files of running apps as available. Their sum has each shared page
+    # once for each process, so it is capped. Their profiles hold their next launch as well.
+    mapped = min(sum(app.file_bytes for app in situation.running), resources.available_bytes // 2)
+    in_use = max(mapped, sum(app.profile_bytes for app in situation.launches if app.is_running))
+    return (resources.available_bytes - in_use - resources.total_bytes // 10) * 3 // 4
+
+
+def _cache_needed(options: Iterable[_Option], situation: Situation) -> int:
+    """What the apps that may well be launched take together, the latest one among them.
+
+    Where that does not fit, each load evicts an app that is about as likely. The kernel's own
+    choice, the most recent apps, then does better than any guess.
+    """
+    unlikely = {each.prediction.app for each in options if each.confidence < CONTENDER_CONFIDENCE}
+    return sum(
+        cost.profile_bytes
+        for cost in situation.launches
+        if not cost.is_running and cost.app not in unlikely
+    )

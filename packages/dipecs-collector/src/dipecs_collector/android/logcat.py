@@ -1,0 +1,197 @@
+"""The lines of ``logcat -b events``.
+
+The tags are those of AOSP's EventLogTags.logtags files. Android 4.2 put a user id in front of
+most of them, Android 11 renamed the activity tags from am_ to wm_, and releases and vendors append
+fields. So a field is found by its shape, or by its place beside one that has a shape.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dipecs_collector.android.facts import (
+    IS_CHARGING,
+    Answered,
+    Battery,
+    Died,
+    Fact,
+    Paused,
+    Posted,
+    Resumed,
+    Screen,
+    Started,
+)
+from dipecs_spec.codec import FormatError
+from dipecs_spec.host.android import is_package
+from dipecs_spec.vocabulary import NotificationAction, ScreenMode
+
+# The formats "time" and "threadtime", with any of the modifiers year, zone, epoch, usec and uid.
+_LINE = re.compile(
+    r"\s*(?P<time>(?:\d{4}-)?\d\d-\d\d \d\d:\d\d:\d\d|\d{9,10})\.(?P<ms>\d{3})\d*"
+    r"(?: (?P<offset>[+-]\d{4}))? +"
+    r"(?:(?:\S+ +)?\d+ +\d+ [VDIWEFA] (?P<tag>[^:]*):|[VDIWEFA]/(?P<old_tag>[^(]*)\([^)]*\):) ?",
+    re.ASCII,
+)
+_COMPONENT = re.compile(r"(?:^|[,{])([\w.]+)/([\w.$]+)(?:$|[,}])")
+_START = re.compile(r"(?:\d+,)?(\d{1,9}),(\d{1,9}),([^,\d][^,]*),([^,]*)(.*)")
+_DEATH = re.compile(r"(?:\d+,)?(\d{1,9}),([^,\d][^,]*)")
+_ENQUEUE = re.compile(
+    r"(?:\d+,\d+,)?([^,]+),(-?\d+),(?:(.*?),)??(?:-?\d+,)?Notification\((.*)", re.DOTALL
+)
+_FLAGS = re.compile(r"\bflags=(?:0x([0-9a-f]+)|([A-Z_|]+))")
+_CATEGORY = re.compile(r" category=(\w+)")
+_FLAG_ONGOING_EVENT, _FLAG_FOREGROUND_SERVICE = 0x02, 0x40
+#: NotificationListenerService's REASON_CANCEL and REASON_CANCEL_ALL: the user's doing.
+_DISMISSALS = ("2", "3")
+
+
+class Line(NamedTuple):
+    """``time`` is a date and time, with or without a year, or seconds since 1970."""
+
+    time: str
+    ms: int
+    offset: str | None
+    tag: str
+    payload: str
+
+
+def split_line(text: str) -> Line | None:
+    """None if it is no log line."""
+    if not (match := _LINE.match(text)):
+        return None
+    time, ms, offset, tag, old_tag = match.groups()
+    return Line(time, int(ms), offset, (tag or old_tag or "").strip(), text[match.end() :].strip())
+
+
+def read_fact(line: Line) -> Fact | None:
+    """None for a tag of no use. Raises ``FormatError``, which never quotes the line."""
+    if not (reader := _READERS.get(line.tag)):
+        return None
+    if line.payload.startswith("[") and not line.payload.endswith("]"):
+        raise FormatError(f"the {line.tag} entry is cut off")
+    try:
+        return reader(line.tag, line.payload.removeprefix("[").removesuffix("]"))
+    except (ValueError, LookupError):
+        raise FormatError(f"the {line.tag} entry does not have that tag's fields") from None
+
+
+def is_ongoing(notification: str) -> bool:
+    """From ``Notification.toString()``, which spells out the flags since Android 15."""
+    if not (match := _FLAGS.search(notification)):
+        return False
+    if match[1]:
+        return bool(int(match[1], 16) & (_FLAG_ONGOING_EVENT | _FLAG_FOREGROUND_SERVICE))
+    return "ONGOING_EVENT" in match[2] or "FOREGROUND_SERVICE" in match[2]
+
+
+def _groups(match: re.Match[str] | None) -> tuple[str, ...]:
+    if match is None:
+        raise ValueError
+    return match.groups("")
+
+
+def _package(name: str) -> str:
+    if not is_package(name):
+        raise ValueError
+    return name
+
+
+def _resumed(tag: str, fields: str) -> Fact:
+    package, activity = _groups(_COMPONENT.search(fields))
+    return Resumed(_package(package), package + activity if activity[0] == "." else activity, tag)
+
+
+def _paused(tag: str, fields: str) -> Fact:
+    return Paused(_package(_groups(_COMPONENT.search(fields))[0]))
+
+
+def _started(tag: str, fields: str) -> Fact | None:
+    pid, uid, process, cause, rest = _groups(_START.match(fields))
+    # A process can have any name, such as android.process.media. Its component names the package.
+    component = _COMPONENT.search(rest)
+    package = component[1] if component else process.partition(":")[0]
+    if not is_package(package):
+        return None
+    return Started(package, int(pid), int(uid), cause.endswith("activity"))
+
+
+def _died(tag: str, fields: str) -> Fact | None:
+    pid, process = _groups(_DEATH.match(fields))
+    package = process.partition(":")[0]
+    return Died(package, int(pid), ":" in process) if is_package(package) else None
+
+
+def _posted(tag: str, fields: str) -> Fact | None:
+    package, number, label, notification = _groups(_ENQUEUE.match(fields))
+    status = notification.rpartition(")")[2].split(",")[1:2]  # new, update or ignored
+    if status == ["2"]:
+        return None
+    category = _CATEGORY.search(notification)
+    return Posted(
+        _package(package),
+        is_ongoing(notification),
+        status == ["1"],
+        category[1] if category else None,
+        f"{package}|{number}|{'null' if label in ('', 'NULL') else label}",
+    )
+
+
+def _answered(tag: str, fields: str) -> Fact | None:
+    """The first field is the key, user|package|id|tag|uid, and its tag can hold commas."""
+    package = _package(fields.split("|")[1])
+    if tag != "notification_canceled":
+        return Answered(package, NotificationAction.TAPPED)
+    reason = _groups(re.search(r"\|-?\d+(?:\|[^,]*)?,(\d+),", fields))[0]
+    return Answered(package, NotificationAction.DISMISSED) if reason in _DISMISSALS else None
+
+
+def _screen(tag: str, fields: str) -> Fact:
+    modes = {
+        "0": ScreenMode.NON_INTERACTIVE,
+        "1": ScreenMode.INTERACTIVE,
+        "2": ScreenMode.KEYGUARD_HIDDEN,
+    }
+    return Screen(modes[fields.partition(",")[0]])
+
+
+def _keyguard(tag: str, fields: str) -> Fact | None:
+    """The form with more than four fields begins with a display's id. 0 is the phone's own."""
+    values = fields.split(",")
+    if len(values) > 4 and int(values[0]):
+        return None
+    modes = {"0": ScreenMode.KEYGUARD_HIDDEN, "1": ScreenMode.KEYGUARD_SHOWN}
+    return Screen(modes[values[1] if len(values) > 4 else values[0]])
+
+
+def _battery(tag: str, fields: str) -> Fact:
+    value = int(fields.partition(",")[0])
+    if tag == "battery_status":
+        return Battery(is_charging=IS_CHARGING.get(value))
+    if not 0 <= value <= 100:
+        raise ValueError
+    return Battery(percent=value)
+
+
+_READERS: dict[str, Callable[[str, str], Fact | None]] = {
+    # "restart" is the first resume of an activity, which gets no "resume" entry.
+    **{
+        f"{manager}_{verb}_activity": _resumed
+        for manager in ("am", "wm")
+        for verb in ("resume", "set_resumed", "restart", "relaunch_resume")
+    },
+    "am_pause_activity": _paused,
+    "wm_pause_activity": _paused,
+    "am_proc_start": _started,
+    "am_proc_died": _died,
+    "notification_enqueue": _posted,
+    "notification_clicked": _answered,
+    "notification_action_clicked": _answered,
+    "notification_canceled": _answered,
+    "screen_toggled": _screen,
+    "power_screen_state": _screen,
+    "am_set_keyguard_shown": _keyguard,
+    "wm_set_keyguard_shown": _keyguard,
+    "battery_level": _battery,
+    "battery_status": _battery,
+}
+NOTIFICATION_TAGS = frozenset(tag for tag in _READERS if tag.startswith("notification_"))

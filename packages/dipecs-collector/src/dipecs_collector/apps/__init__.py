@@ -1,0 +1,1 @@
+"""Maps a process, a desktop entry or a name to an app id."""

@@ -1,0 +1,222 @@
+"""Each user's installed apps, as their desktop entries describe them."""
+
+import math
+import os
+import pwd
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import attrs
+
+from dipecs_collector.apps.desktop_entries import (
+    DesktopEntry,
+    entry_files,
+    find_executable,
+    read_entry,
+)
+from dipecs_collector.apps.identity import Program, stable_name
+from dipecs_collector.linux.blocking_reads import Pending, SlowReads, Stuck
+from dipecs_spec.fields import app_id
+
+FRESH_SECS = 1.0
+#: A folder's time shows files that come and go. One that is edited in place takes a closer look.
+THOROUGH_SECS = 30.0
+MAX_USERS = 32
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/games:/snap/bin:/run/current-system/sw/bin"
+_PACKAGE_FOLDERS = (
+    "/var/lib/flatpak/exports/share",
+    "/var/lib/snapd/desktop",
+    "/run/current-system/sw/share",
+)
+
+
+class AppIndex:
+    """Entries that run one program are one app, under the id of the plainest of them."""
+
+    def __init__(self, entries: Iterable[DesktopEntry]) -> None:
+        ranked = sorted((entry for entry in entries if not entry.is_deleted), key=_rank)
+        self._by_key: dict[str, DesktopEntry] = {}
+        self._by_loose_name: dict[str, DesktopEntry] = {}
+        self._by_alias: dict[str, DesktopEntry] = {}
+        for entry in ranked:
+            if entry.keys:
+                self._by_key.setdefault(entry.keys[0], entry)
+        for entry in ranked:
+            main = self._main(entry)
+            for key in entry.keys:
+                self._by_key.setdefault(key, main)
+            for name in entry.loose_names:
+                self._by_loose_name.setdefault(name, main)
+            if entry.is_terminal and entry.keys:  # the command only asks a server for a window
+                self._by_loose_name.setdefault(f"{stable_name(entry.keys[0])}-server", main)
+        self._by_id = {entry.id: self._main(entry) for entry in ranked}
+        self._by_id.update({entry.package: entry for entry in reversed(ranked) if entry.package})
+        for aliases in zip(*map(_aliases, ranked), strict=True):
+            for alias, entry in zip(aliases, ranked, strict=True):
+                if alias:
+                    self._by_alias.setdefault(_folded(alias), self._main(entry))
+
+    def _main(self, entry: DesktopEntry) -> DesktopEntry:
+        if entry.keys:
+            return self._by_key[entry.keys[0]]
+        return next((self._by_loose_name.get(name, entry) for name in entry.loose_names), entry)
+
+    def running(self, program: Program) -> DesktopEntry | None:
+        """The entry that starts this program."""
+        if program.is_package:
+            return self._by_id.get(program.name)
+        for key in program.keys:
+            if entry := self._by_key.get(key):
+                return entry
+        return None if program.is_interpreted else self._by_loose_name.get(program.name)
+
+    def with_id(self, entry_id: str) -> DesktopEntry | None:
+        return self._by_id.get(entry_id)
+
+    def named(self, name: str) -> DesktopEntry | None:
+        return self._by_id.get(name) or self._by_alias.get(_folded(name))
+
+
+def _rank(entry: DesktopEntry) -> tuple[bool, int, bool, int, str]:
+    program = stable_name(entry.keys[0]) if entry.keys else ""
+    is_namesake = entry.id.rpartition(".")[2].casefold() == program.casefold()
+    return not entry.is_listed, entry.arguments, not is_namesake, len(entry.id), entry.id
+
+
+def _aliases(entry: DesktopEntry) -> tuple[str, ...]:
+    """What others may call an app, the most telling first."""
+    names = [*map(stable_name, entry.keys[:2]), *entry.loose_names[:1], "", ""]
+    binary = stable_name(entry.keys[-1]) if entry.keys else ""
+    return entry.id, entry.wm_class, *names[:2], entry.name, entry.id.rpartition(".")[2], binary
+
+
+def _folded(name: str) -> str:
+    return "-".join(name.casefold().split())
+
+
+def normalised(name: str) -> str:
+    """The id for a name that matches no app. A reverse-DNS id keeps its case."""
+    name = app_id(name.strip())
+    return name if name.count(".") > 1 and " " not in name else app_id(_folded(name))
+
+
+@attrs.frozen
+class _Shelf:
+    """The entries of one user's own folders, or of the system's."""
+
+    files: Sequence[tuple[str, str, int]] = ()
+    entries: Sequence[DesktopEntry] = ()
+    folder_times: Sequence[float] = ()
+    listed: float = 0.0
+
+
+class InstalledApps:
+    """Looks at the folders again when asked, so an idle daemon does not look at all."""
+
+    def __init__(self, reads: SlowReads) -> None:
+        self._reads = reads
+        self._shelves: dict[int | None, _Shelf] = {}
+        self._checked: dict[int | None, float] = {}
+        self._indexes: dict[int, AppIndex] = {}
+
+    def fresh(self, uid: int) -> AppIndex:
+        """Raises ``Pending`` while entries are being read."""
+        self._check(None)
+        self._check(uid)
+        return self.known(uid)
+
+    def known(self, uid: int) -> AppIndex:
+        """What has been read so far."""
+        if uid not in self._indexes:
+            if len(self._indexes) >= MAX_USERS:
+                self._indexes.clear()
+            shelves = (self._shelves.get(owner, _Shelf()) for owner in (None, uid))
+            entries = {entry.id: entry for shelf in shelves for entry in shelf.entries}
+            self._indexes[uid] = AppIndex(entries.values())
+        return self._indexes[uid]
+
+    def latest(self, uid: int) -> AppIndex:
+        try:
+            return self.fresh(uid)
+        except Pending:
+            return self.known(uid)
+
+    def command(self, name: str, uid: int) -> str | None:
+        """The executable behind a command on the search path."""
+        try:
+            return self._reads.call(
+                ("commands", uid), name, lambda: find_executable(name, _search_path(uid), uid)
+            )
+        except (Pending, Stuck):
+            return None
+
+    def _check(self, owner: int | None) -> None:
+        if time.monotonic() - self._checked.get(owner, -math.inf) < FRESH_SECS:
+            return
+        old = self._shelves.get(owner, _Shelf())
+        try:
+            new = self._reads.call(
+                "entries" if owner is None else ("entries", owner),
+                None,
+                lambda: _read_shelf(owner, old),
+            )
+        except Stuck:
+            return
+        if new.entries is not old.entries:
+            self._indexes.clear()
+        self._shelves.pop(owner, None)
+        self._shelves[owner], self._checked[owner] = new, time.monotonic()
+        if len(self._shelves) > MAX_USERS:
+            oldest = next(user for user in self._shelves if user is not None)
+            del self._shelves[oldest], self._checked[oldest]
+
+
+def _read_shelf(owner: int | None, old: _Shelf) -> _Shelf:
+    folders, now = _data_folders(owner), time.time()
+    times = [_change_time(f"{folder}/applications") for folder in folders]
+    # A file that was new at the last look may not have been written yet.
+    was_calm = max(times, default=0) + FRESH_SECS < old.listed
+    if times == old.folder_times and was_calm and 0 <= now - old.listed < THOROUGH_SECS:
+        return old
+    files = entry_files(folders)
+    if files == list(old.files):
+        return _Shelf(old.files, old.entries, times, now)
+    path = _search_path(owner)
+    entries = (read_entry(name, file, path, owner or 0) for name, file, _ in files)
+    return _Shelf(files, [entry for entry in entries if entry], times, now)
+
+
+def _change_time(path: str) -> float:
+    try:
+        return Path(path).stat().st_ctime
+    except OSError:
+        return 0
+
+
+def _home(uid: int | None) -> str | None:
+    if uid == os.geteuid() and os.environ.get("HOME"):
+        return os.environ["HOME"]
+    try:
+        return None if uid is None else pwd.getpwuid(uid).pw_dir
+    except KeyError:
+        return None
+
+
+def _data_folders(owner: int | None) -> list[str]:
+    if owner is None:
+        folders = os.environ.get("XDG_DATA_DIRS") or "/usr/local/share:/usr/share"
+        return list(dict.fromkeys((*filter(None, folders.split(":")), *_PACKAGE_FOLDERS)))
+    home = _home(owner)
+    chosen = os.environ.get("XDG_DATA_HOME") if owner == os.geteuid() else None
+    if home is None:
+        return [chosen] if chosen else []
+    data = chosen or f"{home}/.local/share"
+    return [data, f"{data}/flatpak/exports/share", f"{home}/.nix-profile/share"]
+
+
+def _search_path(uid: int | None) -> str:
+    home = _home(uid)
+    own = [f"{home}/{name}" for name in (".local/bin", "bin", ".nix-profile/bin")] if home else []
+    folders = [*os.environ.get("PATH", "").split(":"), *own, *_SYSTEM_PATH.split(":")]
+    return ":".join(dict.fromkeys(folder for folder in folders if folder.startswith("/")))

@@ -1,0 +1,96 @@
+"""A connection to the session bus or the system bus, for use by one task."""
+
+import contextlib
+import itertools
+import os
+from collections import deque
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+import jeepney
+from jeepney.auth import BEGIN, make_auth_external
+from jeepney.bus import get_connectable_addresses
+
+from dipecs_collector.desktop.connection import Link, open_link
+from dipecs_collector.desktop.dbus_message import Malformed, Message, read_message
+from dipecs_spec.protocols.sources import Feed, Unavailable
+
+SESSION_REMEDY = "run dipecsd as yourself, inside your desktop session"
+_MAX_BACKLOG = 256
+
+
+@attrs.frozen
+class BusAddress:
+    name: str
+    socket: str
+
+
+def session_bus() -> BusAddress | None:
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    return _locate("the session bus", "DBUS_SESSION_BUS_ADDRESS", runtime and f"{runtime}/bus")
+
+
+def no_bus(reason: str) -> Unavailable:
+    """The usual socket comes and goes with its bus."""
+    return Unavailable(reason, SESSION_REMEDY, lasting=not os.environ.get("XDG_RUNTIME_DIR"))
+
+
+def system_bus() -> BusAddress | None:
+    return _locate("the system bus", "DBUS_SYSTEM_BUS_ADDRESS", "/run/dbus/system_bus_socket")
+
+
+def _locate(name: str, variable: str, usual: str | None) -> BusAddress | None:
+    if address := os.environ.get(variable):
+        try:
+            return BusAddress(name, next(get_connectable_addresses(address)))
+        except (RuntimeError, ValueError):  # no Unix socket in it, as in "disabled:"
+            return None
+    return BusAddress(name, usual) if usual and Path(usual).is_socket() else None
+
+
+class Bus:
+    def __init__(self, link: Link, feed: Feed) -> None:
+        self._link = link
+        self._feed = feed
+        self._serials = itertools.count(1)
+        self._backlog: deque[Message] = deque()
+
+    async def call(self, request: jeepney.Message, returns: str) -> tuple[Any, ...] | None:
+        """The reply's arguments, or None for an error or a signature other than ``returns``."""
+        serial = next(self._serials)
+        request.header.flags |= jeepney.MessageFlag.no_auto_start
+        with self._link.promptly():
+            await self._link.send(request.serialise(serial))
+            while (message := await self._read()).reply_to != serial:
+                if len(self._backlog) == _MAX_BACKLOG:
+                    self._backlog.popleft()
+                    self._feed.lost(1)
+                self._backlog.append(message)
+        return message.body if not message.error and message.signature == returns else None
+
+    async def receive(self) -> Message:
+        return self._backlog.popleft() if self._backlog else await self._read()
+
+    async def _read(self) -> Message:
+        while True:
+            try:
+                return await read_message(self._link)
+            except Malformed:
+                self._feed.lost(1)
+
+
+@contextlib.asynccontextmanager
+async def open_bus(address: BusAddress, feed: Feed) -> AsyncIterator[Bus]:
+    async with open_link(address.socket, address.name) as link:
+        with link.promptly():
+            await link.send(b"\0" + make_auth_external())
+            if await link.read(3) != b"OK ":
+                raise Unavailable(f"{address.name} refuses this user", SESSION_REMEDY)
+            await link.skip(32 + 2)  # the server's id in hex, and the end of the line
+            await link.send(BEGIN)
+        bus = Bus(link, feed)
+        if await bus.call(jeepney.message_bus.Hello(), "s") is None:
+            raise link.fault("takes no more connections")
+        yield bus

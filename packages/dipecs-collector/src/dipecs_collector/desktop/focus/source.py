@@ -1,0 +1,111 @@
+"""Which app has the focus."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import trio
+
+from dipecs_collector.desktop.apps import Apps
+from dipecs_collector.desktop.focus import gnome, wlroots, x11
+from dipecs_collector.desktop.focus.window import CannotTell, Report, Window
+from dipecs_collector.linux.clock import now_ms
+from dipecs_spec.protocols.sources import Feed, Unavailable
+from dipecs_spec.raw import AppTransition
+from dipecs_spec.vocabulary import Transition
+
+_REMEDY = "have a script of your desktop run `dipecs focus APP` when the focus changes"
+# Desktops pass through "no window" on the way from one window to the next.
+_SETTLE_SECS = 0.5
+
+
+class FocusSource:
+    name = "focus"
+
+    def __init__(self, tracker: Apps, *, user_cgroup: Path | None = None) -> None:
+        """``user_cgroup`` is the folder of the user's service manager, if not the usual one."""
+        self._apps = tracker
+        self._user_cgroup = user_cgroup
+
+    async def run(self, feed: Feed) -> None:
+        async with trio.open_nursery() as nursery:
+            focus = _Focus(self._apps, feed, nursery)
+            try:
+                await self._follow(feed, focus.report)
+            except CannotTell as reason:
+                failure: Exception = Unavailable(str(reason), _REMEDY)
+            except Exception as error:  # the nursery would wrap it in a group
+                failure = error
+            focus.leave()
+            nursery.cancel_scope.cancel()
+        raise failure
+
+    async def _follow(self, feed: Feed, report: Report) -> None:
+        wayland = os.environ.get("WAYLAND_DISPLAY")
+        display = os.environ.get("DISPLAY")
+        session = os.environ.get("XDG_SESSION_TYPE")
+        is_gnome = "GNOME" in os.environ.get("XDG_CURRENT_DESKTOP", "").split(":")
+        with contextlib.suppress(CannotTell) if is_gnome else contextlib.nullcontext():
+            # A user's service manager keeps the variables of earlier sessions.
+            if wayland and session != "x11":
+                await wlroots.follow(wayland, feed, report)
+            elif session == "wayland":
+                # DISPLAY is then Xwayland, which knows only its own clients' windows.
+                raise CannotTell("this is a Wayland session, but WAYLAND_DISPLAY is not set")
+            elif display:
+                await x11.follow(display, feed, report)
+            else:
+                raise CannotTell("there is no graphical session")
+        await gnome.follow(self._user_cgroup or gnome.user_cgroup(), feed, report)
+
+
+class _Focus:
+    """Turns reports of windows into changes of app."""
+
+    def __init__(self, apps: Apps, feed: Feed, nursery: trio.Nursery) -> None:
+        self._apps = apps
+        self._feed = feed
+        self._nursery = nursery
+        self._app: str | None = None
+        self._leaving: trio.CancelScope | None = None
+
+    def report(self, window: Window | None) -> None:
+        app = self._identify(window) if window else None
+        if app is None:
+            if self._app and not self._leaving:
+                self._leaving = trio.CancelScope()
+                self._nursery.start_soon(self._leave_soon, self._leaving)
+            return
+        if self._leaving:
+            self._leaving.cancel()
+            self._leaving = None
+        if app != self._app:
+            self._app = app
+            self._emit(app, Transition.FOREGROUND)
+
+    def leave(self) -> None:
+        if self._app:
+            self._emit(self._app, Transition.BACKGROUND)
+        self._app = self._leaving = None
+
+    async def _leave_soon(self, leaving: trio.CancelScope) -> None:
+        with leaving:
+            await trio.sleep(_SETTLE_SECS)
+        if self._leaving is leaving:
+            self.leave()
+
+    def _identify(self, window: Window) -> str | None:
+        uid = os.getuid()
+        processes = [process for pid in window.pids if (process := self._apps.find(pid))]
+        if len({process.app for process in processes}) == 1:
+            return None if processes[0].is_desktop else processes[0].app
+        if not window.name:
+            return None
+        app = self._apps.app_named(window.name, uid)
+        if self._apps.scope is not None and app not in self._apps.running(uid):
+            return None
+        return app or None
+
+    def _emit(self, app: str, transition: Transition) -> None:
+        event = AppTransition(timestamp_ms=now_ms(), package_name=app, transition=transition)
+        self._feed.emit(event, owner=os.getuid())

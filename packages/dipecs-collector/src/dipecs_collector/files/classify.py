@@ -1,0 +1,141 @@
+"""Picks a user's own files and finished downloads out of all that was touched."""
+
+import os
+import stat
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+import attrs
+
+from dipecs_collector.files.mime import opens_with
+from dipecs_collector.files.path_filter import PathFilter, is_personal
+from dipecs_collector.files.user_dirs import Account
+from dipecs_collector.linux.clock import now_ms
+from dipecs_collector.linux.fanotify import CLOSE_WRITE, MOVED_TO, OPEN
+from dipecs_spec.extensions import EXTENSIONS
+from dipecs_spec.host.processes import AppProcess
+from dipecs_spec.raw import FileSystemAccess
+from dipecs_spec.vocabulary import ExtensionCategory, FsAccessType
+
+PERSONAL_EXTENSIONS = frozenset(
+    extension.encode()
+    for category, extensions in EXTENSIONS.items()
+    if category is not ExtensionCategory.CODE
+    for extension in extensions.split()
+)
+_UNFINISHED = (".part", ".crdownload", ".partial", ".download", ".opdownload", ".tmp", ".aria2")
+#: More than this in one batch is a program at work, not a person.
+_MOST_PER_APP = 16
+_MOST_DOWNLOADS = 4
+_FRESH_SECS = 300
+_SETTINGS_SECS = 60
+
+
+@attrs.frozen
+class Sighting:
+    """``process`` is None where the kernel does not tell, or the program has already ended."""
+
+    mask: int
+    folder: str = attrs.field(repr=False)
+    name: str = attrs.field(repr=False)
+    process: AppProcess | None
+
+
+class Sifter:
+    """Waits for the disk. ``uid`` is the user of opens whose process is unknown, if any."""
+
+    def __init__(self, places: PathFilter, uid: int | None = None) -> None:
+        self.places = places
+        self._uid = uid
+        self._downloads: dict[int, str | None] = {}
+        self._settings_expire = 0.0
+
+    def sift(self, sightings: Iterable[Sighting]) -> list[FileSystemAccess]:
+        events: dict[tuple[int | None, str], FileSystemAccess] = {}
+        downloaders: dict[str, int | None] = {}
+        opens: Counter[tuple[int | None, str | None]] = Counter()
+        downloads: Counter[int] = Counter()
+        for seen in sightings:
+            path = f"{seen.folder.rstrip('/')}/{seen.name}"
+            if seen.name.startswith(".") or self.places.is_excluded(path):
+                continue
+            if seen.mask & (CLOSE_WRITE | MOVED_TO):
+                if seen.folder not in downloaders:
+                    downloaders[seen.folder] = self._downloader(seen.folder)
+                uid = downloaders[seen.folder]
+                if (
+                    uid is not None
+                    and downloads[uid] < _MOST_DOWNLOADS
+                    and (event := self._download(seen, path, uid))
+                ):
+                    events[uid, path] = event
+                    downloads[uid] += 1
+                    continue
+            uid, app = (seen.process.uid, seen.process.app) if seen.process else (self._uid, None)
+            if (uid, path) in events or opens[uid, app] >= _MOST_PER_APP:
+                continue
+            if event := self._opening(seen, path):
+                events[uid, path] = event
+                opens[uid, app] += 1
+        return list(events.values())
+
+    def _downloader(self, folder: str) -> int | None:
+        """The user whose download folder this is."""
+        found = _status(folder)
+        if found is None:
+            return None
+        uid = found.st_uid if self._uid is None else self._uid
+        if time.monotonic() >= self._settings_expire:
+            self._downloads, self._settings_expire = {}, time.monotonic() + _SETTINGS_SECS
+        known = self._downloads
+        if uid not in known:
+            downloads = Account(uid, self.places).downloads()
+            known[uid] = downloads and self.places.usual_name(downloads)
+        return uid if known[uid] == self.places.usual_name(folder) else None
+
+    def _download(self, seen: Sighting, path: str, uid: int) -> FileSystemAccess | None:
+        if seen.name.lower().endswith(_UNFINISHED) or (seen.process and seen.process.uid != uid):
+            return None
+        found = _status(path)
+        # Firefox reserves the final name with an empty file.
+        if not found or not stat.S_ISREG(found.st_mode) or not found.st_size:
+            return None
+        if not seen.mask & CLOSE_WRITE and time.time() - found.st_mtime > _FRESH_SECS:
+            return None  # An old file has got a new name.
+        return attrs.evolve(
+            _event(seen, path, uid, FsAccessType.CREATE),
+            bytes_transferred=found.st_size,
+            opens_with=opens_with(seen.name, Account(uid, self.places)),
+        )
+
+    def _opening(self, seen: Sighting, path: str) -> FileSystemAccess | None:
+        uid = seen.process.uid if seen.process else self._uid
+        if uid is None or not seen.mask & OPEN or not is_personal(seen.folder):
+            return None
+        stem, _, extension = os.fsencode(seen.name).rpartition(b".")
+        if not stem or extension.lower() not in PERSONAL_EXTENSIONS:
+            return None
+        found = _status(path)
+        if not found or not stat.S_ISREG(found.st_mode) or not found.st_size:
+            return None
+        wrote = seen.mask & CLOSE_WRITE
+        return _event(seen, path, uid, FsAccessType.OPEN_WRITE if wrote else FsAccessType.OPEN_READ)
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def _event(seen: Sighting, path: str, uid: int, access_type: FsAccessType) -> FileSystemAccess:
+    return FileSystemAccess(
+        timestamp_ms=now_ms(),
+        pid=seen.process.id.pid if seen.process else 0,
+        uid=uid,
+        file_path=path,
+        access_type=access_type,
+        package_name=seen.process.app if seen.process else None,
+    )

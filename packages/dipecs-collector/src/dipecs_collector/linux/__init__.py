@@ -1,0 +1,1 @@
+"""Linux kernel interfaces. Nothing here knows of apps or of DiPECS events."""

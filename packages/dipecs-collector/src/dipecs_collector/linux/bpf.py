@@ -1,0 +1,90 @@
+"""Loading the BPF programs, and saying why when that cannot be done."""
+
+import errno
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from dipecs_collector._native import ffi, lib
+from dipecs_collector.linux.privilege import INSTALL_SERVICE
+from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_spec.protocols.sources import Unavailable
+
+log = logging.getLogger(__name__)
+
+Program = Literal["tasks", "processes", "binder"]
+
+_KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
+_SYS_ADMIN, _PERFMON, _BPF = 1 << 21, 1 << 38, 1 << 39
+_loading = threading.Lock()
+
+
+def explain(error: int) -> Unavailable:
+    """What an errno from loading a program or making a map means to a person."""
+    if error == errno.EPERM:
+        return Unavailable(
+            "eBPF needs CAP_BPF and CAP_PERFMON, outside any user namespace",
+            INSTALL_SERVICE,
+        )
+    if error == errno.ELIBACC:
+        return Unavailable(
+            "libbpf 1.0 or later is not installed",
+            "install it (Debian and Ubuntu: libbpf1; Fedora and Arch: libbpf)",
+        )
+    if is_shortage(error):
+        return Unavailable(f"eBPF could not be loaded: {os.strerror(error)}", lasting=False)
+    return Unavailable(
+        f"the kernel did not take the eBPF program: {os.strerror(error)}",
+        "use Linux 5.14 or later; `dipecsd --no-daemon --verbose` logs libbpf's reason",
+    )
+
+
+def _check_privilege() -> None:
+    """Spares a plain user the work of a load that would fail at its end."""
+    status = Path("/proc/self/status").read_bytes()
+    held = int(re.findall(rb"^CapEff:\s*(\w+)", status, re.MULTILINE)[0], 16)
+    if not (held & _SYS_ADMIN or (held & _BPF and held & _PERFMON)):
+        raise explain(errno.EPERM)
+
+
+def _read_object(program: Program) -> bytes:
+    try:
+        return (Path(__file__).parents[1] / f"{program}.bpf.o").read_bytes()
+    except FileNotFoundError:
+        raise Unavailable(
+            "dipecs-collector was built without its eBPF programs",
+            "install clang, then install DiPECS again with pip's --no-cache-dir",
+        ) from None
+
+
+@contextmanager
+def attached(program: Program, ring: Any = ffi.NULL) -> Iterator[list[int]]:
+    """Run a program, and yield its links. Entering blocks for tens of milliseconds."""
+    _check_privilege()
+    if not os.access(_KERNEL_BTF, os.R_OK):
+        raise Unavailable(
+            "the kernel does not describe its types (BTF)",
+            "use a kernel built with CONFIG_DEBUG_INFO_BTF, and have /sys mounted",
+        )
+    code = _read_object(program)
+    namespace = Path("/proc/self/ns/pid")  # absent from a kernel with only the initial one
+    inode = namespace.stat().st_ino if namespace.exists() else 0xEFFFFFFC
+    links, warnings = ffi.new("int[2]"), ffi.new("char[16384]")
+    with _loading:
+        count = lib.dp_bpf_attach(
+            code, len(code), inode, ring, links, len(links), warnings, len(warnings)
+        )
+    if count < 0:
+        log.debug("libbpf did not load %s: %r", program, ffi.string(warnings))
+        raise explain(-count)
+    descriptors = list(links[0:count])
+    try:
+        yield descriptors
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)

@@ -1,0 +1,80 @@
+"""inotify(7) for trio."""
+
+import ctypes
+import enum
+import os
+import struct
+from pathlib import Path
+from typing import Self
+
+import attrs
+import trio
+
+from dipecs_collector.linux import libc
+
+_HEADER = struct.Struct("iIII")
+
+
+class Mask(enum.IntFlag):
+    MODIFY = 0x2
+    ATTRIB = 0x4
+    CLOSE_WRITE = 0x8
+    CLOSE_NOWRITE = 0x10
+    OPEN = 0x20
+    MOVED_FROM = 0x40
+    MOVED_TO = 0x80
+    CREATE = 0x100
+    DELETE = 0x200
+    DELETE_SELF = 0x400
+    MOVE_SELF = 0x800
+    OVERFLOW = 0x4000
+    IGNORED = 0x8000
+    ONLYDIR = 0x100_0000
+    ADD = 0x2000_0000
+    ISDIR = 0x4000_0000
+
+
+@attrs.frozen
+class Change:
+    """``name`` is empty when the change is to the watched file or folder itself."""
+
+    watch: int
+    mask: Mask
+    name: str = attrs.field(repr=False)
+
+
+class Inotify:
+    """A context manager. Its errors are ``OSError`` without a path."""
+
+    def __init__(self) -> None:
+        self._fd = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        trio.lowlevel.notify_closing(self._fd)
+        os.close(self._fd)
+
+    def watch(self, path: Path | str, mask: Mask) -> int:
+        """The watch belongs to the inode: watching that again returns the same number."""
+        return libc.call("inotify_add_watch", self._fd, os.fsencode(path), ctypes.c_uint32(mask))
+
+    def unwatch(self, watch: int) -> None:
+        try:
+            libc.call("inotify_rm_watch", self._fd, watch)
+        except OSError:
+            return  # The kernel drops the watch of a deleted file by itself.
+
+    async def changes(self) -> list[Change]:
+        """Wait for the next changes."""
+        await trio.lowlevel.wait_readable(self._fd)
+        data = os.read(self._fd, 1 << 16)
+        changes = []
+        offset = 0
+        while offset < len(data):
+            watch, mask, _, length = _HEADER.unpack_from(data, offset)
+            offset += _HEADER.size + length
+            name = data[offset - length : offset].rstrip(b"\0")
+            changes.append(Change(watch, Mask(mask), os.fsdecode(name)))
+        return changes

@@ -1,0 +1,125 @@
+"""What ``/proc`` tells of one process's files. Every call raises ``OSError`` once it is gone."""
+
+import mmap
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import attrs
+
+from dipecs_spec.host.proc_stat import parse_stat
+from dipecs_spec.host.processes import ProcessId
+from dipecs_spec.profiles import MAX_PROFILE_BYTES
+
+PAGE = mmap.PAGESIZE
+
+_MAX_MAPS_BYTES = 1 << 20
+_MAX_DESCRIPTORS = 1024
+_FILE_MAPPING = re.compile(rb"^(\w+)-(\w+) r... (\w+) \S+ (\d+) +(/.*)$", re.MULTILINE)
+_FOLDER_VARIABLE = re.compile(rb"(?:^|\0)(HOME|XDG_[A-Z]+_HOME)=(/[^\0]*)(?=\0)")
+# The top byte of a pagemap entry has one bit for "present" and one for "swapped". Only the frame
+# number needs privilege, so these are true also of files whose residency is hidden.
+_TOP_BYTE = 7 if sys.byteorder == "little" else 0
+_IS_TOUCHED = bytes(byte >= 0x40 for byte in range(256))
+
+
+@attrs.frozen
+class Status:
+    id: ProcessId
+    parent: int
+    faults: int
+    has_ended: bool
+
+
+@attrs.frozen
+class Mapping:
+    path: str = attrs.field(repr=False)
+    inode: int
+    offset: int
+    pages: int
+
+
+def _read(path: str, limit: int = 1 << 16) -> bytes:
+    with open(path, "rb") as file:  # noqa: PTH123
+        return file.read(limit)
+
+
+def status(pid: int) -> Status:
+    stat = parse_stat(_read(f"/proc/{pid}/stat"))
+    return Status(
+        stat.id,
+        parent=stat.parent,
+        faults=stat.minor_faults + stat.major_faults,
+        has_ended=stat.has_ended,
+    )
+
+
+def real_uid(pid: int) -> int:
+    return int(_read(f"/proc/{pid}/status").partition(b"\nUid:")[2].split()[0])
+
+
+def children(pid: int) -> list[int]:
+    found: list[int] = []
+    for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
+        with suppress(OSError):
+            found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+    return found
+
+
+def read_bytes(pid: int) -> int:
+    """From storage, with that of the children that it has waited for."""
+    return int(_read(f"/proc/{pid}/io").split()[9])
+
+
+def executable(pid: int) -> str:
+    return str(Path(f"/proc/{pid}/exe").readlink()).removesuffix(" (deleted)")
+
+
+def folder_variables(pid: int) -> dict[str, str]:
+    """``HOME`` and the XDG base directories. The rest of the environment is not kept."""
+    found = _FOLDER_VARIABLE.findall(_read(f"/proc/{pid}/environ"))
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in found}
+
+
+def mount_namespace(pid: int | str) -> int:
+    return Path(f"/proc/{pid}/ns/mnt").stat().st_ino
+
+
+def mountinfo(pid: int) -> bytes:
+    return _read(f"/proc/{pid}/mountinfo", _MAX_MAPS_BYTES)
+
+
+def open_files(pid: int) -> Iterator[str]:
+    """Reading a link in ``/proc`` asks nothing of the file system that it points into."""
+    folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for name in os.listdir(folder)[:_MAX_DESCRIPTORS]:  # noqa: PTH208
+            with suppress(OSError):
+                path = os.readlink(name, dir_fd=folder)
+                # The link's mode is the descriptor's. A log that is only written is of no use.
+                if path.startswith("/") and os.lstat(name, dir_fd=folder).st_mode & 0o400:
+                    yield path
+    finally:
+        os.close(folder)
+
+
+def touched_pages(pid: int) -> Iterator[tuple[Mapping, bytes]]:
+    """Each mapping of a file, with a 1 for each page that the process has faulted in."""
+    pagemap = os.open(f"/proc/{pid}/pagemap", os.O_RDONLY)
+    try:
+        room = 4 * MAX_PROFILE_BYTES // PAGE
+        maps = _read(f"/proc/{pid}/maps", _MAX_MAPS_BYTES).rpartition(b"\n")[0]
+        for start, end, offset, inode, path in _FILE_MAPPING.findall(maps):
+            if path.endswith(b" (deleted)") or path.startswith(b"/dev/"):
+                continue
+            first = int(start, 16) // PAGE
+            pages = min(int(end, 16) // PAGE - first, MAX_PROFILE_BYTES // PAGE, room)
+            room -= pages
+            flags = os.pread(pagemap, 8 * pages, 8 * first)[_TOP_BYTE::8].translate(_IS_TOUCHED)
+            name = os.fsdecode(path.replace(rb"\012", b"\n"))
+            yield Mapping(name, int(inode), int(offset, 16), pages), flags
+    finally:
+        os.close(pagemap)

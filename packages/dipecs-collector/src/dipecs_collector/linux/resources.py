@@ -1,0 +1,168 @@
+"""Memory and stall figures of the machine, or of one process's cgroup."""
+
+import functools
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from dipecs_spec.host.mounts import Mount, MountTable
+from dipecs_spec.host.resources import Resources
+
+PROC = Path("/proc")
+
+
+@attrs.frozen
+class Stall:
+    """The ``some`` line of a PSI file: time in which at least one task waited."""
+
+    average_pct: float
+    total_us: int
+
+
+@attrs.frozen
+class _MemoryFiles:
+    """What one version of cgroups calls its limits, its usage and its page cache."""
+
+    limits: tuple[str, ...]
+    usage: str
+    cache: tuple[str, ...]
+
+
+_V1 = _MemoryFiles(
+    ("memory.limit_in_bytes",),
+    "memory.usage_in_bytes",
+    ("total_active_file", "total_inactive_file"),
+)
+_V2 = _MemoryFiles(
+    ("memory.max", "memory.high"),
+    "memory.current",
+    ("active_file", "inactive_file", "slab_reclaimable"),
+)
+
+
+def read_resources(pid: int | None = None, *, proc_root: Path = PROC) -> Resources | None:
+    """The whole machine's figures, or those within the limits of this process's cgroup.
+
+    None where even the machine's memory cannot be read.
+    """
+    machine = _machine_memory(proc_root)
+    if machine is None:
+        return None
+    total, available, swap_total, swap_free = machine
+    unified = _cgroups(pid, None, proc_root)
+    for files, folders in ((_V1, _cgroups(pid, "memory", proc_root)), (_V2, unified)):
+        for limit, room in _limits(folders, files, below=machine[0]):
+            total, available = min(total, limit), min(available, room)
+    return Resources(
+        total,
+        available,
+        swap_total,
+        swap_free,
+        _stall_pct(_pressure_files("memory", unified, proc_root)),
+        _stall_pct(_pressure_files("io", unified, proc_root)),
+    )
+
+
+def pressure_files(resource: str, pid: int | None, proc_root: Path = PROC) -> list[Path]:
+    """Where PSI may be found for ``memory`` or ``io``: the cgroup's file, then the machine's."""
+    return _pressure_files(resource, _cgroups(pid, None, proc_root), proc_root)
+
+
+def read_stall(path: Path) -> Stall | None:
+    try:
+        fields = dict(field.split("=") for field in _text(path).partition("\n")[0].split()[1:])
+        return Stall(float(fields["avg10"]), int(fields["total"]))
+    except (KeyError, ValueError):
+        return None
+
+
+def _pressure_files(resource: str, unified: list[Path], proc_root: Path) -> list[Path]:
+    own = [folder / f"{resource}.pressure" for folder in unified[:1]]
+    return [*own, proc_root / "pressure" / resource]
+
+
+def _stall_pct(paths: list[Path]) -> float | None:
+    return next((stall.average_pct for stall in map(read_stall, paths) if stall), None)
+
+
+def _text(path: Path) -> str:
+    """Empty if the file is missing, forbidden, or switched off in the kernel."""
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
+
+
+def _counters(path: Path) -> dict[str, int]:
+    rows = (line.split() for line in _text(path).splitlines())
+    return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
+
+
+def _machine_memory(proc_root: Path) -> tuple[int, int, int, int] | None:
+    """Total, available, total swap and free swap."""
+    if proc_root == PROC and (figures := _ask_psutil()):
+        return figures
+    kib = _counters(proc_root / "meminfo")
+    if "MemTotal" not in kib or "MemFree" not in kib:
+        return None
+    available = kib.get("MemAvailable", kib["MemFree"] + kib.get("Cached", 0))
+    swap_total, swap_free = kib.get("SwapTotal", 0), kib.get("SwapFree", 0)
+    return kib["MemTotal"] << 10, available << 10, swap_total << 10, swap_free << 10
+
+
+def _ask_psutil() -> tuple[int, int, int, int] | None:
+    """On Android psutil may be absent, refuse the platform, or be denied the files it reads."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import psutil
+
+            memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+    except Exception:
+        return None
+    return memory.total, memory.available, swap.total, swap.free
+
+
+@functools.cache
+def _hierarchies(controller: str | None, proc_root: Path) -> list[Mount]:
+    """These are mounted once, at boot."""
+    mounts = MountTable(os.fsencode(_text(proc_root / "self/mountinfo")))
+    if controller is None:
+        return [mount for mount in mounts if mount.kind == "cgroup2"]
+    return [
+        mount
+        for mount in mounts
+        if mount.kind == "cgroup" and any(Path(mount.point).glob(f"{controller}.*"))
+    ]
+
+
+def _cgroups(pid: int | None, controller: str | None, proc_root: Path) -> list[Path]:
+    """A process's cgroup, then its ancestors: of a v1 controller, or with None, of v2."""
+    if pid is None:
+        return []
+    for line in _text(proc_root / str(pid) / "cgroup").split("\n"):
+        controllers, found, name = line.partition(":")[2].partition(":")
+        if found and (controller or "") in controllers.split(","):
+            cgroup = Path(name)
+            for mount in _hierarchies(controller, proc_root):
+                # A container sees only a subtree, and a cgroup outside its namespace as "/..".
+                if cgroup.is_relative_to(mount.root) and ".." not in cgroup.parts:
+                    inner = cgroup.relative_to(mount.root)
+                    return [mount.point / folder for folder in (inner, *inner.parents)]
+    return []
+
+
+def _limits(folders: list[Path], files: _MemoryFiles, below: int) -> Iterator[tuple[int, int]]:
+    """Each limit on the way to the root, with the room left under it.
+
+    Usage includes page cache, which fills any limit in time and is given back on demand.
+    """
+    for folder in folders:
+        values = (_text(folder / name).strip() for name in files.limits)
+        limit = min((int(value) for value in values if value.isdecimal()), default=below)
+        if limit < below and (usage := _text(folder / files.usage).strip()).isdecimal():
+            counters = _counters(folder / "memory.stat")
+            cache = sum(counters.get(name, 0) for name in files.cache)
+            yield limit, min(limit, max(0, limit - int(usage) + cache))

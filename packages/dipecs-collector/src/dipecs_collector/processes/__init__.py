@@ -1,0 +1,1 @@
+"""Tracks processes and groups them into launches."""

@@ -1,0 +1,150 @@
+"""Finding out by looking what no event has told, in three ways of falling cost."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from dipecs_collector.linux.blocking_reads import Pending
+from dipecs_collector.linux.task_count import Tasks, read_tasks
+from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.proc_reader import Change, ProcessChange, ProcReader
+from dipecs_collector.processes.tree import ProcessTree, has_ended
+
+#: For so long a new process is watched for an exec, which changes no pid.
+YOUNG_SECS = 6.0
+MAX_PROBES = 512
+_MAX_AGE_SECS = 1.0
+_TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
+
+
+class Census:
+    def __init__(self, tree: ProcessTree, reader: ProcReader, proc_root: Path) -> None:
+        self.has_events = False
+        self.young: dict[int, float] = {}
+        self._tree = tree
+        self._reader = reader
+        self._proc_root = proc_root
+        self._tasks: Tasks | None = None
+
+    def scan(self, *, is_first: bool = False, after_loss: bool = False) -> None:
+        """Read every process."""
+        tree, self._tasks = self._tree, None
+        tasks = self._read_tasks()
+        may_miss_execs = after_loss or not self.has_events
+        live, suspects = [], []
+        for process in self._reader.scan():
+            node = tree.nodes.get(process.pid)
+            if process.kind is Change.EXITED or has_ended(process):
+                if node and node.id.start_ticks == process.start_ticks:
+                    tree.drop(process.pid)
+                continue
+            live.append(process.pid)
+            if (
+                node is None
+                or tree.is_outdated(node, process)
+                or (may_miss_execs and node.program and node.program.is_interpreted)
+            ):
+                suspects.append(process)
+        if is_first:
+            tree.stale.update(dict.fromkeys(live))
+        self._discover(suspects)
+        for pid in live:
+            if node := tree.nodes.get(pid):
+                node.is_scanned = True
+        # The reader reports no exit of a process that began and ended between two scans.
+        unseen = [pid for pid, node in tree.nodes.items() if not node.is_scanned]
+        self.examine({*unseen, *tree.stale}.difference(process.pid for process in suspects))
+        self._tasks = tasks
+
+    def catch_up(self) -> None:
+        """Just after a scan, look only at what has started since, or was reported to change."""
+        old, tasks = self._tasks, self._read_tasks()
+        if old is None or tasks is None:
+            self.scan()
+            return
+        self.glance(tasks.pids_since(old))
+        self.examine(list(self._tree.stale))
+        self._tasks = tasks
+
+    def _read_tasks(self) -> Tasks | None:
+        try:
+            return read_tasks(self._proc_root)
+        except OSError:  # Android hides the file
+            return None
+
+    def sweep(self) -> None:
+        """Compare the list of pids with the table."""
+        tree = self._tree
+        pids = set(map(int, filter(str.isdigit, os.listdir(self._proc_root))))  # noqa: PTH208
+        for pid in tree.nodes.keys() - pids:
+            tree.drop(pid)
+        self._discover(filter(None, map(tree.read, pids.difference(tree.nodes, tree.stale))))
+
+    def glance(self, new_pids: range | None) -> None:
+        """Look only at these pids, at young processes, and at one process of each app.
+
+        None says that no task has started or ended; an empty range, that the pids are unknown.
+        """
+        tree, now = self._tree, time.monotonic()
+        self.young = {
+            pid: end for pid, end in self.young.items() if end > now and pid in tree.nodes
+        }
+        for pid in list(self.young):
+            node, process = tree.nodes.get(pid), tree.read(pid)
+            is_binary = node and node.program and not node.program.is_interpreted
+            if not (node and process and is_binary) or tree.is_outdated(node, process):
+                self.examine([pid])
+        if new_pids is None:
+            return
+        if not 0 < len(new_pids) <= MAX_PROBES or not _has_pidfds():
+            self.sweep()
+            return
+        pids = (pid for pid in new_pids if pid not in self.young and _is_process(pid))
+        self._discover(filter(None, map(tree.read, pids)))
+        for launches in tree.launches.by_app():
+            for pid in (pid for launch in launches for pid in list(launch.members)):
+                if _is_process(pid):
+                    break
+                tree.drop(pid)
+
+    def examine(self, pids: Iterable[int]) -> None:
+        for pid in pids:
+            self._examine(pid, None)
+
+    def _discover(self, found: Iterable[ProcessChange]) -> None:
+        tree = self._tree
+        processes = sorted(found, key=lambda process: (process.start_ticks, process.pid))
+        now, uptime = time.monotonic(), time.clock_gettime(time.CLOCK_BOOTTIME)
+        for process in processes:
+            # A process may have run something else for long, until just after the last look.
+            age = 0 if process.pid in tree.nodes else uptime - process.start_ticks / _TICKS_PER_SEC
+            tree.stale.setdefault(process.pid, now - min(max(age, 0), _MAX_AGE_SECS))
+        for process in processes:
+            if process.pid in tree.stale:
+                self._examine(process.pid, process)
+
+    def _examine(self, pid: int, process: ProcessChange | None) -> None:
+        tree = self._tree
+        is_new = pid not in tree.nodes and tree.stale.get(pid, 0) is not None
+        with contextlib.suppress(Pending):
+            tree.examine(pid, process)
+        if is_new and not self.has_events and (node := tree.nodes.get(pid)) and node.program:
+            self.young[pid] = time.monotonic() + YOUNG_SECS
+
+
+def _has_pidfds() -> bool:
+    """Termux's Python lacks the call. So does Linux before 5.3, and a sandbox may refuse it."""
+    return hasattr(os, "pidfd_open") and _is_process(os.getpid())
+
+
+def _is_process(pid: int) -> bool:
+    """Threads take pids too, and /proc answers for them as if they were processes."""
+    try:
+        os.close(os.pidfd_open(pid))
+    except OSError as error:
+        if is_shortage(error.errno):
+            raise
+        return False
+    return True

@@ -1,0 +1,227 @@
+"""Every live process, with the program that it runs and the launch that it belongs to."""
+
+import os
+import time
+
+import attrs
+
+from dipecs_collector.apps import identity
+from dipecs_collector.apps.identity import Program
+from dipecs_collector.apps.installed import AppIndex, InstalledApps
+from dipecs_collector.apps.interpreters import family_of
+from dipecs_collector.apps.roles import Role
+from dipecs_collector.apps.units import Unit, parse_unit
+from dipecs_collector.linux.blocking_reads import SlowReads, Stuck
+from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.proc_reader import ProcessChange, ProcReader
+from dipecs_collector.processes.launches import Launches
+from dipecs_collector.processes.ownership import Family, Heritage, Node, place, read_heritage
+from dipecs_spec.host.processes import ProcessId
+from dipecs_spec.vocabulary import ProcState
+
+_MAX_CGROUP_BYTES = 8192
+_NO_APPS = AppIndex(())
+
+
+def has_ended(process: ProcessChange) -> bool:
+    """A process whose main thread has exited looks like a zombie while its other threads run."""
+    return process.state is ProcState.ZOMBIE and process.threads <= 1
+
+
+class ProcessTree:
+    """``stale`` holds the pids that must be looked at, each with the time it was noticed."""
+
+    def __init__(
+        self, reader: ProcReader, proc_root: str, scope: ProcessId | None, uid: int | None
+    ) -> None:
+        self.spares_children = False
+        self.reads = SlowReads()
+        self.apps = InstalledApps(self.reads)
+        self.launches = Launches()
+        self.nodes: dict[int, Node] = {}
+        self.stale: dict[int, float | None] = {}
+        #: The scope's descendants, as far as fork events tell.
+        self.descendants: set[int] = set()
+        self._reader = reader
+        self._proc_root = proc_root
+        self._scope = scope
+        self._uid = uid
+        self._unit_sizes: dict[str, int] = {}
+
+    def drop(self, pid: int) -> None:
+        self.stale.pop(pid, None)
+        if node := self.nodes.pop(pid, None):
+            self._move(node, Unit())
+            self._disown(node)
+
+    def is_outdated(self, node: Node, process: ProcessChange) -> bool:
+        """Whether the process shows signs of an exec, a new user or a reused pid."""
+        if (node.id.start_ticks, node.uid, node.comm) != (
+            process.start_ticks,
+            process.uid,
+            process.name,
+        ):
+            return True
+        return node.program is not None and node.program.executable != identity.executable_path(
+            f"{self._proc_root}/{process.pid}"
+        )
+
+    def read(self, pid: int) -> ProcessChange | None:
+        try:
+            process = self._reader.read(pid)
+        except PermissionError:  # hidepid=noaccess
+            return None
+        return None if process is None or has_ended(process) else process
+
+    def examine(self, pid: int, process: ProcessChange | None = None) -> None:
+        """Bring a process up to date, after its ancestors. Raises ``Pending``, leaving it stale."""
+        process = process or self.read(pid)
+        if process is None:
+            self.launches.short_lived += pid in self.stale and pid not in self.nodes
+            self.drop(pid)
+            return
+        line = {pid: process}
+        while process.ppid > 0 and process.ppid not in line:
+            known = self.nodes.get(process.ppid)
+            if known and known.program is None and process.ppid not in self.stale:
+                break
+            if (parent := self.read(process.ppid)) is None:
+                break
+            if known and parent.pid not in self.stale and not self.is_outdated(known, parent):
+                break
+            process = line[parent.pid] = parent
+        self.stale.setdefault(pid, time.monotonic())
+        for process in reversed(line.values()):
+            self._update(process, self.stale.setdefault(process.pid, time.monotonic()))
+            del self.stale[process.pid]
+
+    def _update(self, process: ProcessChange, noticed: float | None) -> None:
+        process_id = ProcessId(process.pid, process.start_ticks)
+        directory = f"{self._proc_root}/{process.pid}"
+        node = self.nodes.get(process.pid)
+        if node and node.id != process_id:
+            self.drop(process.pid)
+            self.stale[process.pid], node = noticed, None
+        if node is None:
+            node = Node(id=process_id, uid=process.uid, comm=process.name, in_scope=False)
+            self.nodes[process.pid] = node
+        changed_user, node.uid, node.comm = node.uid != process.uid, process.uid, process.name
+        if process.is_kernel_thread:
+            return
+
+        parent = self.nodes.get(process.ppid)
+        if parent and parent.id.start_ticks > process.start_ticks:
+            parent = None
+        heritage = read_heritage(directory) if parent is None or parent.adopts_orphans else None
+        node.in_scope = node.in_scope or self._is_in_scope(node, parent, heritage)
+        is_our_child = self.spares_children and parent is not None and parent.is_ours
+        node.is_ours |= process.pid == os.getpid() or is_our_child
+        unit = self._unit_if_eligible(node, directory)
+        if unit is None:
+            self._disown(node)
+            return
+
+        program = self._program(node, directory)
+        if parent and not parent.launch and not heritage and _is_subshell(program, directory):
+            program = attrs.evolve(program, role=Role.LAUNCHER)
+        if node.program and not changed_user and _is_unchanged(node.program, program):
+            return
+        is_app = program.role in (Role.APP, Role.TERMINAL, Role.DESKTOP)
+        # A large process takes a while to die, and stays in /proc after its exit was reported.
+        if is_app and node.program is None and (heritage or read_heritage(directory)).is_exiting:
+            return
+        apps = self.apps.fresh(node.uid) if is_app else _NO_APPS
+        self._move(node, unit)
+        elder = self.nodes.get(heritage.group) if heritage else parent
+        family = Family(
+            elder=None if elder is node else elder,
+            heritage=heritage,
+            is_first_in_unit=self._unit_sizes.get(unit.name) == 1,
+        )
+        place(node, program, family, apps, self.launches, noticed)
+        while self.launches.strays:
+            for pid in self.launches.strays.pop().members:
+                self.nodes[pid].program = None  # so that it is placed again
+                self.stale.setdefault(pid, noticed)
+
+    @property
+    def scope_has_ended(self) -> bool:
+        if self._scope is None:
+            return False
+        process = self.read(self._scope.pid)
+        return process is None or process.start_ticks != self._scope.start_ticks
+
+    def leads_into_scope(self, node: Node) -> bool:
+        return node.in_scope or node.id == self._scope
+
+    def _is_in_scope(self, node: Node, parent: Node | None, heritage: Heritage | None) -> bool:
+        if self._scope is None or node.id.pid in self.descendants:
+            return True
+        if heritage and node.id != self._scope:
+            # A session is only ever inherited, so its members descend from its leader. The scope's
+            # own process group proves nothing: the rest of its pipeline is in there too.
+            session, group = self.nodes.get(heritage.session), self.nodes.get(heritage.group)
+            if (session and self.leads_into_scope(session)) or (group and group.in_scope):
+                return True
+        return parent is not None and self.leads_into_scope(parent)
+
+    def _unit_if_eligible(self, node: Node, directory: str) -> Unit | None:
+        if (
+            not node.in_scope
+            or node.is_ours
+            or node.id.pid == 1
+            or self._uid not in (None, node.uid)
+        ):
+            return None
+        try:
+            with open(f"{directory}/cgroup", "rb", buffering=0) as file:  # noqa: PTH123
+                unit = parse_unit(os.fsdecode(file.read(_MAX_CGROUP_BYTES)))
+        except OSError as error:
+            if is_shortage(error.errno):  # or a system service would pass for an app
+                raise
+            unit = Unit()
+        if self._scope:
+            return attrs.evolve(unit, is_session_service=False) if unit.is_session_service else unit
+        return None if unit.is_system else unit
+
+    def _program(self, node: Node, directory: str) -> Program:
+        executable, comm, uid = identity.executable_path(directory), node.comm, node.uid
+        if identity.needs_details(executable, comm):
+            try:
+                return self.reads.call(
+                    uid,
+                    (node.id, executable, comm),
+                    lambda: identity.detailed_program(directory, executable, comm, uid),
+                )
+            except Stuck:
+                pass
+        return identity.plain_program(executable, comm)
+
+    def _disown(self, node: Node) -> None:
+        if node.launch:
+            self.launches.leave(node.launch, node.id.pid)
+        node.launch = node.program = None
+
+    def _move(self, node: Node, unit: Unit) -> None:
+        for name, step in ((node.unit.name, -1), (unit.name, 1)):
+            if name:
+                self._unit_sizes[name] = self._unit_sizes.get(name, 0) + step
+                if not self._unit_sizes[name]:
+                    del self._unit_sizes[name]
+        node.unit = unit
+
+
+def _is_subshell(program: Program, directory: str) -> bool:
+    """A copy of a shell that is no app, such as a script that is the scope, is no app either."""
+    return (
+        program.role is Role.APP
+        and family_of(identity.stable_name(program.executable or "")) == "sh"
+        and not read_heritage(directory).has_executed
+    )
+
+
+def _is_unchanged(old: Program, new: Program) -> bool:
+    """A process that hides its executable or rewrites its title is still the same program."""
+    if new.executable is None:
+        return old.executable is not None or new == old
+    return new == old or (new.is_guess and new.executable == old.executable)

@@ -1,0 +1,1 @@
+"""Records which files and pages a launch reads."""

@@ -1,0 +1,188 @@
+"""The files and pages that one launch has been seen to use. Its methods block."""
+
+import functools
+import os
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeAlias
+
+import attrs
+
+from dipecs_collector.files.path_filter import PathFilter, is_personal
+from dipecs_collector.linux import procfs
+from dipecs_collector.linux.procfs import PAGE, Mapping
+from dipecs_collector.profiling.residency import Guesser, cached_ranges
+from dipecs_spec.host.mounts import MountTable
+from dipecs_spec.host.processes import ProcessId
+from dipecs_spec.host.ranges import from_flags, within
+from dipecs_spec.profiles import MAX_PROFILE_FILES, FileRanges, LaunchObservation
+
+MAX_PROCESSES = 256
+MAX_FILES = 2 * MAX_PROFILE_FILES
+
+_MAX_MAPPED_PAGES = 2 << 20
+_SETTINGS_FILE_BYTES = 1 << 20
+
+_Names: TypeAlias = Callable[[str], str | None]
+
+
+def _translation(ours: MountTable, mountinfo: bytes) -> _Names:
+    theirs = MountTable(mountinfo)
+
+    @functools.lru_cache(MAX_FILES)
+    def here(path: str) -> str | None:
+        if ours.holder(path) == theirs.holder(path):
+            return path
+        return next(ours.aliases(path, theirs), None)
+
+    return here
+
+
+class Footprint:
+    """Page tables go with their process, so they are sampled while it runs, and added up."""
+
+    def __init__(self, places: PathFilter) -> None:
+        #: Grows whenever a sample finds that the launch has got further.
+        self.progress = 0
+        self.read_bytes: int | None = None
+        self._places = places
+        self._own_namespace = procfs.mount_namespace("self")
+        self._translation = functools.lru_cache(4)(functools.partial(_translation, places.mounts))
+        self._faults: dict[ProcessId, int] = {}
+        self._opened: set[str] = set()
+        # One byte for each page, in one number, so that adding a sample is a single OR.
+        self._touched: dict[Mapping, int] = {}
+        self._mapped_pages = 0
+
+    def sample(
+        self, processes: Iterable[ProcessId], closely: bool = True
+    ) -> tuple[set[ProcessId], set[int]]:
+        """Look at these processes. Returns those still running, and their children's pids."""
+        alive, children, read = set(), set(), None
+        for process in processes:
+            with suppress(OSError):
+                status = procfs.status(process.pid)
+                if status.id != process or status.has_ended:
+                    continue
+                alive.add(process)
+                children.update(procfs.children(process.pid))
+                if closely:
+                    self._look_at(process, status.faults)
+                read = procfs.read_bytes(process.pid) + (read or 0)
+        if read is not None and (self.read_bytes is None or read > self.read_bytes):
+            self.progress += (read - (self.read_bytes or 0)) // PAGE
+            self.read_bytes = read
+        return alive, children
+
+    def _look_at(self, process: ProcessId, faults: int) -> None:
+        pid = process.pid
+        here = self._names_of(pid)
+        self._note_open_files(pid, here)
+        if self._faults.get(process) == faults:
+            return
+        self._faults[process] = faults
+        for mapping, flags in procfs.touched_pages(pid):
+            if not (path := here(mapping.path)):
+                continue
+            if path != mapping.path:
+                mapping = attrs.evolve(mapping, path=path)
+            if mapping not in self._touched:
+                if self._mapped_pages > _MAX_MAPPED_PAGES:
+                    continue
+                self._mapped_pages += mapping.pages + 128  # and the entry itself
+            old = self._touched.get(mapping, 0)
+            new = self._touched[mapping] = old | int.from_bytes(flags, "little")
+            if new != old:
+                self.progress += new.bit_count() - old.bit_count()
+
+    def catch_reads(self, processes: Iterable[ProcessId], secs: float, rest: float) -> None:
+        """For some seconds, note the open files of each process that has just read from storage.
+
+        Most files are open too briefly for ``sample``. But a process that waits for the disk holds
+        the file open meanwhile, so this finds those that cost the launch most, without privilege.
+        It sleeps ``rest`` times as long as it works.
+        """
+        end = time.monotonic() + secs
+        watched: dict[int, _Names] = {}
+        for process in processes:
+            with suppress(OSError):
+                watched[process.pid] = self._names_of(process.pid)
+        read: dict[int, int] = {}
+        while watched and time.monotonic() < end:
+            began = time.thread_time()
+            for pid, here in list(watched.items()):
+                try:
+                    if read.get(pid) != (now := procfs.read_bytes(pid)):
+                        read[pid] = now
+                        self._note_open_files(pid, here)
+                except OSError:
+                    del watched[pid]
+            time.sleep(rest * (time.thread_time() - began))
+
+    def _names_of(self, pid: int) -> _Names:
+        """Turns the paths of a process in another mount namespace, as in a Flatpak, into ours."""
+        if procfs.mount_namespace(pid) == self._own_namespace:
+            return str
+        return self._translation(procfs.mountinfo(pid))
+
+    def _note_open_files(self, pid: int, here: _Names) -> None:
+        for name in procfs.open_files(pid):
+            if (path := here(name)) and len(self._opened) < MAX_FILES:
+                self._opened.add(path)
+
+    def observe(self, launch: LaunchObservation, opened: Iterable[str]) -> LaunchObservation:
+        """Fill in the files. ``opened`` are further paths that the launch is known to have used."""
+        pages: defaultdict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
+        for mapping, flags in self._touched.items():
+            pages[mapping.path, mapping.inode] += from_flags(
+                flags.to_bytes(mapping.pages, "little"), mapping.offset, PAGE
+            )
+        paths = dict.fromkeys([*(path for path, _ in pages), *self._opened, *opened])
+        files, cached, guesser = [], [], Guesser()
+        for path in list(paths)[:MAX_FILES]:
+            with suppress(OSError), self._open(path) as (fd, status):
+                size = status.st_size
+                touched = within(pages.get((path, status.st_ino), ()), size)
+                was_written = status.st_mtime_ns > launch.started_ms * 1_000_000
+                if was_written and not touched and size > _SETTINGS_FILE_BYTES:
+                    continue  # its pages are cached because they are the app's output
+                if (resident := cached_ranges(fd, size)) is None:
+                    resident = guesser.guess(fd, size, touched)
+                file = FileRanges(
+                    path=path,
+                    size=size,
+                    mtime_ns=status.st_mtime_ns,
+                    inode=status.st_ino,
+                    elusive=not (touched or is_personal(path.rpartition("/")[0])),
+                    ranges=touched,
+                )
+                files.append(file)
+                cached.append(attrs.evolve(file, ranges=resident))
+        return attrs.evolve(
+            launch, files=tuple(files), cached=tuple(cached), read_bytes=self.read_bytes
+        )
+
+    @contextmanager
+    def _open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
+        """Only a regular file on a local disk, reached by no symbolic link."""
+        mount = self._places.mounts.holder(path)
+        if not self._places.allows(path) or (mount and not mount.is_disk):
+            raise PermissionError
+        handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        try:
+            pinned = f"/proc/self/fd/{handle}"
+            if os.readlink(pinned) != path:  # noqa: PTH115
+                raise PermissionError
+            status = os.fstat(handle)
+            if not (stat.S_ISREG(status.st_mode) and status.st_size):
+                raise PermissionError
+            fd = os.open(pinned, os.O_RDONLY | os.O_NONBLOCK)
+        finally:
+            os.close(handle)
+        try:
+            yield fd, status
+        finally:
+            os.close(fd)

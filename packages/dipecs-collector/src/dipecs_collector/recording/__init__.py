@@ -1,1 +1,0 @@
-"""Seeing what a launch reads, for ``recorder.py``."""

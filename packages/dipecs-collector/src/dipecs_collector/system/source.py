@@ -1,0 +1,80 @@
+"""Battery, network and memory: read every 30 s, and emitted only when they matter anew."""
+
+from pathlib import Path
+
+import trio
+
+from dipecs_collector.linux.clock import now_ms
+from dipecs_collector.linux.resources import PROC, read_resources
+from dipecs_collector.system.battery import read_battery
+from dipecs_collector.system.network import read_network
+from dipecs_spec.host.resources import Resources
+from dipecs_spec.protocols.sources import Feed
+from dipecs_spec.raw import ResourceState, SystemState
+from dipecs_spec.vocabulary import LocationType, RingerMode
+
+INTERVAL_SECS = 30
+_BATTERY_STEP_PCT = 5
+_LOW_BATTERY_PCT = 20
+_MEMORY_STEP = 0.1
+
+
+class SystemSource:
+    """``scope`` is a pid whose cgroup's memory limit applies."""
+
+    name = "system"
+
+    def __init__(
+        self, scope: int | None = None, *, proc_root: Path = PROC, sys_root: Path = Path("/sys")
+    ) -> None:
+        self._scope = scope
+        self._proc_root = proc_root
+        self._sys_root = sys_root
+
+    async def run(self, feed: Feed) -> None:
+        told_state: SystemState | None = None
+        told_resources: Resources | None = None
+        while True:
+            # An ACPI battery is read through the firmware, which can take a second.
+            state, resources = await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
+            feed.ready(None if resources else "memory figures cannot be read here")
+            if told_state is None or _state_differs(told_state, state):
+                feed.emit(told_state := state)
+            if resources and (told_resources is None or _room_differs(told_resources, resources)):
+                told_resources = resources
+                feed.emit(ResourceState(timestamp_ms=state.timestamp_ms, resources=resources))
+            await trio.sleep(INTERVAL_SECS)
+
+    def _read(self) -> tuple[SystemState, Resources | None]:
+        battery = read_battery(self._sys_root)
+        state = SystemState(
+            timestamp_ms=now_ms(),
+            battery_pct=battery.percent,
+            is_charging=battery.is_charging,
+            network=read_network(self._proc_root, self._sys_root),
+            ringer_mode=RingerMode.UNKNOWN,
+            location_type=LocationType.UNKNOWN,
+            headphone_connected=None,
+            bluetooth_connected=None,
+        )
+        return state, read_resources(self._scope, proc_root=self._proc_root)
+
+
+def _state_differs(told: SystemState, now: SystemState) -> bool:
+    if (told.is_charging, told.network) != (now.is_charging, now.network):
+        return True
+    before, after = told.battery_pct, now.battery_pct
+    if before is None or after is None:
+        return before != after
+    crossed = (before < _LOW_BATTERY_PCT) != (after < _LOW_BATTERY_PCT)
+    return crossed or abs(after - before) >= _BATTERY_STEP_PCT
+
+
+def _room_differs(told: Resources, now: Resources) -> bool:
+    step = now.total_bytes * _MEMORY_STEP
+    return (
+        told.memory_is_tight != now.memory_is_tight
+        or abs(now.available_bytes - told.available_bytes) >= step
+        or abs(now.total_bytes - told.total_bytes) >= step
+        or bool(told.swap_total_bytes) != bool(now.swap_total_bytes)
+    )

@@ -1,0 +1,1 @@
+"""Paths and pids, which backends never see."""

@@ -1,0 +1,171 @@
+"""One user's paths and pids: launch profiles, live processes and the files behind handles."""
+
+import os
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import attrs
+
+from dipecs_core.catalog.exclusions import Exclusions, read_mounts
+from dipecs_core.catalog.profiles import refine
+from dipecs_core.privacy.handles import Handles
+from dipecs_spec.host.mounts import MountTable
+from dipecs_spec.host.processes import AppProcess, ProcessTable
+from dipecs_spec.profiles import FileOrigin, FileRanges, LaunchObservation, LaunchProfile
+from dipecs_spec.protocols.catalog import Table
+
+MAX_PROFILES = 500
+#: Enough for one forecast and the app in use.
+_CACHED_PROFILES = 10
+
+
+class Catalog:
+    """The ``Resolver`` that executors are given.
+
+    ``executable_of`` finds an installed app that was never seen to start.
+    """
+
+    def __init__(
+        self,
+        uid: int,
+        profiles: Table[LaunchProfile],
+        processes: ProcessTable,
+        executable_of: Callable[[str, int], str | None],
+    ) -> None:
+        self.uid = uid
+        self.handles = Handles(self.is_excluded)
+        self._profiles = profiles
+        self._processes = processes
+        self._executable_of = executable_of
+        self._cache: dict[str, LaunchProfile | None] = {}
+        self._names: set[str] | None = None
+        self._excluded: tuple[str, ...] = ()
+        #: The names of exclusions under which nothing is stored.
+        self._purged: frozenset[str] = frozenset()
+
+    def knows(self, target: str) -> bool:
+        return bool(self.path(target) or self.profile(target))
+
+    def has_learned(self, app: str) -> bool:
+        """Asked at every exec, so it neither decodes a profile nor disturbs the cache."""
+        if self._names is None:
+            self._names = set(self._profiles)
+        return app in self._names
+
+    def profile(self, app: str) -> LaunchProfile | None:
+        exclusions = Exclusions(self._excluded)
+        learned = self._learned(app)
+        profile = learned and _without(exclusions, learned)
+        if profile is None:
+            live = (process.executable for process in self.running().get(app, ()))
+            executable = next(filter(None, live), None) or self._executable_of(app, self.uid)
+            profile = _without(exclusions, LaunchProfile(executable=executable))
+        return profile and attrs.evolve(profile, excluded=tuple(sorted(exclusions.names)))
+
+    def running(self) -> Mapping[str, Sequence[AppProcess]]:
+        return self._processes.running(self.uid)
+
+    def path(self, handle: str) -> str | None:
+        return self.handles.path(handle)
+
+    def hot_files(self, app: str) -> Sequence[str]:
+        return self.handles.hot_files(app)
+
+    def learn(self, seen: LaunchObservation) -> LaunchProfile:
+        """Refine the app's profile. Past the limit, the least recently launched app's goes."""
+        old = self._learned(seen.app)
+        is_mere_notice = seen.provisional and not seen.files
+        if is_mere_notice and old is None:
+            return LaunchProfile()
+        exclusions, mounts = Exclusions(self._excluded), read_mounts()
+
+        def is_barred(file: FileRanges) -> bool:
+            return exclusions.hides_file(file.path) or (
+                seen.unattended
+                and file.origin is FileOrigin.TAUGHT
+                and _was_deleted(file.path, self.uid, mounts)
+            )
+
+        profile = _without(exclusions, refine(old, seen, is_barred))
+        if is_mere_notice and profile == old:
+            return profile or LaunchProfile()
+        self._store(seen.app, profile)
+        for app in list(self._profiles)[:-MAX_PROFILES]:
+            self._store(app, None)
+        return profile or LaunchProfile()
+
+    def possibly_private_paths(self, app: str) -> set[str]:
+        """The paths in an app's profile that are not known to be the app's own."""
+        files = (self._learned(app) or LaunchProfile()).files if self.has_learned(app) else ()
+        return {file.path for file in files if file.origin is not FileOrigin.APP}
+
+    def exclude(self, folders: Sequence[str]) -> bool:
+        """Replace the user's excluded folders and files, and delete what is held of them.
+
+        The paths are absolute. Returns whether a stored path was deleted. After an ``OSError``
+        from the store the exclusions hold all the same, and the next call deletes the rest.
+        """
+        self._excluded = tuple(folders)
+        exclusions = Exclusions(self._excluded)
+        has_deleted = False
+        if not exclusions.names <= self._purged:
+            self._purged = frozenset()
+            self.handles.forget_paths(exclusions.hides)
+            for app in list(self._profiles):
+                stored = self._profiles.get(app)
+                if stored and (rest := _without(exclusions, stored)) != stored:
+                    self._store(app, rest)
+                    has_deleted = True
+        self._purged = exclusions.names
+        return has_deleted
+
+    def is_excluded(self, path: str) -> bool:
+        return Exclusions(self._excluded).hides(path)
+
+    def forget(self, app: str | None) -> None:
+        self.handles.forget(app)
+        self._cache.clear()
+        self._names = None
+        for known in list(self._profiles):
+            if app in (None, known):
+                del self._profiles[known]
+
+    def _store(self, app: str, profile: LaunchProfile | None) -> None:
+        self._cache.pop(app, None)
+        self._names = None
+        if profile:
+            self._profiles[app] = profile
+        elif app in list(self._profiles):
+            del self._profiles[app]
+
+    def _learned(self, app: str) -> LaunchProfile | None:
+        profile = self._cache.pop(app) if app in self._cache else self._profiles.get(app)
+        self._cache[app] = profile
+        if len(self._cache) > _CACHED_PROFILES:
+            del self._cache[next(iter(self._cache))]
+        return profile
+
+
+def _without(exclusions: Exclusions, profile: LaunchProfile) -> LaunchProfile | None:
+    """None if that leaves no path."""
+    files = tuple(file for file in profile.files if not exclusions.hides_file(file.path))
+    executable = profile.executable
+    if executable and exclusions.hides(executable):
+        executable = None
+    return (
+        attrs.evolve(profile, executable=executable, files=files) if files or executable else None
+    )
+
+
+def _was_deleted(path: str, uid: int, mounts: MountTable) -> bool:
+    """Only from a folder of this user's or everyone's: a root daemon must not tell of others."""
+    real = mounts.resolve(path, os.readlink)
+    if real is None or os.path.lexists(real):
+        return False
+    for folder in Path(real).parents:
+        with suppress(OSError, ValueError):
+            status = folder.stat()
+            return status.st_uid == uid or bool(status.st_mode & stat.S_IWOTH)
+    return False

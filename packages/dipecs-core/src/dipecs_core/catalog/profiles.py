@@ -1,0 +1,171 @@
+"""How one more launch changes a launch profile."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import attrs
+
+from dipecs_core.catalog.app_files import AppFiles
+from dipecs_spec.host.ranges import Ranges, first, intersect, merge, subtract, total, widen, within
+from dipecs_spec.profiles import (
+    MAX_FILE_BYTES,
+    MAX_PROFILE_BYTES,
+    MAX_PROFILE_FILES,
+    FileOrigin,
+    FileRanges,
+    LaunchObservation,
+    LaunchProfile,
+)
+
+MAX_RANGES = 16384
+#: Ranges that no launch has vouched for go after one to two rounds of this many launches.
+ROUND_LAUNCHES = 4
+
+_USE_CREDIT = 4
+_MAX_CREDIT = 12
+# A page fault reads about this far to each side, and the next launch never touches quite the
+# same pages as the last.
+_NEIGHBOURHOOD = 256 << 10
+
+
+def refine(
+    old: LaunchProfile | None,
+    seen: LaunchObservation,
+    is_barred: Callable[[FileRanges], bool] = lambda _: False,
+) -> LaunchProfile:
+    """The profile after this launch. A provisional observation is not counted.
+
+    Files that it may not hold go last, as what the launch read of them is part of ``read_bytes``.
+    """
+    old = old or LaunchProfile()
+    profile = _updated(old, seen)
+    executables = filter(None, (*seen.layout.executables, seen.executable, old.executable))
+    layout = attrs.evolve(seen.layout, executables=tuple(executables))
+    app_files = AppFiles(seen.app, layout, (*seen.files, *old.files))
+    used = {file.path: file for file in seen.files}
+
+    def origin(file: FileRanges) -> FileOrigin | None:
+        if file.origin is FileOrigin.APP or app_files.holds(used.get(file.path, file)):
+            return FileOrigin.APP
+        return FileOrigin.TAUGHT if file.path in used and not seen.unattended else file.origin
+
+    judged = (attrs.evolve(file, origin=origin(file)) for file in profile.files)
+    files = _bounded(file for file in judged if file.origin and not is_barred(file))
+    return attrs.evolve(profile, files=files)
+
+
+def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
+    if not seen.files:
+        return attrs.evolve(old, executable=old.executable or seen.executable)
+    known = {file.path: file for file in old.files}
+    used = {file.path: file for file in seen.files}
+    cached = {f.path: within(f.ranges, used[f.path].size) for f in seen.cached if f.path in used}
+    before = {path: _carried_over(known.get(path), file) for path, file in used.items()}
+    # A cached page proves nothing by itself: DiPECS or another program may have loaded it. It is
+    # the launch's own if the launch read about that much, be it all or all that is new.
+    new = {path: subtract(cached.get(path, ()), file.ranges) for path, file in before.items()}
+    was_cold = _accounts_for(seen, cached)
+    read = cached if was_cold else new if _accounts_for(seen, new) else {}
+
+    launches = old.launches + (not seen.provisional)
+    files = []
+    for path, file in before.items():
+        vouched = _vouched_for(file, used[path], cached.get(path, ()), read.get(path, ()))
+        file = attrs.evolve(
+            file,
+            ranges=merge(file.ranges + vouched),
+            unconfirmed=subtract(file.unconfirmed, vouched),
+        )
+        files.append(file if seen.provisional else _credited(file, launches))
+
+    unused = [file for path, file in known.items() if path not in used]
+    if _is_upgrade(old, seen, known, used):
+        unused = []
+    # A warm launch is over so soon that sampling misses some of its files.
+    is_thorough = was_cold or seen.saw_every_open
+    is_stub = sum(not file.elusive for file in unused) > len(used)  # as with --version
+    for file in unused:
+        if seen.provisional:
+            files.append(file)
+            continue
+        is_easily_missed = file.elusive or (seen.unattended and file.origin is FileOrigin.TAUGHT)
+        if is_easily_missed and not is_thorough:
+            penalty = int(launches % ROUND_LAUNCHES == 0)
+        else:
+            penalty = 1 if is_stub else _USE_CREDIT if is_thorough else _USE_CREDIT // 2
+        if file.credit > penalty:
+            files.append(attrs.evolve(file, credit=file.credit - penalty))
+    return LaunchProfile(
+        executable=seen.executable or old.executable, files=tuple(files), launches=launches
+    )
+
+
+def _accounts_for(seen: LaunchObservation, parts: Mapping[str, Ranges]) -> bool:
+    return 0 < sum(map(total, parts.values())) <= 2 * (seen.read_bytes or 0)
+
+
+def _is_unchanged(old: FileRanges, new: FileRanges) -> bool:
+    return (old.size, old.mtime_ns) == (new.size, new.mtime_ns)
+
+
+def _carried_over(old: FileRanges | None, new: FileRanges) -> FileRanges:
+    """The file as it is now, with what still holds of the old entry."""
+    if old and _is_unchanged(old, new):
+        return attrs.evolve(old, inode=new.inode, elusive=old.elusive and new.elusive)
+    return attrs.evolve(
+        new, ranges=(), credit=old.credit if old else 0, origin=old.origin if old else None
+    )
+
+
+def _vouched_for(old: FileRanges, used: FileRanges, cached: Ranges, read: Ranges) -> Ranges:
+    touched = within(used.ranges, used.size)
+    # A file that is new to the profile was not loaded by DiPECS.
+    plausible = old.ranges or cached
+    if touched:
+        plausible = intersect(plausible, widen(touched, _NEIGHBOURHOOD, used.size))
+    else:
+        # read() leaves no trace, except that what is not cached was not read.
+        plausible = intersect(plausible, cached)
+    return merge(touched + read + plausible)
+
+
+def _credited(file: FileRanges, launches: int) -> FileRanges:
+    file = attrs.evolve(file, credit=min(file.credit + _USE_CREDIT, _MAX_CREDIT))
+    if launches % ROUND_LAUNCHES:
+        return file
+    ranges = subtract(file.ranges, file.unconfirmed)
+    return attrs.evolve(file, ranges=ranges, unconfirmed=ranges)
+
+
+def _is_upgrade(
+    old: LaunchProfile,
+    seen: LaunchObservation,
+    known: Mapping[str, FileRanges],
+    used: Mapping[str, FileRanges],
+) -> bool:
+    """Whether the executable was replaced or has moved. A wrapper and its program are one app."""
+    path = seen.executable
+    if path is None or old.executable is None:
+        return False
+    if path in known and path in used:
+        return not _is_unchanged(known[path], used[path])
+    return path != old.executable and old.executable not in used
+
+
+def _bounded(files: Iterable[FileRanges]) -> tuple[FileRanges, ...]:
+    """Often used files come first, then small ones, which save the most seeks per byte."""
+    ranked = sorted(
+        (file for file in files if file.ranges),
+        key=lambda file: (-file.credit, total(file.ranges), file.path),
+    )[:MAX_PROFILE_FILES]
+    gap = 0
+    while sum(len(file.ranges) for file in ranked) > MAX_RANGES:
+        gap = 2 * gap or 16 << 10
+        ranked = [attrs.evolve(file, ranges=merge(file.ranges, gap)) for file in ranked]
+    kept = []
+    room = MAX_PROFILE_BYTES
+    for file in ranked:
+        if ranges := first(file.ranges, min(room, MAX_FILE_BYTES)):
+            unconfirmed = intersect(merge(file.unconfirmed, gap), ranges)[: len(ranges) + 8]
+            kept.append(attrs.evolve(file, ranges=ranges, unconfirmed=unconfirmed))
+            room -= total(ranges)
+    return tuple(sorted(kept, key=lambda file: file.path))

@@ -1,0 +1,1 @@
+"""Takes private text and paths out of events."""

@@ -1,0 +1,1 @@
+"""Changes the config file. Only commands import this."""

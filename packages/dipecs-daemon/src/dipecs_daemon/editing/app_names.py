@@ -1,0 +1,29 @@
+"""Asks the daemon, or the state folder when none runs, which app a name means."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from dipecs_daemon.config.schema import Config
+from dipecs_daemon.control.messages import Resolve
+from dipecs_daemon.control.protocol import ControlError
+from dipecs_daemon.editing.editor import Editor
+from dipecs_daemon.errors import BadInput
+from dipecs_daemon.server.offline import perform_offline
+
+
+class AppNames:
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+
+    def find(self, name: str) -> str | None:
+        """None unless exactly one such app is installed or known."""
+        request = Resolve(app=name)
+        try:
+            resolved = self._editor.call(request)
+            if resolved is None:
+                # In a thread, since the caller may be inside ``trio.run`` already.
+                with ThreadPoolExecutor(1) as pool:
+                    places = self._editor.places
+                    resolved = pool.submit(perform_offline, places, Config(), request).result()
+        except (BadInput, ControlError, OSError):
+            return None
+        return resolved.app if resolved.is_known else None

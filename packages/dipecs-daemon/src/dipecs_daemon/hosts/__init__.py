@@ -1,0 +1,1 @@
+"""The machines that actions run on: this one, or a phone."""

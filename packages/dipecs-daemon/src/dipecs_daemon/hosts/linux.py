@@ -1,0 +1,265 @@
+"""This machine as one user's ``Host``: their catalog, executors and payoff."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+
+import attrs
+import trio
+
+from dipecs_action import (
+    ActionExecutor,
+    CacheShare,
+    LatestLaunch,
+    Leases,
+    MemoryActions,
+    Reads,
+    Warmer,
+)
+from dipecs_collector import AppTracker, read_resources
+from dipecs_core import Catalog
+from dipecs_core.payoff import Ledger, Payoff
+from dipecs_core.stores import Database, RecordStore
+from dipecs_daemon.clock import now_ms
+from dipecs_daemon.config.schema import Config
+from dipecs_daemon.lifecycle.scrub import Scrub
+from dipecs_spec import (
+    ActionResult,
+    ActionType,
+    AppProcess,
+    AuthorizedAction,
+    DecisionRoute,
+    Effect,
+    Executor,
+    Loaded,
+    Outcome,
+    Resources,
+    Situation,
+)
+from dipecs_spec.profiles import LaunchObservation, LaunchProfile
+
+#: For this long after boot, the disk belongs to whatever else is starting.
+BOOT_SECS = 120
+#: How long a reported stall counts: the window of a PSI trigger.
+REPORT_SECS = 2
+#: How often a predicted load looks whether a launch needs the disk.
+GIVE_WAY_SECS = 0.05
+
+log = logging.getLogger(__name__)
+
+
+class LocalHost:
+    def __init__(
+        self,
+        uid: int,
+        config: Config,
+        database: Database,
+        records: RecordStore,
+        tracker: AppTracker,
+        leases: Leases,
+        plugin_actions: Mapping[str, Executor],
+        scrub: Scrub,
+    ) -> None:
+        self._scrub = scrub
+        profiles = database.table("profiles", uid, LaunchProfile)
+        self._catalog = Catalog(uid, profiles, tracker, tracker.executable_of)
+        self._payoff = Payoff(database.table("payoffs", uid, Ledger), config.warming)
+        self._records = records
+        self._scope = tracker.scope
+        self._leases = leases
+        self._plugin_actions = plugin_actions
+        self._reported: Resources | None = None
+        self._reported_at = 0.0
+        self._latest_launch = LatestLaunch(self._catalog)
+        self._forgotten: dict[str | None, int] = {}
+        self._latest_app: str | None = None
+        self._early_reads: dict[tuple[str, int], Reads | None] = {}
+        self._share = CacheShare()
+        self._warmer = Warmer(self._catalog, room=self._room)
+        self._memory = MemoryActions(self._catalog, leases, config.memory)
+        self.handles = self._catalog.handles
+        self.executor = ActionExecutor(
+            {
+                ActionType.PRE_WARM_PROCESS: self._giving_way(self._prewarm),
+                ActionType.PREFETCH_FILE: self._giving_way(self._warmer.prefetch),
+                ActionType.KEEP_ALIVE: self._memory.keep,
+                ActionType.RELEASE_MEMORY: self._memory.release,
+                ActionType.PLUGIN_ACTION: self._plugin_action,
+            },
+            launch_over=self._latest_launch.wait_until_over,
+        )
+        self.configure(config)
+        tracker.launch_listeners.append(self._note_launch)
+        self._has_entry = tracker.has_entry
+
+    def _note_launch(self, root: AppProcess) -> None:
+        """Only the user's own launches count: another's would stop their loads, and show in why."""
+        if root.uid != self._catalog.uid:
+            return
+        if has_entry := self._has_entry(root.id.pid):
+            self._latest_app = root.app
+        if has_entry or self._catalog.has_learned(root.app):
+            self._latest_launch.began(root)
+
+    def _giving_way(self, load: Executor) -> Executor:
+        """Stop a predicted load for a launch that reads from disk. Many disks ignore priority."""
+
+        async def watch() -> None:
+            while True:
+                await trio.sleep(GIVE_WAY_SECS)
+                for app in self._latest_launch.reading():
+                    self.executor.give_way()
+                    self._warmer.give_way(app)
+
+        async def watched(authorized: AuthorizedAction) -> Effect:
+            if not authorized.is_predicted:
+                return await load(authorized)
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(watch)
+                    effect = await load(authorized)
+                    nursery.cancel_scope.cancel()
+            except ExceptionGroup as group:  # the dispatcher tells errors apart by their type
+                raise group.exceptions[0] from None
+            return effect
+
+        return watched
+
+    def _room(self, authorized: AuthorizedAction) -> int | None:
+        if authorized.is_predicted:
+            return self._payoff.allowance(now_ms()).bytes_left
+        if self._catalog.uid == os.geteuid():
+            return None
+        return self._share.bytes_left(read_resources(self._scope))
+
+    def configure(self, config: Config) -> None:
+        self._payoff.settings = config.warming
+        protected = config.memory.protected | config.policy.ignored_apps
+        self._memory.settings = attrs.evolve(config.memory, protected=protected)
+        folders = [str(folder.expanduser()) for folder in config.sources.excluded]
+        with contextlib.suppress(OSError):  # the exclusions hold, and the next start deletes
+            if self._catalog.exclude(folders):
+                self._scrub.request()
+
+    def is_excluded(self, path: str) -> bool:
+        return self._catalog.is_excluded(path)
+
+    def was_warmed(self, app: str) -> bool:
+        return self._payoff.awaits(app)
+
+    def knows(self, target: str) -> bool:
+        return self._catalog.knows(target) or self.runs(target)
+
+    def runs(self, app: str) -> bool:
+        return app in self._catalog.running()
+
+    async def survey(self, situation: Situation) -> Situation:
+        resources = self._read_resources(situation.resources)
+        forecast, focused = situation.forecast, situation.focused
+        # No forecast holds the latest app, but its files take room in the cache like the others'.
+        cached = filter(None, (*(each.app for each in forecast), self._latest_app))
+        return attrs.evolve(
+            situation,
+            focused_is_running=focused is not None and self.runs(focused),
+            just_booted=time.clock_gettime(time.CLOCK_BOOTTIME) < BOOT_SECS,
+            resources=resources,
+            allowance=self._payoff.allowance(now_ms()),
+            running=await self._memory.survey(resources, forecast, focused),
+            launches=await self._warmer.survey(list(dict.fromkeys(cached))),
+        )
+
+    def _read_resources(self, reported: Resources | None) -> Resources | None:
+        """The kernel's 10 s averages lag behind a stall that a trigger has only just reported."""
+        fresh = read_resources(self._scope)
+        if reported is not self._reported:
+            self._reported, self._reported_at = reported, time.monotonic()
+        if not (fresh and reported) or time.monotonic() - self._reported_at > REPORT_SECS:
+            return fresh or reported
+        stalls = filter(None, (fresh.memory_stall_pct, reported.memory_stall_pct))
+        return attrs.evolve(fresh, memory_stall_pct=max(stalls, default=fresh.memory_stall_pct))
+
+    async def _prewarm(self, authorized: AuthorizedAction) -> Effect:
+        """A running app is warm when its own pages are in; any other, when its files are."""
+        if not self.runs(authorized.action.target or ""):
+            return await self._warmer.prewarm(authorized)
+        paged_in = await self._memory.bring_back(authorized)
+        if authorized.route is DecisionRoute.LOCAL_EVALUATOR:
+            return paged_in
+        loaded = await self._warmer.prewarm(authorized)
+        only_paged_in = paged_in.outcome is Outcome.DONE and loaded.outcome is not Outcome.DONE
+        return paged_in if only_paged_in else loaded
+
+    async def _plugin_action(self, authorized: AuthorizedAction) -> Effect:
+        if perform := self._plugin_actions.get(authorized.action.name or ""):
+            return await perform(authorized)
+        return Effect(Outcome.UNSUPPORTED, "the plugin that provides it is not running")
+
+    def account(self, record_id: str, authorized: AuthorizedAction, result: ActionResult) -> None:
+        if not isinstance(result.evidence, Loaded) or result.target is None:
+            return
+        predicted, read_bytes = authorized.is_predicted, result.evidence.read_bytes
+        if not predicted:
+            self._share.spend(read_bytes)
+        if result.action_type is ActionType.PRE_WARM_PROCESS:
+            self._payoff.warmed(
+                result.target,
+                record_id,
+                self._warmer.fetched,
+                predicted=predicted,
+                read_bytes=read_bytes,
+                took_ms=result.latency_us // 1000,
+                now_ms=now_ms(),
+            )
+        elif predicted:
+            self._payoff.spent(read_bytes, now_ms())
+
+    def learn(self, seen: LaunchObservation) -> LaunchProfile:
+        if any(self._forgotten.get(app, -1) >= seen.started_ms for app in (None, seen.app)):
+            return LaunchProfile()  # it was being recorded as it was forgotten
+        possibly_private = self._catalog.possibly_private_paths(seen.app)
+        profile = self._catalog.learn(seen)
+        if possibly_private - {file.path for file in profile.files}:
+            self._scrub.request()
+        log.debug("learned %d files of %s", len(profile.files), seen.app)
+        if seen.provisional and not seen.files:  # a launch that was not recorded
+            return profile
+        self._latest_app = seen.app
+        self._settle_launch(seen)
+        return profile
+
+    def _settle_launch(self, seen: LaunchObservation) -> None:
+        if not self._payoff.awaits(seen.app):
+            return
+        # A process's counts end with it, so those of the early look are kept for the last.
+        key = seen.app, seen.started_ms
+        early = self._early_reads.pop(key, None)
+        reads = self._latest_launch.reads_since(*key) or early
+        if seen.provisional:
+            self._early_reads[key] = reads
+            return
+        if reads and seen.read_bytes is not None:
+            seen = attrs.evolve(seen, read_bytes=max(seen.read_bytes, reads.stored))
+        for settlement in self._payoff.launched(seen, reads.copied if reads else None):
+            self._records.settle(settlement)
+
+    def settle(self) -> None:
+        early = self._early_reads.items()
+        self._early_reads = {key: reads for key, reads in early if self._payoff.awaits(key[0])}
+        for settlement in self._payoff.expire(now_ms()):
+            self._records.settle(settlement)
+
+    async def undo(self) -> int:
+        return self._leases.undo(self._catalog.uid)
+
+    def unrestored(self) -> Sequence[str]:
+        return self._leases.unrestored(self._catalog.uid)
+
+    def forget(self, app: str | None) -> None:
+        now = now_ms()
+        recent = {name: at for name, at in self._forgotten.items() if 0 <= now - at < 600_000}
+        self._forgotten = recent | {app: now}
+        self._latest_app = None
+        self._catalog.forget(app)
+        self._payoff.forget(app)

@@ -1,0 +1,1 @@
+"""The daemon as a process: its lock, logs, health and supervised sources."""

@@ -1,0 +1,105 @@
+"""One daemon for each state folder, in the foreground or detached."""
+
+import contextlib
+import fcntl
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from dipecs_daemon.errors import Failure
+from dipecs_daemon.paths import DaemonPaths, make_spare_folder, spare_folder
+
+_LOCK_NAME = "dipecsd.pid"
+
+
+@contextlib.contextmanager
+def sole_instance(state_dir: Path) -> Iterator[None]:
+    """The kernel drops the lock with the process, so no stale file can block a start."""
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    other = spare_folder(state_dir)
+    try:
+        lock = os.open(state_dir / _LOCK_NAME, flags, 0o600)
+    except OSError:
+        lock, other = os.open(make_spare_folder(state_dir) / _LOCK_NAME, flags, 0o600), state_dir
+    try:
+        if holder := _take(lock, fcntl.LOCK_EX) or (other and _holder(other)):
+            raise Failure(f"dipecsd is already running for {state_dir} (pid {holder})")
+        with contextlib.suppress(OSError):  # on a full disk the lock holds without the pid
+            os.fchmod(lock, 0o600)
+            os.ftruncate(lock, 0)
+            os.write(lock, b"%d\n" % os.getpid())
+        try:
+            yield
+        finally:
+            if spare := spare_folder(state_dir):
+                with contextlib.suppress(OSError):  # a log stays
+                    (spare / _LOCK_NAME).unlink(missing_ok=True)
+                    spare.rmdir()
+    finally:
+        os.close(lock)
+
+
+def is_locked(state_dir: Path) -> bool:
+    """Whether a daemon is using this folder."""
+    return any(map(_holder, filter(None, (state_dir, spare_folder(state_dir)))))
+
+
+def removal_check(places: DaemonPaths) -> Callable[[], bool]:
+    """Whether the lock or the state file that are there now have since been deleted."""
+    lock, had_database = _lock_inode(places), os.path.lexists(places.database)
+    return lambda: (
+        lock not in (None, _lock_inode(places))
+        or (had_database and not os.path.lexists(places.database))
+    )
+
+
+def _lock_inode(places: DaemonPaths) -> int | None:
+    with contextlib.suppress(OSError):
+        return (places.state_dir / _LOCK_NAME).stat().st_ino
+    return None
+
+
+def _holder(folder: Path) -> str | None:
+    with contextlib.suppress(OSError), (folder / _LOCK_NAME).open("rb") as lock:
+        return _take(lock.fileno(), fcntl.LOCK_SH)
+    return None
+
+
+def _take(lock: int, how: int) -> str | None:
+    """None, or the pid that is in the way."""
+    try:
+        fcntl.flock(lock, how | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return os.read(lock, 20).decode(errors="replace").strip() or "unknown"
+    return None
+
+
+def detach() -> Callable[[], None]:
+    """Go on in a child with a session of its own, and return what it calls once it is ready.
+
+    Until then the child shares the terminal, and the parent waits, so that a failure to start
+    reaches the user as a message and an exit status.
+    """
+    reader, writer = os.pipe()
+    if child := os.fork():
+        os.close(writer)
+        if os.read(reader, 1):
+            os._exit(0)
+        os._exit(abs(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+    os.close(reader)
+    os.setsid()
+    waiting = [writer]
+
+    def ready() -> None:
+        if not waiting:
+            return
+        sys.stderr.flush()
+        os.chdir("/")
+        with Path(os.devnull).open("r+b") as nothing:
+            for standard in (0, 1, 2):
+                os.dup2(nothing.fileno(), standard)
+        with os.fdopen(waiting.pop(), "wb", buffering=0) as pipe:
+            pipe.write(b"1")
+
+    return ready

@@ -1,0 +1,62 @@
+"""Keeps track of whether the state file may hold remains of private rows that were deleted."""
+
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from typing import NoReturn
+
+import trio
+
+from dipecs_core.stores import Database
+
+_KEY = "scrub-owed"
+#: A scrub rewrites the whole file, so the next one waits this many times as long as it took.
+_REST_FACTOR = 50
+
+log = logging.getLogger(__name__)
+
+
+class Scrub:
+    """A scrub that is owed is noted in the file, so it outlasts a crash or a full disk."""
+
+    def __init__(self, database: Database, uid: int) -> None:
+        self._database = database
+        self._switches = database.table("switches", uid, bool)
+        self._requested = trio.Event()
+        self._requests = 0
+
+    @property
+    def is_owed(self) -> bool:
+        return bool(self._switches.get(_KEY))
+
+    def request(self) -> None:
+        """Have ``run`` rewrite the file soon."""
+        self._requests += 1
+        self._switches[_KEY] = True
+        self._requested.set()
+
+    @contextlib.asynccontextmanager
+    async def erasing(self) -> AsyncIterator[None]:
+        """No copy of what is deleted in this block, or was before, stays in the file."""
+        async with self._database.erasing():
+            self._switches[_KEY] = True
+            yield
+            served = self._requests
+        if served == self._requests:  # else more was deleted while the file was being copied
+            del self._switches[_KEY]
+
+    async def catch_up(self) -> None:
+        try:
+            if self.is_owed:
+                async with self.erasing():
+                    pass
+        except OSError as error:
+            log.warning("deleted paths could not be scrubbed from the state file: %s", error)
+
+    async def run(self) -> NoReturn:
+        while True:
+            self._requested = trio.Event()
+            started = trio.current_time()
+            await self.catch_up()
+            await trio.sleep(_REST_FACTOR * (trio.current_time() - started))
+            await self._requested.wait()

@@ -1,0 +1,57 @@
+"""What the daemon itself costs."""
+
+import contextlib
+import datetime
+import os
+import time
+from pathlib import Path
+
+import attrs
+
+from dipecs_daemon.control.messages import Cost, CostDay
+from dipecs_spec import Table
+
+MAX_DAYS = 400
+
+
+class CostMeter:
+    def __init__(self, days: Table[Cost]) -> None:
+        self._days = days
+        self._started = time.monotonic()
+        self._saved = Cost(0, 0, 0)
+        self._resident_pages = 0
+
+    def now(self) -> Cost:
+        """Since this process started."""
+        with contextlib.suppress(OSError):  # with no descriptor left, the last reading stands
+            self._resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return Cost(
+            uptime_ms=round((time.monotonic() - self._started) * 1000),
+            cpu_ms=round(time.process_time() * 1000),
+            rss_bytes=self._resident_pages * os.sysconf("SC_PAGE_SIZE"),
+        )
+
+    def save(self) -> None:
+        """Add to today's row what was spent since the last call."""
+        now, today = self.now(), datetime.date.today().isoformat()
+        before = self._days.get(today) or Cost(0, 0, 0)
+        self._days[today] = attrs.evolve(
+            before,
+            uptime_ms=before.uptime_ms + now.uptime_ms - self._saved.uptime_ms,
+            cpu_ms=before.cpu_ms + now.cpu_ms - self._saved.cpu_ms,
+            rss_bytes=max(before.rss_bytes, now.rss_bytes),
+        )
+        self._saved = now
+        for day in list(self._days)[:-MAX_DAYS]:
+            del self._days[day]
+
+    def save_now_and_then(self, *_: object) -> None:
+        """A seat listener: it writes only beside a decision, so never while idle."""
+        if self.now().uptime_ms - self._saved.uptime_ms > 600_000:
+            with contextlib.suppress(OSError):  # the next write adds it
+                self.save()
+
+    def history(self) -> tuple[CostDay, ...]:
+        return tuple(
+            CostDay(day, cost) for day in sorted(self._days) if (cost := self._days.get(day))
+        )

@@ -1,0 +1,1 @@
+"""One owner's path from an event to a recorded decision."""

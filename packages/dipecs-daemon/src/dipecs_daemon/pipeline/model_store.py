@@ -1,0 +1,133 @@
+"""Teaches one owner's next-app model from sanitized events, and keeps it across restarts."""
+
+import logging
+from collections.abc import Iterable
+
+import attrs
+
+from dipecs_agent import NextAppModel
+from dipecs_daemon import clock
+from dipecs_spec import OPTIONAL, FormatError, Prediction, Table
+from dipecs_spec.sanitized import AppLaunched, AppTransition, Notification, SanitizedEvent
+from dipecs_spec.vocabulary import Transition
+
+FORECAST_LENGTH = 8
+_MAX_PERIODS = 64
+_KEY = "next-app"
+
+log = logging.getLogger(__name__)
+
+
+@attrs.frozen(order=True)
+class Period:
+    first_ms: int
+    last_ms: int
+
+
+@attrs.frozen
+class StoredModel:
+    """``learned_until_ms`` is the time of the last event that the model has seen.
+
+    ``periods`` are those that it has learned, live or from a recording.
+    """
+
+    model: str
+    learned_until_ms: int
+    periods: tuple[Period, ...] = attrs.field(default=(), metadata=OPTIONAL)
+
+
+class ModelStore:
+    def __init__(self, table: Table[StoredModel], started_ms: int) -> None:
+        self._table = table
+        self._model = NextAppModel()
+        self._until_ms: int | None = None
+        self._seen_before_ms = float("-inf")
+        self._periods: tuple[Period, ...] = ()
+        self._live: Period | None = None
+        self._is_saved = True
+        if stored := table.get(_KEY):
+            try:
+                self._model = NextAppModel.loads(stored.model)
+            except FormatError as error:
+                log.warning("the stored model is damaged, so a new one is begun: %s", error)
+            else:
+                self._periods = stored.periods
+                # An events file is read from its start again after a restart.
+                self._until_ms = stored.learned_until_ms
+                self._seen_before_ms = min(stored.learned_until_ms, started_ms)
+
+    def learn(self, event: SanitizedEvent) -> None:
+        kind, time_ms = event.event_type, event.timestamp_ms
+        # A clock that has been set back dates new events before that time as well.
+        if time_ms <= self._seen_before_ms <= clock.now_ms():
+            return
+        if isinstance(kind, Notification) and not kind.is_ongoing:
+            self._model.notified(kind.source_package, time_ms)
+        elif isinstance(kind, AppLaunched) or (
+            isinstance(kind, AppTransition) and kind.transition is Transition.FOREGROUND
+        ):
+            self._model.observe(kind.package_name, time_ms)
+            self._until_ms = time_ms
+            live = self._live or Period(time_ms, time_ms)
+            self._live = Period(min(live.first_ms, time_ms), max(live.last_ms, time_ms))
+            self._is_saved = False
+
+    def study(self, uses: Iterable[tuple[str, int]]) -> int:
+        """Learn a recording's switches outside the periods already learned, and count them."""
+        known = self._learned_periods()
+        new = [
+            (app, time_ms)
+            for app, time_ms in uses
+            # Usage statistics round a time down to its second.
+            if not any(each.first_ms // 1000 * 1000 <= time_ms <= each.last_ms for each in known)
+        ]
+        for app, time_ms in new:
+            self._model.observe(app, time_ms)
+        if times := [time_ms for _, time_ms in new]:
+            first, last = min(times), max(times)
+            self._periods = _merged([*self._periods, Period(first, last)])
+            self._until_ms = max(last, self._until_ms or last)
+            self._seen_before_ms = max(self._seen_before_ms, min(last, clock.now_ms()))
+            self._is_saved = False
+        return len(new)
+
+    def _learned_periods(self) -> tuple[Period, ...]:
+        return _merged([*self._periods, self._live]) if self._live else self._periods
+
+    def forecast(self, now_ms: int, length: int = FORECAST_LENGTH) -> tuple[Prediction, ...]:
+        return self._model.forecast(length, now_ms)
+
+    @property
+    def apps(self) -> frozenset[str]:
+        return self._model.apps
+
+    def save(self) -> None:
+        """Writes only if something was learned since the last time."""
+        if not self._is_saved and self._until_ms is not None:
+            self._table[_KEY] = StoredModel(
+                self._model.dumps(), self._until_ms, self._learned_periods()
+            )
+            self._is_saved = True
+
+    def forget(self, app: str | None) -> None:
+        if app is None:
+            self._model = NextAppModel()
+            self._periods, self._live = (), None
+        else:
+            self._model.forget(app)
+        self._is_saved = False
+        self.save()
+
+
+def _merged(periods: Iterable[Period]) -> tuple[Period, ...]:
+    """Join those that overlap, and the closest ones if there are too many."""
+    merged: list[Period] = []
+    for period in sorted(periods):
+        if merged and period.first_ms <= merged[-1].last_ms:
+            merged[-1] = Period(merged[-1].first_ms, max(merged[-1].last_ms, period.last_ms))
+        else:
+            merged.append(period)
+    while len(merged) > _MAX_PERIODS:
+        at = min(range(1, len(merged)), key=lambda n: merged[n].first_ms - merged[n - 1].last_ms)
+        merged[at - 1 : at + 1] = [Period(merged[at - 1].first_ms, merged[at].last_ms)]
+    return tuple(merged)

@@ -1,0 +1,199 @@
+"""Reads a recording: the collector's rows, golden traces, window lines, or Android's own logs."""
+
+import codecs
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from datetime import tzinfo
+from pathlib import Path
+from typing import BinaryIO, TypeAlias, cast
+
+import attrs
+import click
+
+from dipecs_agent.evaluation import MAX_PROBLEMS, Usage
+from dipecs_collector import MAX_LINE_BYTES, LineSplitter, Row, parse_row
+from dipecs_collector.android import Recording, is_android_recording
+from dipecs_daemon.cli.output import printable
+from dipecs_daemon.errors import BadInput
+from dipecs_spec import (
+    FormatError,
+    GoldenTrace,
+    StructuredContext,
+    from_json,
+    parse_json,
+    structure,
+)
+from dipecs_spec.raw import AppTransition
+from dipecs_spec.vocabulary import Transition
+
+_CHUNK_BYTES = 2**16
+_REFUSED = (
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "is UTF-16; save it as UTF-8"),
+    ((b"\x1f\x8b",), "is gzipped; unpack it first"),
+)
+#: An object opens the file, or fills the line after a title.
+_JSON_LINES = re.compile(rb"""\s*+(?:\{\s*"|.*+\s*+\{\s*".*\}\s*$)""", re.MULTILINE)
+
+
+@attrs.frozen
+class BadRow:
+    line: int
+    problem: str
+    is_trace: bool = False
+
+
+@attrs.frozen
+class LogClock:
+    """What an Android log leaves out. What is None is assumed, and standard error says how."""
+
+    year: int | None = None
+    zone: tzinfo | None = None
+
+
+#: None is a row with no event.
+Item: TypeAlias = Row | GoldenTrace | StructuredContext | BadRow | None
+
+
+def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
+    """In flat memory, whatever the file's size."""
+    try:
+        with path.open("rb", buffering=_CHUNK_BYTES) as stream:
+            file = cast(io.BufferedReader, stream)
+            if is_android_recording(file.peek()):
+                yield from _android(path, file, clock or LogClock())
+                return
+            head = file.read(MAX_LINE_BYTES + 1)
+            for starts, problem in _REFUSED:
+                if head.startswith(starts):
+                    raise BadInput(f"{path} {problem}")
+            first_line = head.removeprefix(codecs.BOM_UTF8).lstrip().split(b"\n", 1)[0].strip()
+            if first_line == b"[":
+                raise BadInput(f"{path} is one JSON list; `jq -c '.[]'` gives one object a line")
+            if first_line == b"{":
+                yield _document(path, head)
+            else:
+                yield from _in_milliseconds(path, _lines(head, file))
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+
+
+def is_recording(path: Path) -> bool:
+    """As opposed to a table. A pipe cannot be looked at twice, so it counts as a table."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            head = file.read(_CHUNK_BYTES)
+    except OSError:
+        return False
+    if head.startswith(b"PK") and b"[Content_Types].xml" in head:  # a spreadsheet
+        return False
+    return is_android_recording(head) or bool(_JSON_LINES.match(head.removeprefix(codecs.BOM_UTF8)))
+
+
+def read_switches(path: Path, clock: LogClock) -> Usage:
+    """A recording's switches of app, as those of one user."""
+    uses: list[tuple[str, int]] = []
+    problems: list[str] = []
+    counts: Counter[str] = Counter()
+    for item in read_recording(path, clock):
+        event = item.event if isinstance(item, Row) else None
+        if isinstance(event, AppTransition) and event.transition is Transition.FOREGROUND:
+            uses.append((event.package_name, event.timestamp_ms))
+        elif isinstance(item, BadRow):
+            counts["invalid"] += 1
+            if len(problems) < MAX_PROBLEMS:
+                problems.append(f"line {item.line}: {item.problem}")
+        else:
+            counts["skipped"] += 1
+    return Usage(
+        users={"": sorted(uses, key=lambda use: use[1])},
+        skipped=counts["skipped"],
+        invalid=counts["invalid"],
+        problems=tuple(problems),
+    )
+
+
+def _android(path: Path, file: io.BufferedReader, clock: LogClock) -> Iterator[Item]:
+    recording = Recording(file, clock.year, clock.zone)
+    try:
+        for item in recording:
+            if isinstance(item, tuple):
+                yield BadRow(*item)
+            else:
+                yield Row(item.timestamp_ms, item) if item else None
+    except FormatError as error:
+        raise BadInput(f"{path}: {error}") from None
+    notes = list(recording.assumptions())
+    if recording.reordered:
+        notes.append(f"entries out of order, and put in order: {recording.reordered}")
+    for note in notes:
+        _note(path, note)
+
+
+def _in_milliseconds(path: Path, items: Iterator[tuple[int, Item]]) -> Iterator[Item]:
+    """Refuses a file whose first time has another unit. A later such row is a bad row.
+
+    Read as milliseconds, seconds since 1970 fall in its first months, and microseconds far ahead.
+    """
+    latest_ms = None
+    for number, item in items:
+        if isinstance(item, Row):
+            times = item.clock_ms, item.event.timestamp_ms
+            # A clock that began at zero may count its way into the range of seconds.
+            may_be_seconds = latest_ms is None or latest_ms > 10**10
+            if max(times) > 10**14:
+                unit = "microseconds or nanoseconds"
+            elif may_be_seconds and any(10**9 < time < 10**10 for time in times):
+                unit = "seconds"
+            else:
+                latest_ms = item.clock_ms
+                yield item
+                continue
+            item = BadRow(number, f"the time looks like {unit}; write milliseconds since 1970")
+            if latest_ms is None:
+                raise BadInput(f"{path}: line {number}: {item.problem}")
+        yield item
+
+
+def _note(path: Path, note: str) -> None:
+    click.echo(printable(f"{path}: {note}"), err=True)
+
+
+def _document(path: Path, text: bytes) -> GoldenTrace:
+    """The original writes a golden trace as one JSON document over many lines."""
+    if len(text) > MAX_LINE_BYTES:
+        raise BadInput(f"{path}: a golden trace is 1 MiB at most")
+    try:
+        return from_json(text, GoldenTrace)
+    except FormatError as error:
+        raise BadInput(
+            f"{path} is neither one JSON object a line nor a golden trace: {error}"
+        ) from None
+
+
+def _lines(chunk: bytes, file: BinaryIO) -> Iterator[tuple[int, Item]]:
+    splitter = LineSplitter()
+    while True:
+        for number, line in splitter.feed(chunk) if chunk else splitter.finish():
+            try:
+                item = parse_row(line) or _whole_window(line)
+            except FormatError as error:
+                item = BadRow(number, str(error), b'"raw_events"' in line)
+            yield number, item
+        if not chunk:
+            return
+        chunk = file.read(_CHUNK_BYTES)
+
+
+def _whole_window(line: bytes) -> Item:
+    """What a line with no raw event holds instead, if anything."""
+    if b'"raw_events"' in line or b'"window_id"' in line:
+        document = parse_json(line)
+        if "raw_events" in document:
+            return structure(document, GoldenTrace)
+        if "context" in document:
+            return structure(document["context"], StructuredContext)
+    return None

@@ -1,1 +1,0 @@
-"""Changing the config file, by key or in words. Only commands import this; the daemon does not."""

@@ -1,0 +1,63 @@
+"""Where one app stands now, which answers "why not?" when no record speaks of it."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+
+from dipecs_daemon.control.messages import Status
+from dipecs_daemon.views.text import listed, percent
+from dipecs_spec import Mode, Prediction
+
+
+def known_apps(status: Status, forecast: Sequence[Prediction]) -> set[str]:
+    focused = [status.focused] if status.focused else []
+    return {*status.running, *status.profiles, *focused, *(each.app for each in forecast)}
+
+
+def standing(app: str, status: Status, forecast: Sequence[Prediction]) -> Iterator[str]:
+    known = known_apps(status, forecast)
+    if app not in known:
+        yield f"DiPECS knows no app called {app}. It learns of an app by seeing it start."
+        if near := _near(app, known):
+            yield f"Did you mean {listed(near, 'or')}?"
+        return
+    place = next((n for n, each in enumerate(forecast) if each.app == app), None)
+    if app == status.focused:
+        yield f"{app} is the app in use."
+    elif place is None:
+        yield f"{app} is not among the likely next apps, and only those are warmed ahead."
+    else:
+        prediction = forecast[place]
+        reasons = f": {', '.join(prediction.reasons)}" if prediction.reasons else ""
+        chance = percent(prediction.probability)
+        yield f"{app} is {chance} likely to be next, in place {place + 1}{reasons}."
+    if app in status.running:
+        yield "It is running, so it has no launch to wait for."
+    if app not in status.profiles:
+        yield "It has no launch profile. Start it while dipecsd runs, or use dipecs learn."
+
+
+def obstacles(status: Status) -> Iterator[str]:
+    """What keeps DiPECS from acting on any app."""
+    if status.pid is None:
+        yield "dipecsd is not running, so nothing is being decided."
+    if status.paused:
+        yield "DiPECS is paused; dipecs resume ends that."
+    if status.dry_run:
+        yield "dipecsd runs with --dry-run, so it changes nothing."
+    if status.mode is Mode.OBSERVE:
+        yield "policy.mode is observe, so DiPECS changes nothing."
+    if status.waiting:
+        yield f"Waiting for approval: {len(status.waiting)}; see dipecs approve."
+
+
+def _spellings(app: str) -> set[str]:
+    return {app.casefold(), app.casefold().rpartition(".")[2]}
+
+
+def _near(name: str, known: set[str]) -> list[str]:
+    name = name.casefold()
+    return [
+        app
+        for app in sorted(known)
+        if name in app.casefold() or difflib.get_close_matches(name, _spellings(app), cutoff=0.75)
+    ][:5]

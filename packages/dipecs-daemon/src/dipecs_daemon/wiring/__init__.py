@@ -1,0 +1,1 @@
+"""Connects sources, phones and language models to the running daemon."""

@@ -1,0 +1,65 @@
+"""The sources that a daemon runs."""
+
+from pathlib import Path
+
+from dipecs_collector import (
+    AppTracker,
+    BinderProbe,
+    EbpfSource,
+    EventFileSource,
+    FanotifyMonitor,
+    FocusSource,
+    LaunchProfiler,
+    NotificationSource,
+    Position,
+    PressureSource,
+    ProcEventsSource,
+    ProcSource,
+    ScreenSource,
+    SystemSource,
+)
+from dipecs_daemon.config.schema import SourceSettings
+from dipecs_daemon.lifecycle.supervisor import SwitchedOff
+from dipecs_spec import Source, Table
+
+
+def desktop_sources(settings: SourceSettings, tracker: AppTracker) -> list[Source]:
+    """Those that need the user's session."""
+    return _enabled(settings, [NotificationSource(tracker), ScreenSource(), FocusSource(tracker)])
+
+
+def all_sources(
+    settings: SourceSettings,
+    tracker: AppTracker,
+    recorder: LaunchProfiler | None,
+    events_file: Path | None,
+    positions: Table[Position] | None = None,
+) -> list[Source]:
+    ebpf = EbpfSource(tracker)
+    machine: list[Source] = [
+        ProcSource(tracker),
+        ProcEventsSource(tracker),
+        ebpf,
+        BinderProbe(ebpf.ring, tracker, is_scoped=tracker.scope is not None),
+        FanotifyMonitor(tracker, exclude=settings.excluded, recorder=recorder),
+        PressureSource(tracker.scope),
+        SystemSource(tracker.scope),
+    ]
+    events: Source = (
+        EventFileSource(events_file, positions)
+        if events_file
+        else SwitchedOff("events", "no file was given", "start dipecsd with --events FILE")
+    )
+    adb = SwitchedOff("adb", "no phone was given", "start dipecsd with --adb")
+    return [*_enabled(settings, machine), *desktop_sources(settings, tracker), events, adb]
+
+
+def _enabled(settings: SourceSettings, sources: list[Source]) -> list[Source]:
+    disabled = {name.value for name in settings.disabled}
+    remedy = "take it out of sources.disabled"
+    return [
+        SwitchedOff(source.name, "the config disables it", remedy)
+        if source.name in disabled
+        else source
+        for source in sources
+    ]

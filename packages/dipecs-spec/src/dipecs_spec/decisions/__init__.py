@@ -1,0 +1,1 @@
+"""What a decision sees, proposes, allows, does and records."""

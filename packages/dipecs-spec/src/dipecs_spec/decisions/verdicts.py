@@ -1,0 +1,74 @@
+"""What the policy saw, and what it said."""
+
+from enum import StrEnum
+
+import attrs
+
+from dipecs_spec.decisions.intents import ActionType, RiskLevel, SuggestedAction
+from dipecs_spec.fields import OPTIONAL, Probability, Unsigned
+
+
+class Mode(StrEnum):
+    OBSERVE = "observe"
+    ASK = "ask"
+    AUTO = "auto"
+    UNATTENDED = "unattended"
+
+
+@attrs.frozen(kw_only=True)
+class PolicySettings:
+    """The ``[policy]`` table of the config. No action at all is taken on ``ignored_apps``."""
+
+    mode: Mode = Mode.AUTO
+    max_risk: RiskLevel = RiskLevel.MEDIUM
+    min_confidence: Probability = 0.3
+    max_actions_per_intent: Unsigned = 5
+    blocked_actions: frozenset[ActionType] = attrs.field(default=frozenset(), metadata=OPTIONAL)
+    ignored_apps: frozenset[str] = attrs.field(default=frozenset(), metadata=OPTIONAL)
+    warm_on_battery: bool = attrs.field(default=True, metadata=OPTIONAL)
+
+
+@attrs.frozen(kw_only=True)
+class Gate:
+    """All that the policy reads besides a batch and its situation.
+
+    ``known`` holds those of the batch's targets that are a known app or handle. ``granted`` is
+    the one action that the user has just approved.
+    """
+
+    settings: PolicySettings
+    known: frozenset[str] = attrs.field(default=frozenset(), metadata=OPTIONAL)
+    paused: bool = attrs.field(default=False, metadata=OPTIONAL)
+    granted: SuggestedAction | None = attrs.field(default=None, metadata=OPTIONAL)
+
+
+class DenialReason(StrEnum):
+    RISK_EXCEEDS_CAPABILITY = "RiskExceedsCapability"
+    RISK_EXCEEDS_CONFIG = "RiskExceedsConfig"
+    CONFIDENCE_TOO_LOW = "ConfidenceTooLow"
+    BATCH_ACTION_CAP_EXCEEDED = "BatchActionCapExceeded"
+    ACTION_TYPE_BLOCKED = "ActionTypeBlocked"
+    ACTION_URGENCY_DEFERRED = "ActionUrgencyDeferred"
+    ACTION_CAPABILITY_DENIED = "ActionCapabilityDenied"
+    TARGET_NOT_IN_CONTEXT = "TargetNotInContext"
+    TARGET_IGNORED = "TargetIgnored"
+    MEMORY_PRESSURE = "MemoryPressure"
+    IO_PRESSURE = "IoPressure"
+    ON_BATTERY = "OnBattery"
+    PAUSED = "Paused"
+    OBSERVE_ONLY = "ObserveOnly"
+    AWAITING_APPROVAL = "AwaitingApproval"
+
+
+@attrs.frozen(kw_only=True)
+class Verdict:
+    """``risk`` is the intent's, raised by the action's parameters. No reason means approved."""
+
+    intent_id: str
+    action: SuggestedAction
+    risk: RiskLevel
+    approved: bool = attrs.field(init=False)
+    reason: DenialReason | None = None
+
+    def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "approved", self.reason is None)

@@ -1,0 +1,111 @@
+"""What a warm-up would cost, what it may spend, and what it paid."""
+
+import attrs
+
+from dipecs_spec.fields import OPTIONAL, Unsigned
+from dipecs_spec.host.ranges import Ranges
+
+
+@attrs.frozen(kw_only=True)
+class LaunchCost:
+    """A likely app's launch profile against the page cache.
+
+    ``missing_bytes`` is an estimate where the kernel hides residency. ``wait_ms`` is the time
+    that reading them would cost the launch. ``hot_files`` are handles. ``unseen_bytes`` were not
+    measured, since they would show what other users have read: they count as missing unless this
+    user has just warmed them.
+    """
+
+    app: str
+    profile_bytes: Unsigned
+    missing_bytes: Unsigned
+    wait_ms: Unsigned
+    is_running: bool = attrs.field(default=False, metadata=OPTIONAL)
+    hot_files: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    unseen_bytes: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+
+
+@attrs.frozen
+class FetchedFile:
+    """The parts of a file that a load read from storage. It is named by no path.
+
+    ``cached_bytes`` of ``ranges`` were in memory already, but the kernel did not say which.
+    """
+
+    inode: Unsigned
+    mtime_ns: int
+    ranges: Ranges
+    cached_bytes: Unsigned = 0
+
+
+@attrs.frozen
+class Fetched:
+    """What a load read, and how long the disk took over it, without any wait for other work."""
+
+    files: tuple[FetchedFile, ...] = ()
+    disk_ms: Unsigned = 0
+
+
+@attrs.frozen(kw_only=True)
+class Allowance:
+    """What predicted warming may still spend. Rules and typed commands are not bound by it.
+
+    ``unmeasured`` says that the machine was too busy to tell in time what is cold.
+    """
+
+    bytes_left: Unsigned
+    backed_off: bool = attrs.field(default=False, metadata=OPTIONAL)
+    unmeasured: bool = attrs.field(default=False, metadata=OPTIONAL)
+
+
+@attrs.frozen(kw_only=True)
+class WarmingSettings:
+    """The ``[warming]`` table of the config."""
+
+    hourly_budget_mb: Unsigned = 2048
+
+
+@attrs.frozen(kw_only=True)
+class Settlement:
+    """What became of one warm-up. It is a ``hit`` if a launch used bytes that it had read."""
+
+    record_id: str
+    app: str
+    hit: bool
+    used_bytes: Unsigned
+    wasted_bytes: Unsigned
+    saved_ms: Unsigned
+
+
+@attrs.frozen(kw_only=True)
+class PayoffTotals:
+    """Sums over settled warm-ups. ``hit_rate`` is None until there is one."""
+
+    hits: Unsigned = 0
+    misses: Unsigned = 0
+    hit_rate: float | None = attrs.field(init=False)
+    used_bytes: Unsigned = 0
+    wasted_bytes: Unsigned = 0
+    saved_ms: Unsigned = 0
+
+    def __attrs_post_init__(self) -> None:
+        settled = self.hits + self.misses
+        object.__setattr__(self, "hit_rate", self.hits / settled if settled else None)
+
+    def plus(self, *settlements: Settlement) -> "PayoffTotals":
+        """Add what one launch settled. It is one hit, however many warm-ups it used."""
+        return PayoffTotals(
+            hits=self.hits + any(each.hit for each in settlements),
+            misses=self.misses + sum(not each.hit for each in settlements),
+            used_bytes=self.used_bytes + sum(each.used_bytes for each in settlements),
+            wasted_bytes=self.wasted_bytes + sum(each.wasted_bytes for each in settlements),
+            saved_ms=self.saved_ms + sum(each.saved_ms for each in settlements),
+        )
+
+
+@attrs.frozen
+class PayoffDay:
+    """``day`` is a local date, as in 2024-03-31."""
+
+    day: str
+    totals: PayoffTotals

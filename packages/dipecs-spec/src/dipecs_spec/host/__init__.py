@@ -1,0 +1,1 @@
+"""Types and parsers for processes, mounts, memory and phones."""

@@ -1,0 +1,64 @@
+"""The undo journal's entries.
+
+Fields with ``eq=False`` move at every app switch, and no undo depends on them. A lease is written
+again only when it is no longer equal, so the stored copies of those fields may be old.
+"""
+
+from typing import TypeAlias
+
+import attrs
+
+from dipecs_spec.fields import OPTIONAL
+from dipecs_spec.host.processes import ProcessId
+
+
+@attrs.frozen(kw_only=True)
+class Score:
+    """One process's ``oom_score_adj``. Once ``overridden`` by someone else, it is left alone."""
+
+    process: ProcessId
+    old: int
+    new: int = attrs.field(eq=False)
+    overridden: bool = attrs.field(default=False, metadata=OPTIONAL)
+
+
+@attrs.frozen
+class Shift:
+    old: int
+    new: int
+
+
+@attrs.frozen(kw_only=True)
+class ScoreChange:
+    """``shifts`` is all that was written since ``since_ticks``: a child may hold any of it."""
+
+    since_ticks: int
+    scores: tuple[Score, ...] = ()
+    shifts: tuple[Shift, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class LowChange:
+    """``memory.low`` of a cgroup. The inode tells it from a later one of the same name."""
+
+    cgroup: str = attrs.field(repr=False)
+    inode: int
+    old: str
+    new: str = attrs.field(eq=False)
+    written: tuple[str, ...] = ()
+    overridden: bool = attrs.field(default=False, metadata=OPTIONAL)
+
+
+#: Stored under its class name, so a later kind is an addition.
+Change: TypeAlias = ScoreChange | LowChange
+
+
+@attrs.frozen(kw_only=True)
+class Lease:
+    """A change to an app, written down before it is made."""
+
+    boot_id: str
+    app: str
+    uid: int
+    change: Change
+    expires_boot_ms: int = attrs.field(eq=False)

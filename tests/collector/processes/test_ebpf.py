@@ -1,0 +1,217 @@
+"""The eBPF source against the real kernel."""
+
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import pytest
+import trio
+
+from dipecs_collector._native import lib
+from dipecs_collector.linux import bpf
+from dipecs_collector.proc_reader import ProcReader, ScanMethod
+from dipecs_collector.processes import binder
+from dipecs_collector.processes.binder import BinderProbe
+from dipecs_collector.processes.ebpf import EbpfSource
+from dipecs_collector.processes.tracker import AppTracker
+from dipecs_spec.protocols.sources import Unavailable
+from tests.support.feeds import RecordingFeed, until
+from tests.support.needs import need_root
+from tests.support.puppets import need_bpf, puppet
+from tools.benchmarks.ring import storm
+
+
+class Diary:
+    """A tracker that only notes what it is told."""
+
+    def __init__(self):
+        self.entries = []
+        self.feeder = None
+        self.rescans = 0
+
+    @contextmanager
+    def fed_by(self, name):
+        self.feeder = name
+        try:
+            yield
+        finally:
+            self.feeder = None
+
+    def executed(self, pid):
+        self.entries.append(("exec", pid))
+
+    def exited(self, pid):
+        self.entries.append(("exit", pid))
+
+    def rescan(self):
+        self.rescans += 1
+
+    def of(self, pid):
+        return [what for what, whose in self.entries if whose == pid]
+
+
+@asynccontextmanager
+async def running(source):
+    need_bpf()
+    feed = RecordingFeed()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(source.run, feed)
+        await until(lambda: feed.active, 120)
+        yield feed
+        nursery.cancel_scope.cancel()
+
+
+def run_true():
+    return os.waitpid(os.posix_spawnp("true", ["true"], {}), 0)[0]
+
+
+async def caught_up(diary):
+    marker = run_true()
+    await until(lambda: "exit" in diary.of(marker))
+
+
+async def test_no_short_lived_process_is_missed():
+    diary = Diary()
+    async with running(EbpfSource(diary)) as feed:
+        assert diary.feeder == "ebpf"
+        pids = await storm(200)
+        await caught_up(diary)
+        await until(lambda: feed.counted == len(diary.entries))
+    assert [diary.of(pid) for pid in pids] == [["exec", "exit"]] * 200
+    assert (feed.losses, diary.rescans, diary.feeder) == (0, 0, None)
+
+
+async def test_a_process_exits_with_its_last_thread_only():
+    diary = Diary()
+    with puppet() as child:
+        async with running(EbpfSource(diary)):
+            child.do("thread = threading.Thread(); thread.start(); thread.join()")
+            child.tell("threading.Thread(target=os.execvp, args=('cat', ['cat'])).start()")
+            await until(lambda: "exec" in diary.of(child.pid))
+            await caught_up(diary)
+            assert diary.of(child.pid) == ["exec"]
+            child.kill()
+            await until(lambda: diary.of(child.pid) == ["exec", "exit"])
+
+
+async def test_an_overflow_is_counted_and_followed_by_a_rescan():
+    diary = Diary()
+    source = EbpfSource(diary)
+    async with running(source) as feed:
+        consumer = source.ring.mapped.consumer
+        position = consumer[0]
+        consumer[0] = (position - lib.DP_RING_BYTES) % 2**64  # to the kernel, the ring is now full
+        missed = run_true()
+        consumer[0] = position
+        await caught_up(diary)
+        await until(lambda: diary.rescans)
+    assert feed.losses >= 2
+    assert diary.of(missed) == []
+
+
+async def test_a_source_can_be_run_again_and_leaves_nothing_open():
+    diary = Diary()
+    source = EbpfSource(diary)
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    for _ in range(2):
+        async with running(source):
+            await caught_up(diary)
+    assert len(list(Path("/proc/self/fd").iterdir())) <= before
+    assert "bpf-map" not in Path("/proc/self/maps").read_text()
+
+
+async def test_the_tracker_learns_of_an_exec_that_keeps_the_pid():
+    with puppet() as child, AppTracker(scope=os.getpid()) as tracker:
+        async with running(EbpfSource(tracker)):
+            assert tracker.feeder == "ebpf"
+            child.tell("os.execvp('sleep', ['sleep', '600'])")
+            await until(lambda: (found := tracker.find(child.pid)) and found.app == "sleep")
+            child.kill()
+            await until(lambda: tracker.find(child.pid) is None)
+
+
+def test_in_a_pid_namespace_pids_are_translated_and_outsiders_left_out():
+    need_bpf()
+    need_root()
+    code = """
+import subprocess, trio
+from dipecs_collector.linux.ring import Ring
+async def main():
+    ring, records = Ring(), []
+    async with ring.written_by("processes"):
+        print(flush=True)
+        input()
+        child = subprocess.Popen(["true"])
+        child.wait()
+        while -child.pid not in records:
+            records += (await ring.receive("processes")).pids()
+        print(records == [child.pid, -child.pid] and child.pid < 10)
+trio.run(main)
+"""
+    command = ["unshare", "--pid", "--kill-child", "--mount-proc", sys.executable, "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as inside:
+        try:
+            inside.stdout.readline()
+            run_true()
+            assert inside.communicate(b"\n", timeout=120)[0] == b"True\n"
+        finally:
+            inside.kill()
+
+
+def test_a_plain_user_is_told_which_privilege_is_missing():
+    code = """
+import os, trio
+from dipecs_collector.processes.ebpf import EbpfSource
+from dipecs_spec.protocols.sources import Unavailable
+async def main():
+    await trio.to_thread.run_sync(int)
+    if os.geteuid() == 0:
+        os.setuid(4321)
+    try:
+        await EbpfSource(None).run(None)
+    except Unavailable as why:
+        print(why.lasting, why.reason, why.remedy)
+trio.run(main)
+"""
+    said = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert said.startswith("True eBPF needs CAP_BPF and CAP_PERFMON")
+    assert "sudo dipecs service install" in said
+
+
+def test_without_libbpf_the_reader_steps_down_and_names_the_package(tmp_path):
+    need_bpf()
+    (tmp_path / "libbpf.so.1").write_text("The loader stops at a file that is no library.")
+    code = "from dipecs_collector.proc_reader import *; print(ProcReader().stepped_down.remedy)"
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    assert b"libbpf1" in subprocess.check_output([sys.executable, "-c", code], env=environment)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "reason"),
+    [
+        ("_KERNEL_BTF", Path("/nonexistent"), "BTF"),
+        ("__file__", "/nonexistent/linux/bpf.py", "built without"),
+        ("_read_object", lambda program: b"\x7fELF and no more", "did not take"),
+    ],
+)
+async def test_what_is_missing_is_named_and_scanning_goes_on(
+    monkeypatch, capfd, name, value, reason
+):
+    need_bpf()
+    monkeypatch.setattr(bpf, name, value)
+    with pytest.raises(Unavailable, match=reason) as caught:
+        await EbpfSource(Diary()).run(RecordingFeed())
+    assert caught.value.remedy
+    with ProcReader() as reader:
+        assert reader.method is ScanMethod.PROC
+        assert os.getpid() in {change.pid for change in reader.scan()}
+    assert capfd.readouterr().err == ""
+
+
+async def test_without_a_binder_driver_the_probe_says_so(monkeypatch, tmp_path):
+    monkeypatch.setattr(binder, "_MODULES", tmp_path)
+    source = EbpfSource(Diary())
+    with pytest.raises(Unavailable, match="no Binder driver"):
+        await BinderProbe(source.ring, None).run(RecordingFeed())

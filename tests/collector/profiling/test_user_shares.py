@@ -1,0 +1,128 @@
+"""What one user exhausts in the collector is still there for another."""
+
+import contextlib
+import os
+import subprocess
+import threading
+
+import attrs
+import pytest
+
+from dipecs_collector.files import monitor
+from dipecs_collector.files.activity import OCCASION_GAP_SECS, Activity
+from dipecs_collector.files.classify import Sifter, Sighting
+from dipecs_collector.files.path_filter import PathFilter
+from dipecs_collector.linux import blocking_reads
+from dipecs_collector.linux.fanotify import OPEN
+from dipecs_collector.processes import launches
+from dipecs_collector.processes.tracker import AppTracker
+from dipecs_collector.profiling import profiler as recorder_module
+from dipecs_collector.profiling.profiler import LaunchProfiler
+from dipecs_spec.host.processes import AppProcess, ProcessId
+from tests.support import events
+from tests.support.daemon import sleeper
+from tests.support.feeds import until
+from tests.support.plain_user import public_folder
+
+ONE, OTHER = 61001, 61002
+
+
+@pytest.fixture
+def start():
+    with public_folder() as folder, contextlib.ExitStack() as stack:
+
+        def start(name, uid):
+            child = stack.enter_context(subprocess.Popen([sleeper(folder, name), "600"], user=uid))
+            stack.callback(child.kill)
+            return child
+
+        yield start
+
+
+@pytest.fixture
+async def recorded(nursery):
+    with AppTracker(scope=os.getpid()) as tracker:
+        recorder = LaunchProfiler(tracker, (seen := []).append)
+        nursery.start_soon(recorder.run)
+        await until(lambda: tracker.launch_listeners)
+        yield tracker, recorder, seen
+        nursery.cancel_scope.cancel()
+
+
+def process(uid, app="viewer", pid=1):
+    return AppProcess(id=ProcessId(pid, 0), app=app, uid=uid, executable=None)
+
+
+async def test_launches_past_a_users_share_are_counted_as_theirs(recorded, start, monkeypatch):
+    for name in ("MAX_RECORDINGS", "MAX_ON_SPEC", "_MAX_WAITING"):
+        monkeypatch.setattr(recorder_module, name, 1)
+    tracker, recorder, seen = recorded
+    for number, uid in enumerate([ONE] * 4 + [OTHER]):
+        tracker.find(pid := start(f"app{number}", uid).pid)
+    assert recorder.wants(pid)
+    await until(lambda: {each.app for each in seen if each.files} == {"app0", "app4"})
+    await until(lambda: recorder.unrecorded == {ONE: 3})
+
+
+async def test_brief_commands_use_up_their_own_users_budget(recorded, start, monkeypatch):
+    monkeypatch.setattr(recorder_module, "WASTE_BURST_SECS", 1e-9)
+    monkeypatch.setattr(recorder_module, "WASTE_SHARE", 1e-9)
+    tracker, recorder, _ = recorded
+    tracker.find((brief := start("brief", ONE)).pid)
+    brief.kill()
+    await until(lambda: not recorder.recording)
+    pids = [start(f"app{uid}", uid).pid for uid in (ONE, OTHER)]
+    assert [tracker.find(pid) and recorder.wants(pid) for pid in pids] == [False, True]
+    assert not recorder.unrecorded
+
+
+def test_a_flood_of_opens_pushes_out_only_its_own_users(start, monkeypatch):
+    monkeypatch.setattr(monitor, "_MOST_HELD", 10)
+    quiet, busy = start("quiet", OTHER).pid, start("busy", ONE).pid
+    held = [monitor._Held(pid, 1, [(OPEN, b"/", b"a")] * 5, []) for pid in [quiet, *[busy] * 9]]
+    kept, pushed_out = monitor._still_waiting(held, now=0)
+    assert ([each.pid for each in kept], pushed_out) == ([quiet, busy, busy], 35)
+
+
+def test_a_users_files_stay_remembered_beside_anothers_thousands():
+    activity, mine = Activity(), attrs.evolve(events.accessed("/a.pdf"), uid=OTHER)
+    for occasion in range(3):
+        told = activity.admit(mine, now := occasion * OCCASION_GAP_SECS)
+        for number in range(1100):
+            activity.admit(attrs.evolve(mine, uid=ONE, file_path=f"/{number}.pdf"), now)
+    assert told.is_hot_file
+
+
+def test_two_users_of_one_app_and_file_each_get_their_event(tmp_path):
+    names = [f"{number}.pdf" for number in range(20)]
+    for name in names:
+        (tmp_path / name).write_text("text")
+    opens = [(ONE, name) for name in names] + [(OTHER, names[0])]
+    sightings = (Sighting(OPEN, str(tmp_path), name, process(uid)) for uid, name in opens)
+    assert Sifter(PathFilter(())).sift(sightings)[-1].uid == OTHER
+
+
+def test_a_users_launch_is_reported_before_anothers_thousands():
+    table = launches.Launches()
+    for pid, uid in enumerate([OTHER, *[ONE] * 2 * launches.MAX_UNSENT]):
+        launch = launches.Launch(
+            app="a", uid=uid, root=pid, began=0, has_entry=True, is_desktop=False
+        )
+        launch.members[pid] = process(uid, pid=pid)
+        table.open(launch)
+    table.settle(now=1)
+    assert table.started[0].uid == OTHER
+    assert [report.uid for report in table.take_reports()] == [OTHER, *[ONE] * launches.MAX_UNSENT]
+
+
+def test_the_stuck_reads_of_two_users_leave_threads_for_a_third():
+    reads, release = blocking_reads.SlowReads(), threading.Event()
+    reads.patience = 0
+    try:
+        for number in range(60):
+            with pytest.raises((blocking_reads.Pending, blocking_reads.Stuck)):
+                reads.call((number % 2, number % 3), number, release.wait)
+        reads.patience = 30
+        assert reads.call("third", None, lambda: "read") == "read"
+    finally:
+        release.set()

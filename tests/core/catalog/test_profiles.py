@@ -1,0 +1,159 @@
+import functools
+
+import attrs
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dipecs_core.catalog.profiles import MAX_RANGES, refine
+from dipecs_spec.codec import from_json, to_json
+from dipecs_spec.host.ranges import merge, subtract, total, within
+from dipecs_spec.profiles import (
+    MAX_PROFILE_BYTES,
+    MAX_PROFILE_FILES,
+    FileRanges,
+    LaunchObservation,
+    LaunchProfile,
+)
+
+MIB = 1 << 20
+WHOLE = ((0, 100 * MIB),)
+
+
+def file(path, *ranges, version=1):
+    return FileRanges(path=path, size=100 * MIB, mtime_ns=version, ranges=ranges)
+
+
+def launch(*files, cached=(), read=0, executable="/app", **more):
+    return LaunchObservation(
+        app="app",
+        uid=1000,
+        started_ms=0,
+        executable=executable,
+        files=files,
+        cached=tuple(cached),
+        read_bytes=read,
+        **more,
+    )
+
+
+def learn(*launches, old=None):
+    return functools.reduce(refine, launches, old)
+
+
+def ranges(profile):
+    return {file.path: file.ranges for file in profile.files}
+
+
+APP, LIBRARY, DATA = file("/app", (0, MIB)), file("/library", (0, MIB)), file("/data")
+COLD = launch(
+    APP, LIBRARY, DATA, cached=[file("/app", (0, 3 * MIB)), file("/data", (MIB, MIB))], read=5 * MIB
+)
+LEARNED = {"/app": ((0, 3 * MIB),), "/library": ((0, MIB),), "/data": ((MIB, MIB),)}
+
+
+def test_a_cold_launch_gives_all_that_it_read():
+    profile = learn(COLD)
+    assert (ranges(profile), profile.launches, profile.executable) == (LEARNED, 1, "/app")
+
+
+def test_a_warm_first_launch_gives_what_it_touched_and_its_surroundings():
+    profile = learn(launch(APP, DATA, cached=[file("/app", *WHOLE), file("/data", (0, MIB))]))
+    assert ranges(profile) == {"/app": ((0, MIB + MIB // 4),), "/data": ((0, MIB),)}
+
+
+def test_a_document_opened_once_does_not_stay():
+    with_document = attrs.evolve(COLD, files=(*COLD.files, file("/letter", (0, MIB))))
+    assert "/letter" in ranges(learn(with_document))
+    assert ranges(learn(with_document, COLD)) == LEARNED
+    warm = attrs.evolve(COLD, read_bytes=0)
+    assert ranges(learn(COLD, with_document, warm, warm)).keys() == LEARNED.keys()
+
+
+def test_a_warm_launch_that_saw_less_does_not_wreck_a_cold_profile():
+    glimpse = launch(file("/app", (0, 4096)), LIBRARY, cached=[file("/app", *WHOLE)])
+    assert ranges(learn(COLD, glimpse)) == LEARNED
+
+
+def test_a_file_that_shows_only_while_the_disk_is_slow_outlasts_many_warm_launches():
+    cold = attrs.evolve(COLD, files=(APP, attrs.evolve(DATA, elusive=True)))
+    assert "/data" in ranges(learn(cold, *[launch(APP)] * 12))
+    assert "/data" not in ranges(learn(cold, *[launch(APP)] * 16))
+    assert "/data" not in ranges(learn(cold, launch(APP, saw_every_open=True)))
+
+
+def test_a_launch_that_only_printed_its_version_costs_little():
+    version = launch(APP, saw_every_open=True)
+    assert ranges(learn(COLD, version, version)) == LEARNED
+
+
+def test_cached_pages_that_the_launch_did_not_read_are_no_proof_of_use():
+    warmed = attrs.evolve(
+        COLD, cached=(file("/app", *WHOLE), file("/data", *WHOLE)), read_bytes=4096
+    )
+    assert ranges(learn(COLD, warmed)) == LEARNED
+    aged = ranges(learn(COLD, *[warmed] * 7))
+    assert aged == LEARNED | {"/app": ((0, MIB + MIB // 4),)}
+
+
+def test_what_a_warmed_launch_still_had_to_read_is_added():
+    more = attrs.evolve(COLD, cached=(file("/data", (MIB, 40 * MIB)),), read_bytes=39 * MIB)
+    assert ranges(learn(COLD, more))["/data"] == ((MIB, 40 * MIB),)
+
+
+def test_an_upgrade_is_relearned_and_dead_entries_go():
+    old = learn(COLD, COLD, COLD)
+    replaced = launch(file("/app", (9 * MIB, MIB), version=2), LIBRARY)
+    assert ranges(refine(old, replaced)) == {"/app": ((9 * MIB, MIB),), "/library": ((0, MIB),)}
+    moved = refine(old, launch(file("/v2/app", (0, MIB)), LIBRARY, executable="/v2/app"))
+    assert (list(ranges(moved)), moved.executable) == (["/library", "/v2/app"], "/v2/app")
+
+
+def test_an_early_look_makes_the_app_warmable_and_is_not_counted():
+    early = launch(APP, provisional=True)
+    assert ranges(learn(early)) == {"/app": APP.ranges}
+    assert learn(early, COLD, early, COLD) == learn(COLD, COLD)
+
+
+def test_a_launch_that_showed_nothing_changes_nothing():
+    assert learn(COLD, launch()) == learn(COLD)
+    assert learn(launch()) == LaunchProfile(executable="/app")
+
+
+def test_a_profile_is_bounded():
+    scattered = file("/scattered", *[(n * 2048, 1024) for n in range(40_000)])
+    profile = learn(launch(scattered, *(file(f"/{n}", *WHOLE) for n in range(30))))
+    assert sum(len(file.ranges) for file in profile.files) <= MAX_RANGES
+    assert sum(total(file.ranges) for file in profile.files) == MAX_PROFILE_BYTES
+    many = learn(launch(*(file(f"/{n}", (0, 1)) for n in range(5000))))
+    assert len(many.files) == MAX_PROFILE_FILES
+
+
+files = st.lists(
+    st.builds(
+        FileRanges,
+        path=st.sampled_from(["/app", "/a", "/b"]),
+        size=st.sampled_from([0, 5 * MIB]),
+        mtime_ns=st.integers(0, 1),
+        ranges=st.lists(st.tuples(*[st.integers(-1, 6 * MIB)] * 2), max_size=3).map(tuple),
+    ),
+    unique_by=lambda file: file.path,
+)
+launches = st.builds(
+    lambda used, **more: launch(*used, **more),
+    files,
+    cached=files,
+    read=st.none() | st.integers(0, 9 * MIB),
+    provisional=st.booleans(),
+)
+
+
+@settings(max_examples=30)
+@given(st.lists(launches, min_size=1, max_size=6))
+def test_any_history_gives_a_storable_profile_that_holds_what_was_last_touched(history):
+    profile = learn(*history)
+    assert from_json(to_json(profile), LaunchProfile) == profile
+    assert all(file.ranges == within(file.ranges, file.size) for file in profile.files)
+    for used in history[-1].files:
+        assert not subtract(
+            within(used.ranges, used.size), merge(ranges(profile).get(used.path, ()))
+        )

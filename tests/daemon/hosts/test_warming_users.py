@@ -1,0 +1,108 @@
+"""One user's loads beside launches and limits, in a host that serves two real users."""
+
+import os
+import subprocess
+import time
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+import trio
+
+from dipecs_core.stores.records import MemoryRecords
+from dipecs_daemon.config.schema import Config
+from dipecs_daemon.hosts import linux as local_host
+from dipecs_spec.decisions.intents import ActionType, DecisionRoute
+from dipecs_spec.decisions.warming import WarmingSettings
+from dipecs_spec.host.processes import AppProcess
+from dipecs_spec.host.resources import Resources
+from dipecs_spec.profiles import LaunchProfile
+from tests.action.prefetch.test_warmer import entry
+from tests.support.authorize import authorized
+from tests.support.memory_world import identify
+from tests.support.pagecache import cold_file
+from tests.support.plain_user import public_folder
+
+ONE, OTHER = 61001, 61002
+MIB = 1 << 20
+
+
+@pytest.fixture
+def world():
+    """Both users have learned the apps a, b and busy, of 16 MiB each."""
+    processes, children = [], []
+    tracker = SimpleNamespace(
+        scope=None,
+        launch_listeners=[],
+        has_entry=lambda pid: False,
+        executable_of=lambda app, uid: None,
+        running=lambda uid: {"busy": [each for each in processes if each.uid == uid]},
+    )
+    with public_folder() as folder:
+        files = {app: cold_file(folder / app, 16 * MIB) for app in ("a", "b", "busy")}
+        profiles = {app: LaunchProfile(files=(entry(file),)) for app, file in files.items()}
+        database = SimpleNamespace(table=lambda name, *_: profiles if name == "profiles" else {})
+
+        def host(uid, **config):
+            parts = (Config(**config), database, MemoryRecords(), tracker, Mock(), {})
+            return local_host.LocalHost(uid, *parts)
+
+        def launch(uid, reads):
+            script = f"head -c {reads} {files['busy']} >/dev/null; echo; read line"
+            child = subprocess.Popen(["sh", "-c", script], user=uid, stdin=-1, stdout=-1)
+            children.append(child)
+            child.stdout.readline()
+            processes.append(
+                AppProcess(id=identify(child.pid), app="busy", uid=uid, executable=None)
+            )
+            for listener in tracker.launch_listeners:
+                listener(processes[-1])
+
+        subprocess.run(["sh", "-c", "head -c 1 /dev/null"], check=True)  # so that they are cached
+        yield SimpleNamespace(host=host, launch=launch)
+        for child in children:
+            child.communicate()
+
+
+async def warm(host, route, *apps):
+    batch = [authorized(ActionType.PRE_WARM_PROCESS, app, route) for app in apps]
+    return await host.executor.execute_batch(batch, lambda *ended: host.account("r", *ended))
+
+
+@pytest.mark.parametrize(
+    ("uid", "reads", "outcome"),
+    [(OTHER, 4 * MIB, "Done"), (ONE, 0, "Done"), (ONE, 4 * MIB, "Cancelled")],
+)
+async def test_a_guess_gives_way_only_to_its_own_users_cold_launch(
+    world, monkeypatch, uid, reads, outcome
+):
+    host, _ = world.host(ONE), world.host(OTHER)
+    read, launches = os.preadv, [(uid, reads)]
+
+    def launch_meanwhile(*arguments):
+        if launches:
+            trio.from_thread.run_sync(world.launch, *launches.pop())
+            time.sleep(6 * local_host.GIVE_WAY_SECS)
+        return read(*arguments)
+
+    monkeypatch.setattr(os, "preadv", launch_meanwhile)
+    results = await warm(host, DecisionRoute.LOCAL_EVALUATOR, "a", "b")
+    assert [result.outcome for result in results] == [outcome] * 2
+
+
+async def test_a_models_picks_stay_within_the_hourly_budget(world):
+    host = world.host(ONE, warming=WarmingSettings(hourly_budget_mb=20))
+    results = await warm(host, DecisionRoute.CLOUD_LLM, "a", "b")
+    assert sum(each.evidence.read_bytes for each in results) == pytest.approx(20 * MIB, rel=0.01)
+
+
+async def test_typed_warm_ups_stop_at_the_users_own_share_of_the_cache(world, monkeypatch):
+    monkeypatch.setattr(local_host, "read_resources", lambda _: Resources(1 << 30, 80 * MIB, 0, 0))
+    host = world.host(ONE)
+    results = await warm(host, DecisionRoute.USER, "a", "b")
+    assert sum(each.evidence.read_bytes for each in results) == pytest.approx(20 * MIB, rel=0.01)
+    host.forget("a")
+    [refused] = await warm(host, DecisionRoute.USER, "b")
+    assert (refused.outcome, refused.evidence) == ("Failed", None)
+    [others] = await warm(world.host(OTHER), DecisionRoute.USER, "b")
+    assert others.evidence.read_bytes >= 11 * MIB

@@ -1,0 +1,29 @@
+import os
+import signal
+
+import trio
+
+from dipecs_daemon.config.schema import SourceSettings
+from dipecs_daemon.wiring import forwarder
+from tests.support.feeds import until
+
+
+async def test_a_hangup_gives_the_feeder_the_new_config_unless_it_is_bad(
+    tmp_path, monkeypatch, caplog
+):
+    sent, config = [], tmp_path / "config.toml"
+    monkeypatch.setattr(forwarder, "_send", sent.append)
+    monkeypatch.setattr(forwarder, "desktop_sources", lambda settings, tracker: [])
+
+    async def reload(text, condition):
+        config.write_text(text)
+        os.kill(os.getpid(), signal.SIGHUP)
+        await until(condition)
+
+    async with trio.open_nursery() as nursery:
+        await nursery.start(forwarder.feed_system_daemon, SourceSettings(), config)
+        await reload("[sources", lambda: "the settings in force stay" in caplog.text and sent)
+        await reload(f"sources.exclude_folders = ['{tmp_path}']", lambda: len(sent) > 1)
+        nursery.cancel_scope.cancel()
+    assert sent[-1].exclude_folders == (str(tmp_path),)
+    assert sent[-1].own_config.settings == {"sources.exclude_folders": [str(tmp_path)]}
