@@ -12,8 +12,8 @@ from dipecs_core.stores.database import FORMAT_VERSION, Database
 from dipecs_core.stores.records import Query
 from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_daemon.cli import main
-from dipecs_daemon.control.messages import Cost
 from dipecs_daemon.pipeline.model_store import ModelStore, StoredModel
+from dipecs_daemon.status_items import Cost
 from dipecs_spec.decisions.warming import WarmingSettings
 from dipecs_spec.host.leases import Lease
 from dipecs_spec.profiles import LaunchProfile

@@ -14,8 +14,8 @@ from dipecs_core.stores.database import Database
 from dipecs_core.stores.sqlite_records import SqliteRecords
 from dipecs_daemon.cli import main
 from dipecs_daemon.clock import now_ms
-from dipecs_daemon.control.messages import Cost
 from dipecs_daemon.pipeline.model_store import StoredModel
+from dipecs_daemon.status_items import Cost
 from dipecs_spec.decisions.warming import PayoffDay, PayoffTotals
 from tools.benchmarks.made_up_decisions import APPS, decisions
 

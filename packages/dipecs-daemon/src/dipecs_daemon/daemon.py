@@ -15,7 +15,6 @@ from dipecs_core import redact
 from dipecs_core.stores import ResilientDatabase
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.control.client import daemon_answers
-from dipecs_daemon.control.messages import TroubleKind
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.lifecycle.health import HealthMonitor
 from dipecs_daemon.lifecycle.lock import removal_check
@@ -26,6 +25,7 @@ from dipecs_daemon.pipeline.trace_files import TraceFile
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.server.operations import Operations
 from dipecs_daemon.server.socket import ControlServer
+from dipecs_daemon.status_items import TroubleKind
 from dipecs_daemon.wiring.dispatch import finish, process
 from dipecs_daemon.wiring.extensions import run_extensions
 from dipecs_daemon.wiring.forwarder import feed_system_daemon

@@ -20,7 +20,7 @@ from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config.restrictions import restricted
 from dipecs_daemon.config.schema import Config, load_config
 from dipecs_daemon.config.user_file import UserConfig
-from dipecs_daemon.control.messages import Cost, Forecast, Resolved, Trouble, TroubleKind
+from dipecs_daemon.control.messages import Forecast, Resolved
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.hosts.base import Host
 from dipecs_daemon.hosts.linux import LocalHost
@@ -34,6 +34,7 @@ from dipecs_daemon.pipeline.model_store import ModelStore, StoredModel
 from dipecs_daemon.pipeline.owner import Listener, OwnerPipeline, Recorded
 from dipecs_daemon.pipeline.phone_models import phone_habits
 from dipecs_daemon.server.observing import Glance
+from dipecs_daemon.status_items import Cost, Trouble, TroubleKind
 from dipecs_spec import (
     AppProcess,
     BucketLease,

@@ -9,8 +9,6 @@ from dipecs_daemon.control.messages import (
     Actuation,
     Approve,
     AppUse,
-    Cost,
-    CostDay,
     Decisions,
     FeedEvents,
     Forecast,
@@ -37,16 +35,14 @@ from dipecs_daemon.control.messages import (
     Studied,
     Study,
     Switched,
-    Trouble,
-    TroubleKind,
     Undo,
     Verification,
     Verify,
-    Waiting,
     Warm,
     Why,
 )
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
+from dipecs_daemon.status_items import Cost, CostDay, Trouble, TroubleKind, Waiting
 
 __all__ = [
     "Accepted",

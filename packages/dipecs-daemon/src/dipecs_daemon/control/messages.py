@@ -1,10 +1,10 @@
 """The operations of the control socket: each one's arguments, and what it answers."""
 
-from enum import StrEnum
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import attrs
 
+from dipecs_daemon.status_items import Cost, CostDay, Trouble, Waiting
 from dipecs_spec import (
     OPTIONAL,
     DecisionOutcome,
@@ -16,7 +16,6 @@ from dipecs_spec import (
     Range,
     Situation,
     SourceStatus,
-    SuggestedAction,
     Unsigned,
 )
 from dipecs_spec.raw import RawEvent
@@ -24,49 +23,6 @@ from dipecs_spec.raw import RawEvent
 R = TypeVar("R")
 
 MAX_FED_EVENTS = 32
-
-
-@attrs.frozen
-class Cost:
-    """The daemon's own use of the machine."""
-
-    uptime_ms: Unsigned
-    cpu_ms: Unsigned
-    rss_bytes: Unsigned
-
-
-@attrs.frozen
-class CostDay:
-    """``rss_bytes`` is the day's highest reading."""
-
-    day: str
-    cost: Cost
-
-
-@attrs.frozen
-class Waiting:
-    id: str
-    action: SuggestedAction
-    expires_ms: int
-
-
-class TroubleKind(StrEnum):
-    STORAGE = "storage"
-    DAMAGE = "damage"
-    SOCKET = "socket"
-    CLOCK = "clock"
-    STANDSTILL = "standstill"
-    CONFIG = "config"
-
-
-@attrs.frozen
-class Trouble:
-    """The latest of its kind since the daemon started. ``message`` is for people."""
-
-    kind: TroubleKind
-    time_ms: int
-    message: str
-    is_ongoing: bool
 
 
 @attrs.frozen(kw_only=True)

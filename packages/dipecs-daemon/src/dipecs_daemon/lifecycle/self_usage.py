@@ -8,7 +8,7 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_daemon.control.messages import Cost, CostDay
+from dipecs_daemon.status_items import Cost, CostDay
 from dipecs_spec import Table
 
 MAX_DAYS = 400

@@ -4,7 +4,7 @@ import secrets
 
 import attrs
 
-from dipecs_daemon.control.messages import Waiting
+from dipecs_daemon.status_items import Waiting
 from dipecs_spec import Intent, SuggestedAction
 
 APPROVAL_SECS = 600

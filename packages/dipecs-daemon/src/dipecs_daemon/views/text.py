@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dipecs_daemon.clock import duration
 from dipecs_spec import (
     ActionResult,
     ActionType,
@@ -138,13 +139,6 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
     return f"{count} B"
-
-
-def duration(ms: int) -> str:
-    for unit, scale in (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)):
-        if ms >= scale:
-            return f"{ms / scale:.1f}".removesuffix(".0") + f" {unit}"
-    return f"{ms} ms"
 
 
 def percent(share: float) -> str:

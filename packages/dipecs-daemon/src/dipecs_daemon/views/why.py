@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from dipecs_daemon.clock import duration
 from dipecs_daemon.views.overview import EVENTFUL
 from dipecs_daemon.views.text import (
     DENIALS,
@@ -12,7 +13,6 @@ from dipecs_daemon.views.text import (
     SIGNALS,
     TRIGGERS,
     action_phrase,
-    duration,
     listed,
     percent,
     result_sentence,
