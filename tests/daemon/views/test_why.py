@@ -9,6 +9,7 @@ import pytest
 
 from dipecs_daemon.cli.time_args import span_ms
 from dipecs_daemon.clock import now_ms
+from dipecs_daemon.formatting import DENIALS
 from dipecs_daemon.views import text as sentences
 from dipecs_daemon.views.why import explain, gist
 from dipecs_spec.decisions.actions import Outcome
@@ -124,7 +125,7 @@ def ids(state, *arguments):
 @pytest.mark.parametrize(
     ("table", "members"),
     [
-        (sentences.DENIALS, DenialReason),
+        (DENIALS, DenialReason),
         (sentences.RESTRAINTS, SkipReason),
         (sentences.OUTCOMES, DecisionOutcome),
         (sentences.TRIGGERS, Trigger),

@@ -11,11 +11,12 @@ from dipecs_agent.llm import LlmError
 from dipecs_daemon.ask.conversation import MAX_WISH_CHARS, Proposal, propose
 from dipecs_daemon.cli.config import with_editor
 from dipecs_daemon.cli.models import llm_client
-from dipecs_daemon.cli.output import printable, show
+from dipecs_daemon.cli.output import show
 from dipecs_daemon.editing.app_names import AppNames
 from dipecs_daemon.editing.editor import Editor, Outcome
 from dipecs_daemon.editing.summary import aftermath, summary
 from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.formatting import printable
 from dipecs_spec import FormatError
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from dipecs_daemon.cli.options import config_option, json_option, state_dir_option
-from dipecs_daemon.cli.output import columns, printable, show
+from dipecs_daemon.cli.output import columns, show
 from dipecs_daemon.editing.change import Change
 from dipecs_daemon.editing.document import edited
 from dipecs_daemon.editing.editor import Editor
@@ -18,6 +18,7 @@ from dipecs_daemon.editing.snapshots import Snapshot
 from dipecs_daemon.editing.summary import aftermath
 from dipecs_daemon.editing.values import APP_KEYS, FOLDERS_KEY, as_toml, typed_values, values_of
 from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.formatting import printable
 from dipecs_spec import FormatError
 
 

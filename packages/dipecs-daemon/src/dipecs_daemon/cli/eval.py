@@ -13,9 +13,10 @@ from dipecs_daemon.cli.eval_llm import compare_with_llm, comparison_lines
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.models import llm_client
 from dipecs_daemon.cli.options import config_option, json_option
-from dipecs_daemon.cli.output import columns, printable, show
+from dipecs_daemon.cli.output import columns, show
 from dipecs_daemon.config.schema import load_config
 from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.formatting import printable
 from dipecs_daemon.replay.recordings import LogClock, is_recording, read_switches
 from dipecs_spec import FormatError, unstructure
 

@@ -7,8 +7,9 @@ import trio
 
 from dipecs_agent.evaluation import merge_repeats
 from dipecs_agent.llm import Comparison, LlmClient, LlmError, compare, sample_cases
-from dipecs_daemon.cli.output import columns, printable
+from dipecs_daemon.cli.output import columns
 from dipecs_daemon.errors import Failure
+from dipecs_daemon.formatting import printable
 from dipecs_daemon.pipeline.model_store import FORECAST_LENGTH
 
 _PROGRESS_EVERY = 10

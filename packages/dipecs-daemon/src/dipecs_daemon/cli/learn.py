@@ -11,10 +11,11 @@ from dipecs_collector import MAX_SECS, record_command
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import complete_app, with_daemon
-from dipecs_daemon.cli.output import printable, show
+from dipecs_daemon.cli.output import show
 from dipecs_daemon.cli.train import head_start
 from dipecs_daemon.control.messages import Resolve
 from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.formatting import printable
 from dipecs_daemon.replay.recordings import LogClock
 from dipecs_spec import MAX_APP_ID_CHARS, app_id
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from dipecs_daemon.formatting import printable
 from dipecs_spec import to_json
 
 
@@ -14,13 +15,6 @@ def show(as_json: bool, value: object, lines: Iterable[str]) -> None:
     else:
         for line in lines:
             click.echo(printable(line))
-
-
-def printable(text: str) -> str:
-    """Text that a terminal shows, and does not obey."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

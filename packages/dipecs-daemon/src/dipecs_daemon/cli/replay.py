@@ -14,9 +14,9 @@ from dipecs_agent import RULES, Route
 from dipecs_collector import Row
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import config_option, json_option
-from dipecs_daemon.cli.output import printable
 from dipecs_daemon.config.schema import Config, load_config
 from dipecs_daemon.errors import BadInput, Failure
+from dipecs_daemon.formatting import printable
 from dipecs_daemon.pipeline.routes import local_routes
 from dipecs_daemon.replay.recordings import BadRow, LogClock, read_recording
 from dipecs_daemon.replay.runner import Replay

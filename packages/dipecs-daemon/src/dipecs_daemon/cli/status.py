@@ -10,8 +10,8 @@ from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import columns, show
 from dipecs_daemon.clock import duration
 from dipecs_daemon.control.messages import GetStatus, Status
+from dipecs_daemon.formatting import size
 from dipecs_daemon.status_items import Trouble
-from dipecs_daemon.views.text import size
 from dipecs_spec import SourceStatus
 
 

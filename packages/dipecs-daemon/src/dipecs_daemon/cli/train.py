@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 
 from dipecs_daemon.cli.connection import Connection
-from dipecs_daemon.cli.output import printable, show
+from dipecs_daemon.cli.output import show
 from dipecs_daemon.control.messages import AppUse, Study
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.formatting import printable
 from dipecs_daemon.replay.recordings import LogClock, read_switches
 from dipecs_spec import app_id
 

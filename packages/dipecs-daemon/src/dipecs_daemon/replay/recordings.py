@@ -15,8 +15,8 @@ import click
 from dipecs_agent.evaluation import MAX_PROBLEMS, Usage
 from dipecs_collector import MAX_LINE_BYTES, LineSplitter, Row, parse_row
 from dipecs_collector.android import Recording, is_android_recording
-from dipecs_daemon.cli.output import printable
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.formatting import printable
 from dipecs_spec import (
     FormatError,
     GoldenTrace,

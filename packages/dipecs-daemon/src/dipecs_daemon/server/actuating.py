@@ -9,10 +9,10 @@ from dipecs_daemon.config.user_file import MAX_FOLDERS
 from dipecs_daemon.control import messages
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.formatting import DENIALS
 from dipecs_daemon.pipeline.phone_models import phone_habits
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.server.forgetting import forget
-from dipecs_daemon.views.text import DENIALS
 from dipecs_spec import (
     ActionType,
     DecisionRecord,

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 
 from dipecs_daemon.control.messages import Status
-from dipecs_daemon.views.text import listed, percent
+from dipecs_daemon.formatting import listed, percent
 from dipecs_spec import Mode, Prediction
 
 

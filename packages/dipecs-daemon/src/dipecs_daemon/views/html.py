@@ -7,12 +7,13 @@ from xml.etree.ElementTree import Element, tostring
 
 from dipecs_daemon.clock import duration
 from dipecs_daemon.control.messages import Status
+from dipecs_daemon.formatting import percent, size
 from dipecs_daemon.status_items import Cost
 from dipecs_daemon.views.app_status import obstacles
 from dipecs_daemon.views.charts import Chart, Series, figure
 from dipecs_daemon.views.markup import tag
 from dipecs_daemon.views.overview import Past
-from dipecs_daemon.views.text import OUTCOMES, percent, size
+from dipecs_daemon.views.text import OUTCOMES
 from dipecs_daemon.views.why import explain, gist, when
 from dipecs_spec import PayoffTotals
 

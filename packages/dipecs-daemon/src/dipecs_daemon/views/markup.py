@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element
 
-from dipecs_daemon.cli.output import printable
+from dipecs_daemon.formatting import printable
 
 
 def tag(name: str, /, *content: Element | str, **attributes: object) -> Element:

@@ -5,8 +5,8 @@ from typing import Literal
 
 import attrs
 
-from dipecs_daemon.cli.output import printable
 from dipecs_daemon.control.messages import History, Status
+from dipecs_daemon.formatting import printable
 from dipecs_spec import DecisionOutcome, Mode, Prediction
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\""})

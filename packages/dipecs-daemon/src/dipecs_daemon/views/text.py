@@ -1,15 +1,13 @@
 """Decisions in plain words."""
 
-from collections.abc import Sequence
-
 from dipecs_daemon.clock import duration
+from dipecs_daemon.formatting import duration, size
 from dipecs_spec import (
     ActionResult,
     ActionType,
     BucketSet,
     DecisionOutcome,
     DecisionRoute,
-    DenialReason,
     Evidence,
     Forwarded,
     Kept,
@@ -26,24 +24,6 @@ from dipecs_spec import (
     WindowLine,
 )
 from dipecs_spec.vocabulary import SemanticHint
-
-DENIALS = {
-    DenialReason.RISK_EXCEEDS_CAPABILITY: "it is riskier than its backend may propose",
-    DenialReason.RISK_EXCEEDS_CONFIG: "it is riskier than policy.max_risk allows",
-    DenialReason.CONFIDENCE_TOO_LOW: "its confidence is below policy.min_confidence",
-    DenialReason.BATCH_ACTION_CAP_EXCEEDED: "it is beyond policy.max_actions_per_intent",
-    DenialReason.ACTION_TYPE_BLOCKED: "policy.blocked_actions lists that action",
-    DenialReason.ACTION_URGENCY_DEFERRED: "it was marked as deferred",
-    DenialReason.ACTION_CAPABILITY_DENIED: "its backend may not propose that action",
-    DenialReason.TARGET_NOT_IN_CONTEXT: "no such app of yours is known, or it is not running",
-    DenialReason.TARGET_IGNORED: "policy.ignored_apps lists that app",
-    DenialReason.MEMORY_PRESSURE: "memory was tight",
-    DenialReason.IO_PRESSURE: "the disk was busy",
-    DenialReason.ON_BATTERY: "the machine was on battery, and policy.warm_on_battery is off",
-    DenialReason.PAUSED: "DiPECS was paused (dipecs resume ends that)",
-    DenialReason.OBSERVE_ONLY: "policy.mode is observe",
-    DenialReason.AWAITING_APPROVAL: "it had to wait for dipecs approve",
-}
 
 RESTRAINTS = {
     SkipReason.ALREADY_WARM: "already in memory",
@@ -132,22 +112,6 @@ _VERBS = {
     ActionType.PLUGIN_ACTION: ("run a plugin on", "Ran a plugin on"),
     ActionType.NO_OP: ("do nothing about", "Did nothing about"),
 }
-
-
-def size(count: int) -> str:
-    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= scale:
-            return f"{count / scale:.1f} {unit}"
-    return f"{count} B"
-
-
-def percent(share: float) -> str:
-    return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
-
-
-def listed(items: Sequence[str], conjunction: str = "and") -> str:
-    """As in "a, b and c"."""
-    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def verb_phrase(kind: ActionType, target: str) -> str:

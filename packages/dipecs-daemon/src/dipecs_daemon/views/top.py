@@ -7,12 +7,12 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from dipecs_daemon.cli.output import printable
 from dipecs_daemon.clock import duration
 from dipecs_daemon.control.messages import Status
+from dipecs_daemon.formatting import printable, size
 from dipecs_daemon.views.app_status import obstacles
 from dipecs_daemon.views.overview import Present
-from dipecs_daemon.views.text import RESTRAINTS, size
+from dipecs_daemon.views.text import RESTRAINTS
 from dipecs_daemon.views.why import gist
 from dipecs_spec import AppMemory, DecisionOutcome, Situation
 

@@ -4,20 +4,17 @@ import time
 from collections.abc import Iterator
 
 from dipecs_daemon.clock import duration
+from dipecs_daemon.formatting import DENIALS, listed, percent, size
 from dipecs_daemon.views.overview import EVENTFUL
 from dipecs_daemon.views.text import (
-    DENIALS,
     HINTS,
     RESTRAINTS,
     ROUTES,
     SIGNALS,
     TRIGGERS,
     action_phrase,
-    listed,
-    percent,
     result_sentence,
     settlement_sentence,
-    size,
     verb_phrase,
 )
 from dipecs_spec import (
