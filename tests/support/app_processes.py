@@ -63,13 +63,42 @@ class Machine:
             self.stop(child)
 
 
+def launch_log(tracker):
+    """Return a function that lists the root of every launch seen from now on."""
+    watch, roots = tracker.watch_launches(), []
+    launches = watch.__enter__()
+
+    def read(watch=watch):  # the default keeps the watch open
+        while launches.statistics().current_buffer_used:
+            roots.append(launches.receive_nowait())
+        return roots
+
+    return read
+
+
+def start_profiler(nursery, profiler):
+    """Run a profiler, and return a list that fills with its observations."""
+    seen = []
+
+    async def collect():
+        async for observation in profiler.observations:
+            seen.append(observation)
+
+    nursery.start_soon(profiler.run)
+    nursery.start_soon(collect)
+    return seen
+
+
 class Watch:
     def __init__(self, tracker):
         self.tracker = tracker
         self.feed = RecordingFeed()
         self.source_feed = RecordingFeed()
-        self.roots = []
-        tracker.launch_listeners.append(self.roots.append)
+        self._roots = launch_log(tracker)
+
+    @property
+    def roots(self):
+        return self._roots()
 
     @property
     def launched(self):

@@ -9,7 +9,7 @@ import pytest
 
 from dipecs_collector.linux import blocking_reads
 from dipecs_collector.processes.tracker import AppTracker
-from tests.support.app_processes import Machine, sizes
+from tests.support.app_processes import Machine, launch_log, sizes
 
 UID = 54321
 SESSION = "/user.slice/user-54321.slice/session-2.scope"
@@ -43,8 +43,7 @@ class FakeProc:
 
     def track(self, **options):
         tracker = AppTracker(proc_root=self.root, **options)
-        tracker.roots = []
-        tracker.launch_listeners.append(tracker.roots.append)
+        tracker.roots = launch_log(tracker)
         return tracker
 
     def apps(self, owner=UID, **options):
@@ -100,7 +99,7 @@ def test_a_flatpaks_sandboxes_are_one_launch(proc):
         proc.add(21, "/app/bin/paint", parent=20, cgroup=unit)
         proc.add(22, "/usr/bin/xdg-dbus-proxy", parent=1, cgroup=unit)
         assert sizes(tracker, UID) == {"org.x.Paint-Pro": 2}
-        assert [root.id.pid for root in tracker.roots] == [21]
+        assert [root.id.pid for root in tracker.roots()] == [21]
 
 
 def test_a_flatpak_is_known_without_systemd(proc):
@@ -120,7 +119,7 @@ def test_an_android_apps_processes_are_one_launch(proc):
         proc.add(22, argv=["org.x.chat"], comm="org.x.chat", parent=20, uid=10123, **android)
         proc.add(23, argv=["org.x.chat:push"], parent=20, uid=10123, **android)
         assert sizes(tracker, 10123) == {"org.x.chat": 2}
-        assert len(tracker.roots) == 1
+        assert len(tracker.roots()) == 1
         assert sizes(tracker, 0) == sizes(tracker, 1001) == {}
 
 
@@ -175,7 +174,7 @@ def test_the_desktop_is_marked_and_owns_nothing(proc):
         proc.add(22, "/usr/bin/pipewire")
         marks = {app: members[0].is_desktop for app, members in tracker.running(UID).items()}
         assert marks == {"new-compositor": True, "editor": False, "pipewire": True}
-        assert [root.app for root in tracker.roots] == ["editor"]
+        assert [root.app for root in tracker.roots()] == ["editor"]
 
 
 def test_apps_are_per_user(proc):
@@ -203,7 +202,7 @@ def test_an_apps_folder_is_that_of_the_program_behind_its_wrapper(proc, machine)
         proc.add(21, "/usr/lib/browser/crash_handler", parent=1)
         assert sizes(tracker, UID) == {"org.x.Browser": 2}
         assert tracker.has_entry(21)
-        assert tracker.roots == []
+        assert tracker.roots() == []
 
 
 @pytest.mark.parametrize(
@@ -227,7 +226,7 @@ def test_a_reused_pid_is_another_process(proc):
     with proc.track() as tracker:
         proc.add(20, "/usr/bin/editor", start=999)
         assert tracker.find(20).id.start_ticks == 999
-        assert len(tracker.roots) == 1
+        assert len(tracker.roots()) == 1
 
 
 def test_a_rewritten_title_does_not_rename_a_script(proc):

@@ -91,14 +91,14 @@ async def test_a_failed_recording_does_not_end_the_recorder(
 
     monkeypatch.setattr(Recording, "run", fail)
     monkeypatch.setattr("dipecs_collector.profiling.profiler.SHORT_LIVED_SECS", 0)
-    recorder = LaunchProfiler(tracker, print)
+    recorder = LaunchProfiler(tracker)
     monkeypatch.setattr(_Share, "is_worth_starting", lambda *_: not is_put_off)
     nursery.start_soon(recorder.run)
-    await until(lambda: tracker.launch_listeners)
+    await until(lambda: tracker._watchers)
     machine.start("paint", "60")
     while not sizes(tracker):  # noqa: ASYNC110
         await trio.sleep(0.02)
     monkeypatch.setattr(tracker, "find", fail)
     await until(lambda: "could not record a launch of paint" in caplog.text)
-    assert tracker.launch_listeners
+    assert tracker._watchers
     assert not recorder.recording

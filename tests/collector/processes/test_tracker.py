@@ -8,7 +8,7 @@ import pytest
 
 from dipecs_collector.processes.ownership import read_heritage
 from dipecs_collector.processes.tracker import AppTracker
-from tests.support.app_processes import Machine, sizes
+from tests.support.app_processes import Machine, launch_log, sizes
 from tests.support.feeds import until
 
 
@@ -36,11 +36,10 @@ for number in range(8):
     if not os.fork():
         os.execlp("sleep", "sleep", "60") if number % 2 else input()
 input()"""
-    roots = []
-    tracker.launch_listeners.append(roots.append)
+    roots = launch_log(tracker)
     editor = machine.start(machine.script("editor", code, sys.executable), "secret")
     await becomes(tracker, {"editor": 9})
-    assert {root.id.pid for root in roots} == {editor.pid}
+    assert {root.id.pid for root in roots()} == {editor.pid}
 
 
 @pytest.mark.parametrize(
@@ -141,17 +140,16 @@ async def test_an_orphan_stays_in_scope_and_in_its_app(machine, tracker):
 
 
 async def test_a_dying_process_is_not_launched_again(machine, tracker):
-    roots = []
     code = "ballast = b'x' * (400 << 20); input()"
     big = machine.start(machine.script("big", code, sys.executable))
     await becomes(tracker, {"big": 1})
     await until(lambda: tracker.reader.read(big.pid).rss_kb > 400 << 10)
-    tracker.launch_listeners.append(roots.append)
+    roots = launch_log(tracker)
     big.kill()
     while not read_heritage(f"/proc/{big.pid}").is_exiting:
         pass
     tracker.exited(big.pid)
-    assert (sizes(tracker), roots) == ({}, [])
+    assert (sizes(tracker), roots()) == ({}, [])
 
 
 async def test_what_the_daemon_itself_starts_is_no_app(machine, tracker):

@@ -25,6 +25,7 @@ from dipecs_collector.profiling.profiler import LaunchProfiler
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from dipecs_spec.host.ranges import subtract, total
 from dipecs_spec.profiles import LaunchObservation
+from tests.support.app_processes import start_profiler
 from tests.support.feeds import RecordingFeed, until
 from tests.support.needs import need, need_programs, need_root
 from tests.support.pagecache import cold_file, resident_fraction
@@ -214,12 +215,11 @@ def test_a_reused_pid_is_not_sampled():
 @pytest.fixture
 async def watched(nursery):
     """A recorder on this process's descendants, and what it has reported."""
-    seen: list[LaunchObservation] = []
     with AppTracker(scope=os.getpid()) as tracker:
-        recorder, feed = LaunchProfiler(tracker, seen.append), RecordingFeed()
-        nursery.start_soon(recorder.run)
+        recorder, feed = LaunchProfiler(tracker), RecordingFeed()
+        seen = start_profiler(nursery, recorder)
         nursery.start_soon(ProcSource(tracker).run, feed)
-        await until(lambda: feed.active and tracker.launch_listeners)
+        await until(lambda: feed.active and tracker._watchers)
 
         async def start(*words):
             process = await trio.lowlevel.open_process(list(map(str, words)))
@@ -311,7 +311,9 @@ async def test_a_crowd_of_commands_leaves_room_for_an_app(watched, monkeypatch):
     pids = range(2**30 + 50, 2**30 - 1, -1)
     for pid in pids:
         root = AppProcess(id=attrs.evolve(own, pid=pid), app=f"cc{pid}", uid=0, executable=None)
-        tracker.launch_listeners[0](root)
+        tracker._watchers[0].send_nowait(root)
+    while not recorder.recording:
+        await trio.lowlevel.checkpoint()
     wanted = [pid for pid in pids if recorder.wants(pid)]
     assert wanted == [*pids[: recorder_module.MAX_ON_SPEC], 2**30]
 

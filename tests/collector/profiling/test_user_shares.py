@@ -7,6 +7,7 @@ import threading
 
 import attrs
 import pytest
+import trio.testing
 
 from dipecs_collector.files import monitor
 from dipecs_collector.files.activity import OCCASION_GAP_SECS, Activity
@@ -20,6 +21,7 @@ from dipecs_collector.profiling import profiler as recorder_module
 from dipecs_collector.profiling.profiler import LaunchProfiler
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from tests.support import events
+from tests.support.app_processes import start_profiler
 from tests.support.daemon import sleeper
 from tests.support.feeds import until
 from tests.support.plain_user import public_folder
@@ -42,9 +44,9 @@ def start():
 @pytest.fixture
 async def recorded(nursery):
     with AppTracker(scope=os.getpid()) as tracker:
-        recorder = LaunchProfiler(tracker, (seen := []).append)
-        nursery.start_soon(recorder.run)
-        await until(lambda: tracker.launch_listeners)
+        recorder = LaunchProfiler(tracker)
+        seen = start_profiler(nursery, recorder)
+        await until(lambda: tracker._watchers)
         yield tracker, recorder, seen
         nursery.cancel_scope.cancel()
 
@@ -59,6 +61,7 @@ async def test_launches_past_a_users_share_are_counted_as_theirs(recorded, start
     tracker, recorder, seen = recorded
     for number, uid in enumerate([ONE] * 4 + [OTHER]):
         tracker.find(pid := start(f"app{number}", uid).pid)
+    await trio.testing.wait_all_tasks_blocked()
     assert recorder.wants(pid)
     await until(lambda: {each.app for each in seen if each.files} == {"app0", "app4"})
     await until(lambda: recorder.unrecorded == {ONE: 3})
@@ -69,10 +72,13 @@ async def test_brief_commands_use_up_their_own_users_budget(recorded, start, mon
     monkeypatch.setattr(recorder_module, "WASTE_SHARE", 1e-9)
     tracker, recorder, _ = recorded
     tracker.find((brief := start("brief", ONE)).pid)
+    await trio.testing.wait_all_tasks_blocked()
     brief.kill()
     await until(lambda: not recorder.recording)
     pids = [start(f"app{uid}", uid).pid for uid in (ONE, OTHER)]
-    assert [tracker.find(pid) and recorder.wants(pid) for pid in pids] == [False, True]
+    assert all(map(tracker.find, pids))
+    await trio.testing.wait_all_tasks_blocked()
+    assert [recorder.wants(pid) for pid in pids] == [False, True]
     assert not recorder.unrecorded
 
 

@@ -30,10 +30,9 @@ MIB = 1 << 20
 @pytest.fixture
 def world():
     """Both users have learned the apps a, b and busy, of 16 MiB each."""
-    processes, children = [], []
+    processes, children, hosts = [], [], []
     tracker = SimpleNamespace(
         scope=None,
-        launch_listeners=[],
         has_entry=lambda pid: False,
         executable_of=lambda app, uid: None,
         running=lambda uid: {"busy": [each for each in processes if each.uid == uid]},
@@ -44,8 +43,9 @@ def world():
         database = SimpleNamespace(table=lambda name, *_: profiles if name == "profiles" else {})
 
         def host(uid, **config):
-            parts = (Config(**config), database, MemoryRecords(), tracker, Mock(), {})
-            return local_host.LocalHost(uid, *parts)
+            parts = (Config(**config), database, MemoryRecords(), tracker, Mock(), {}, Mock())
+            hosts.append(local_host.LocalHost(uid, *parts))
+            return hosts[-1]
 
         def launch(uid, reads):
             script = f"head -c {reads} {files['busy']} >/dev/null; echo; read line"
@@ -55,8 +55,8 @@ def world():
             processes.append(
                 AppProcess(id=identify(child.pid), app="busy", uid=uid, executable=None)
             )
-            for listener in tracker.launch_listeners:
-                listener(processes[-1])
+            for each in hosts:
+                each.note_launch(processes[-1])
 
         subprocess.run(["sh", "-c", "head -c 1 /dev/null"], check=True)  # so that they are cached
         yield SimpleNamespace(host=host, launch=launch)

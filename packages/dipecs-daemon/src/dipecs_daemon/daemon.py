@@ -174,19 +174,30 @@ def _attach_trace_files(runtime: Runtime, options: Options) -> None:
         runtime.recorded = (lambda raw, _: raw) if options.record_private_text else redact
 
 
-async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Options) -> None:
-    def learn(seen: LaunchObservation) -> None:
+async def _note_launches(runtime: Runtime, task_status: trio.TaskStatus[None]) -> None:
+    with runtime.tracker.watch_launches() as launches:
+        task_status.started()
+        async for root in launches:
+            runtime.note_launch(root)
+
+
+async def _learn(runtime: Runtime, observations: AsyncIterator[LaunchObservation]) -> None:
+    async for seen in observations:
         try:
             runtime.learn(seen)
         except OSError as error:
             log.warning("a launch profile could not be saved: %s", error)
 
+
+async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Options) -> None:
     settings = runtime.config.sources
     recorder = LaunchProfiler(
-        runtime.tracker, learn, exclude=settings.excluded, was_warmed=runtime.was_warmed
+        runtime.tracker, exclude=settings.excluded, was_warmed=runtime.was_warmed
     )
     runtime.unrecorded_launches = recorder.unrecorded
     nursery.start_soon(recorder.run)
+    nursery.start_soon(_learn, runtime, recorder.observations)
+    await nursery.start(_note_launches, runtime)
     positions = runtime.database.table("switches", runtime.uid, Position)
     sources = all_sources(settings, runtime.tracker, recorder, options.events_file, positions)
     devices = [source for attach in options.devices for source in attach(runtime)]

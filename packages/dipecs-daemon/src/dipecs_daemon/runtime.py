@@ -312,6 +312,10 @@ class Runtime:
             return LaunchProfile()
         return self._local_host(seen.uid).learn(seen)
 
+    def note_launch(self, root: AppProcess) -> None:
+        if host := self._local_hosts.get(root.uid):
+            host.note_launch(root)
+
     def was_warmed(self, root: AppProcess) -> bool:
         host = self._local_hosts.get(root.uid)
         return host is not None and host.was_warmed(root.app)

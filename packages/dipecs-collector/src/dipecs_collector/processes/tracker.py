@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +28,7 @@ RESCAN_SECS = 0.5
 #: One decision asks what is running several times. For so long, one scan serves them all.
 FRESH_SECS = 0.2
 MAX_STALE = 32_768
+MAX_UNREAD_LAUNCHES = 1024
 UNATTENDED_SECS = 600.0
 
 
@@ -48,8 +49,7 @@ class AppTracker:
     ) -> None:
         self.scope = scope
         self.proc_root = Path(proc_root)
-        #: Called with the root of each new launch, before it is known to last.
-        self.launch_listeners: list[Callable[[AppProcess], None]] = []
+        self._watchers: list[trio.MemorySendChannel[AppProcess]] = []
         self._uid = uid
         self._feeders: list[str] = []
         self._feeder_changed = trio.Event()
@@ -83,6 +83,21 @@ class AppTracker:
 
     def __exit__(self, *_: object) -> None:
         self.reader.close()
+
+    @contextlib.contextmanager
+    def watch_launches(self) -> Iterator[trio.MemoryReceiveChannel[AppProcess]]:
+        """Yield a channel of each new launch's root process, sent as soon as it is seen.
+
+        Short-lived commands are included. A watcher that falls ``MAX_UNREAD_LAUNCHES`` behind
+        misses the newest ones.
+        """
+        send, receive = trio.open_memory_channel[AppProcess](MAX_UNREAD_LAUNCHES)
+        self._watchers.append(send)
+        try:
+            yield receive
+        finally:
+            self._watchers.remove(send)
+            send.close()
 
     def find(self, pid: int) -> AppProcess | None:
         if not 0 < pid < 2**31:
@@ -282,5 +297,6 @@ class AppTracker:
         while launches.started:
             self._agenda.wake_in(0)
             root = launches.started.popleft()
-            for listener in self.launch_listeners:
-                listener(root)
+            for watcher in self._watchers:
+                with contextlib.suppress(trio.WouldBlock):
+                    watcher.send_nowait(root)

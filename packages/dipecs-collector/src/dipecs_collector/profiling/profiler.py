@@ -30,6 +30,7 @@ STABLE_LAUNCHES = 3
 REFRESH_LAUNCHES = 8
 
 _MAX_WAITING = 64
+_MAX_UNREAD = 256
 _REMEMBERED_APPS = 256
 
 
@@ -96,7 +97,7 @@ class _Share:
 
 
 class LaunchProfiler:
-    """Reports each launch early, as provisional, and once more when it is over.
+    """Sends each launch to the ``observations`` channel: early as provisional, then complete.
 
     The first launch of an app that is not recorded is reported as provisional, without files.
     Files under ``exclude`` are never part of an observation. A launch that ``was_warmed`` is
@@ -106,7 +107,6 @@ class LaunchProfiler:
     def __init__(
         self,
         tracker: Tracker,
-        on_observation: Callable[[LaunchObservation], None],
         *,
         exclude: Sequence[Path] = (),
         was_warmed: Callable[[AppProcess], bool] = lambda root: False,
@@ -114,7 +114,7 @@ class LaunchProfiler:
         #: By uid, the launches that found no room or whose recording failed.
         self.unrecorded: Counter[int] = Counter()
         self._tracker = tracker
-        self._on_observation = on_observation
+        self._results, self.observations = trio.open_memory_channel[LaunchObservation](_MAX_UNREAD)
         self._exclude = exclude
         self._was_warmed = was_warmed
         self._shares: dict[int, _Share] = {}
@@ -144,25 +144,31 @@ class LaunchProfiler:
                 recording.opened(path)
 
     async def run(self) -> None:
-        async with trio.open_nursery() as nursery:
+        with self._tracker.watch_launches() as launches:
+            async with trio.open_nursery() as nursery:
+                async for root in launches:
+                    self._start(nursery, root)
+                    # Take the rest now: each wait would let their first opens go by.
+                    for _ in range(launches.statistics().current_buffer_used):
+                        self._start(nursery, launches.receive_nowait())
 
-            def launched(root: AppProcess) -> None:
-                if (share := self._share_of(root.uid)) is None:
-                    self.unrecorded[root.uid] += 1
-                    return
-                recording = Recording(root, self._tracker, share.threads)
-                if share.is_worth_starting(recording) and self._begin(share, recording):
-                    nursery.start_soon(self._record, share, recording)
-                elif share.enqueue(recording):
-                    nursery.start_soon(self._record_if_it_lasts, share, recording)
-                else:
-                    self._count_unrecorded(share, root)
+    def _start(self, nursery: trio.Nursery, root: AppProcess) -> None:
+        if (share := self._share_of(root.uid)) is None:
+            self.unrecorded[root.uid] += 1
+            return
+        recording = Recording(root, self._tracker, share.threads)
+        if share.is_worth_starting(recording) and self._begin(share, recording):
+            nursery.start_soon(self._record, share, recording)
+        elif share.enqueue(recording):
+            nursery.start_soon(self._record_if_it_lasts, share, recording)
+        else:
+            self._count_unrecorded(share, root)
 
-            self._tracker.launch_listeners.append(launched)
-            try:
-                await trio.sleep_forever()
-            finally:
-                self._tracker.launch_listeners.remove(launched)
+    def _publish(self, seen: LaunchObservation) -> None:
+        try:
+            self._results.send_nowait(seen)
+        except trio.WouldBlock:
+            self.unrecorded[seen.uid] += 1
 
     def _share_of(self, uid: int) -> _Share | None:
         """A new user takes the place of the one who has been idle longest, if need be."""
@@ -207,7 +213,7 @@ class LaunchProfiler:
         if has_failed:
             self.unrecorded[recording.root.uid] += 1
         if seen and (seen.files or seen.read_bytes is not None):
-            self._on_observation(seen)
+            self._publish(seen)
         else:
             with _contained(recording):
                 await self._notice(share, recording)
@@ -218,11 +224,11 @@ class LaunchProfiler:
         if app not in share.noticed:
             share.noticed.append(app)
             with trio.move_on_after(MAX_SECS):
-                self._on_observation(await recording.notice(self._exclude))
+                self._publish(await recording.notice(self._exclude))
 
     def _report(self, seen: LaunchObservation) -> None:
         if seen.files:
-            self._on_observation(seen)
+            self._publish(seen)
 
 
 def _is_running(process: AppProcess) -> bool:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -38,7 +38,7 @@ _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
 
 class Tracker(Protocol):
-    launch_listeners: list[Callable[[AppProcess], None]]
+    def watch_launches(self) -> AbstractContextManager[trio.MemoryReceiveChannel[AppProcess]]: ...
 
     def find(self, pid: int) -> AppProcess | None: ...
 

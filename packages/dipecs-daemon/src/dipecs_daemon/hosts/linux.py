@@ -91,10 +91,9 @@ class LocalHost:
             launch_over=self._latest_launch.wait_until_over,
         )
         self.configure(config)
-        tracker.launch_listeners.append(self._note_launch)
         self._has_entry = tracker.has_entry
 
-    def _note_launch(self, root: AppProcess) -> None:
+    def note_launch(self, root: AppProcess) -> None:
         """Only the user's own launches count: another's would stop their loads, and show in why."""
         if root.uid != self._catalog.uid:
             return
