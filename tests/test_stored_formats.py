@@ -9,8 +9,7 @@ from click.testing import CliRunner
 
 from dipecs_core.payoff.ledger import Ledger, Payoff
 from dipecs_core.stores.database import FORMAT_VERSION, Database
-from dipecs_core.stores.records import Query
-from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_core.stores.records import Query, RecordStore
 from dipecs_daemon.cli import main
 from dipecs_daemon.pipeline.model_store import ModelStore, StoredModel
 from dipecs_daemon.status_items import Cost
@@ -25,7 +24,7 @@ def test_each_format_opens_whole(tmp_path, version):
     path = Path(shutil.copy(fixture, tmp_path))
     with contextlib.closing(Database(path)) as database:
         assert database.read("PRAGMA user_version") == [(FORMAT_VERSION,)]
-        records = SqliteRecords(database).find(Query())
+        records = RecordStore(database).find(Query())
         assert [len(record.situation.forecast) for record in records] == [8] * 6
         assert {result.is_intact for record in records for result in record.results} == {True}
         [file] = database.table("profiles", 1000, LaunchProfile).get("editor").files

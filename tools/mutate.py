@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _SOURCE = Path("packages/dipecs-core/src/dipecs_core")
-_FILES = ("decisions.py", "stores/sqlite_records.py")
+_FILES = ("decisions.py", "stores/records.py")
 _WRITES = {"_note", "add", "execute", "executemany", "_index", "_rewrite"}
 _TESTS = [
     f"tests/core/{name}.py"

@@ -1,11 +1,13 @@
+import contextlib
 import logging
+from unittest.mock import Mock
 
 import attrs
 import pytest
 import trio
 
 from dipecs_core.decisions import deciding
-from dipecs_core.stores.records import MemoryRecords, Query
+from dipecs_core.stores import Database, Query, RecordStore
 from dipecs_spec.decisions.actions import ActionResult, Outcome
 from dipecs_spec.decisions.evidence import Kept
 from dipecs_spec.decisions.intents import (
@@ -30,7 +32,8 @@ PROPOSED = batch(intent(KEEP))
 
 @pytest.fixture
 def store():
-    return MemoryRecords()
+    with contextlib.closing(Database(None)) as database:
+        yield RecordStore(database)
 
 
 def begin(store):
@@ -104,12 +107,13 @@ async def test_a_cancelled_decision_keeps_what_it_had_done(store, so_far, expect
     assert (record.outcome, len(record.results)) == (expected, 1)
 
 
-def test_a_record_holds_the_very_state_that_the_gate_saw(store):
+def test_a_record_holds_the_very_state_that_the_gate_saw():
+    store = Mock()
     situation = Situation(forecast=(Prediction("app", 0.6),))
     with begin(store) as decision:
         decision.saw(situation)
         decision.judge(PROPOSED, OPEN)
-    record = the_record(store)
+    [record] = store.add.call_args.args
     assert record.situation is situation
     assert record.gate is OPEN
     assert record.decision is PROPOSED
@@ -133,7 +137,7 @@ def test_evidence_is_stored_with_its_digest(store):
 
 
 def test_a_full_disk_loses_the_record_but_not_the_daemon(caplog):
-    class Full(MemoryRecords):
+    class Full:
         def add(self, record):
             raise OSError("database or disk is full")
 

@@ -12,7 +12,7 @@ import time
 import zlib
 from pathlib import Path
 
-from dipecs_core.stores.zlib_dictionary import PHRASEBOOK
+from dipecs_core.stores.zlib_dictionary import ZLIB_DICTIONARY
 from dipecs_daemon.control.client import Client, daemon_answers
 from dipecs_daemon.control.messages import GetStatus, Why
 from tests.support.desktop import without_desktop
@@ -185,7 +185,7 @@ class Daemon:
         inflated = []
         for header in re.finditer(b"\x78[\x9c\xbb]", stored):
             with contextlib.suppress(zlib.error):
-                inflater = zlib.decompressobj(zdict=PHRASEBOOK)
+                inflater = zlib.decompressobj(zdict=ZLIB_DICTIONARY)
                 inflated.append(inflater.decompress(stored[header.start() : header.start() + 4096]))
         return stored + b"".join(inflated)
 

@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 import zlib
 
-from dipecs_core.stores.zlib_dictionary import PHRASEBOOK
+from dipecs_core.stores.zlib_dictionary import ZLIB_DICTIONARY
 from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord, Signal, Trigger
 
 PAGE = 4096
@@ -37,6 +37,6 @@ def root_of(path, name):
 def alter_record(database, record_id, old, new):
     """Change a stored record's text, so that it still decodes."""
     [(stored,)] = database.read("SELECT reasoning FROM decisions WHERE record_id = ?", record_id)
-    text = zlib.decompressobj(zdict=PHRASEBOOK).decompress(stored).decode()
+    text = zlib.decompressobj(zdict=ZLIB_DICTIONARY).decompress(stored).decode()
     altered = zlib.compress(text.replace(old, new).encode())
     database.read("UPDATE decisions SET reasoning = ? WHERE record_id = ?", altered, record_id)

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from dipecs_agent.model.next_app import NextAppModel
 from dipecs_core.payoff.ledger import Ledger
 from dipecs_core.stores.database import Database
-from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_core.stores.records import RecordStore
 from dipecs_daemon.cli import main
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.pipeline.model_store import StoredModel
@@ -44,7 +44,7 @@ class StateFolder:
     def add(self, *records):
         with self.database() as database:
             for record in records:
-                SqliteRecords(database).add(record)
+                RecordStore(database).add(record)
 
     def add_decisions(self, count, apps=APPS):
         """A minute apart, up to now."""

@@ -1,11 +1,12 @@
 """Records of made-up situations, decided by the real backends and the real policy."""
 
+import contextlib
 import random
 from collections.abc import Iterator, Sequence
 
 from dipecs_agent.router import RULES, DecisionRouter
 from dipecs_core.decisions import deciding
-from dipecs_core.stores.records import MemoryRecords
+from dipecs_core.stores import Database, RecordStore
 from dipecs_core.windows import build_context
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.pipeline.routes import local_routes
@@ -32,6 +33,13 @@ _MIB = 2**20
 
 def decisions(owner: int, time_ms: int, apps: Sequence[str] = APPS) -> Iterator[DecisionRecord]:
     """Endless, and the same each time. Half are app switches; each has eight candidates."""
+    with contextlib.closing(Database(None)) as database:
+        yield from _decisions(RecordStore(database, keep=1), owner, time_ms, apps)
+
+
+def _decisions(
+    store: RecordStore, owner: int, time_ms: int, apps: Sequence[str]
+) -> Iterator[DecisionRecord]:
     chance, config = random.Random(1), Config()
     router = DecisionRouter((RULES, *local_routes(config)))
     while True:
@@ -48,7 +56,7 @@ def decisions(owner: int, time_ms: int, apps: Sequence[str] = APPS) -> Iterator[
         )
         context = build_context(random_id(), time_ms, time_ms, [event])
         situation = _situation(chance, focused, others)
-        with deciding(MemoryRecords(), owner, Trigger.WINDOW, context) as decision:
+        with deciding(store, owner, Trigger.WINDOW, context) as decision:
             decision.saw(situation)
             batch = router.decide(context, situation)
             targets = (a.target for intent in batch.intents for a in intent.suggested_actions)

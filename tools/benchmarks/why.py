@@ -17,7 +17,7 @@ import attrs
 import psutil
 
 from dipecs_core.stores.database import Database
-from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_core.stores.records import RecordStore
 from dipecs_daemon.cli import main as dipecs
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.client import daemon_answers
@@ -57,7 +57,7 @@ def fill(places: DaemonPaths) -> None:
     start_ms = now_ms() - RECORDS * APART_MS
     made = itertools.islice(decisions(os.geteuid(), start_ms), DIFFERENT)
     with contextlib.closing(Database(places.database)) as database:
-        store = SqliteRecords(database, RECORDS + 1000)
+        store = RecordStore(database, RECORDS + 1000)
         for number, record in enumerate(made):
             store.add(attrs.evolve(record, time_ms=start_ms + number * APART_MS))
         database.read("PRAGMA cache_size=-65536")

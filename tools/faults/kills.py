@@ -23,8 +23,7 @@ import psutil
 from dipecs_agent import NextAppModel
 from dipecs_core.payoff.ledger import Ledger
 from dipecs_core.stores.database import Database
-from dipecs_core.stores.records import Query
-from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_core.stores.records import Query, RecordStore
 from dipecs_daemon import dipecsd
 from dipecs_daemon.control import Client, Cost, FeedEvents, Forget, Keep, Undo, Warm
 from dipecs_daemon.control.client import daemon_answers
@@ -227,12 +226,12 @@ class _Trial:
                     for (body,) in database.read(f"SELECT body FROM {table}"):
                         if isinstance(value := from_json(body, kind), StoredModel):
                             NextAppModel.loads(value.model)
-                records = SqliteRecords(database).find(Query(limit=10**6))
+                records = RecordStore(database).find(Query(limit=10**6))
                 self.lost |= self.finished - {record.record_id for record in records}
                 return (
                     database.read("PRAGMA integrity_check") == [("ok",)]
                     and not database.read("PRAGMA foreign_key_check")
-                    and len(records) == len(SqliteRecords(database))
+                    and len(records) == len(RecordStore(database))
                     and all(each.is_intact for record in records for each in record.results)
                     and not list(self._scratch.glob("*.corrupt-*"))
                 )

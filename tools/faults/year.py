@@ -27,7 +27,7 @@ import trio.testing
 
 from dipecs_collector import AppTracker
 from dipecs_core import Envelope
-from dipecs_core.stores.resilient import ResilientDatabase
+from dipecs_core.stores import ResilientDatabase
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.control import GetStatus, Warm
 from dipecs_daemon.lifecycle.health import HealthMonitor

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dipecs_core.payoff.ledger import (
+    EXPIRY_MS,
     MAX_CREDITED_RANGES,
     MAX_DAYS,
     MAX_OPEN,
-    PATIENCE_MS,
     TRIAL_WARM_UPS,
     Ledger,
     Payoff,
@@ -59,7 +59,7 @@ def inode(app):
 def warm(payoff, app="gimp", mb=100, *, at=NOW, predicted=True, record="r", start=0, cached=0):
     file = FetchedFile(inode(app), 1, ((start * MB, (mb + cached) * MB),), cached * MB)
     facts = {"predicted": predicted, "read_bytes": mb * MB, "took_ms": 4000, "now_ms": at}
-    payoff.warmed(app, record, Fetched((file,), disk_ms=2000), **facts)
+    payoff.add_warm_up(app, record, Fetched((file,), disk_ms=2000), **facts)
 
 
 def launch(payoff, app, read_bytes, at, *, touched=200, file=None, copied=None, light=False):
@@ -79,7 +79,7 @@ def launch(payoff, app, read_bytes, at, *, touched=200, file=None, copied=None, 
         cached=parts(100),
         read_bytes=read_bytes,
     )
-    return payoff.launched(seen, copied)
+    return payoff.score_launch(seen, copied)
 
 
 def fail_a_trial(payoff, at, predicted=True):
@@ -181,7 +181,7 @@ def test_a_warm_up_stored_without_its_ranges_is_not_credited():
 def test_only_the_longest_ranges_are_stored(payoff, table):
     ranges = tuple((n * MB, n + 1) for n in range(MAX_CREDITED_RANGES + 5))
     fetched = Fetched((FetchedFile(1, 1, ranges),))
-    payoff.warmed("gimp", "r", fetched, predicted=True, read_bytes=MB, took_ms=1, now_ms=NOW)
+    payoff.add_warm_up("gimp", "r", fetched, predicted=True, read_bytes=MB, took_ms=1, now_ms=NOW)
     assert table["ledger"].open[0].files[0].ranges == ranges[5:]
 
 
@@ -194,20 +194,20 @@ def test_only_the_head_start_of_a_warm_up_is_time_saved(payoff):
 def test_a_launch_that_was_not_measured_is_neither_hit_nor_miss(payoff):
     warm(payoff)
     assert launch(payoff, "gimp", None, NOW) == []
-    assert payoff.expire(NOW + PATIENCE_MS) == []
+    assert payoff.expire_warm_ups(NOW + EXPIRY_MS) == []
 
 
-@pytest.mark.parametrize("step", [PATIENCE_MS, -PATIENCE_MS])
+@pytest.mark.parametrize("step", [EXPIRY_MS, -EXPIRY_MS])
 def test_a_warm_up_that_nobody_uses_is_wasted_whichever_way_the_clock_goes(payoff, step):
     warm(payoff)
-    assert payoff.expire(NOW + step // 2) == []
-    assert [each.wasted_bytes for each in payoff.expire(NOW + step)] == [100 * MB]
+    assert payoff.expire_warm_ups(NOW + step // 2) == []
+    assert [each.wasted_bytes for each in payoff.expire_warm_ups(NOW + step)] == [100 * MB]
 
 
 def test_only_predicted_warming_of_the_last_hour_counts_against_the_budget(payoff):
     warm(payoff, mb=300)
     warm(payoff, mb=300, predicted=False)
-    payoff.spent(100 * MB, NOW + HOUR // 2)
+    payoff.charge(100 * MB, NOW + HOUR // 2)
     assert payoff.allowance(NOW + HOUR // 2).bytes_left == 600 * MB
     assert payoff.allowance(NOW + HOUR).bytes_left == 900 * MB
     payoff.settings = WarmingSettings(hourly_budget_mb=50)
@@ -247,7 +247,7 @@ def test_a_restart_loses_nothing(payoff, table):
 def test_nothing_is_written_while_nothing_happens(payoff, table):
     warm(payoff)
     warm(payoff, mb=0)
-    payoff.expire(NOW + 1)
+    payoff.expire_warm_ups(NOW + 1)
     launch(payoff, "kate", 0, NOW + 1)
     payoff.allowance(NOW + 1)
     assert table.writes == 1
@@ -267,7 +267,7 @@ def test_days_and_open_warm_ups_are_bounded(payoff, table):
     assert payoff.totals().hits == MAX_DAYS + 5
     for number in range(MAX_OPEN + 3):
         warm(payoff, f"app{number}")
-    assert [each.app for each in payoff.expire(NOW)] == ["app0", "app1", "app2"]
+    assert [each.app for each in payoff.expire_warm_ups(NOW)] == ["app0", "app1", "app2"]
 
 
 def test_forgetting_removes_one_name_or_everything(payoff, table):
@@ -288,6 +288,6 @@ def test_every_byte_read_ends_up_used_or_wasted(steps):
             warm(payoff, app, mb)
         else:
             launch(payoff, app, mb * MB, NOW)
-    payoff.expire(NOW + PATIENCE_MS)
+    payoff.expire_warm_ups(NOW + EXPIRY_MS)
     read = sum(mb * MB for is_warm_up, _, mb in steps if is_warm_up)
     assert payoff.totals().used_bytes + payoff.totals().wasted_bytes == read

@@ -7,8 +7,7 @@ import trio
 
 from dipecs_core.stores import scrubbing
 from dipecs_core.stores.database import Database
-from dipecs_core.stores.records import Query
-from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_core.stores.records import Query, RecordStore
 from dipecs_spec.codec import to_json
 from tests.support.damage import record
 from tools.benchmarks.made_up_decisions import decisions
@@ -65,7 +64,7 @@ def test_a_full_disk_is_an_os_error_and_the_file_stays_usable(database):
 
 
 def test_the_insert_and_the_trim_are_one_transaction(database):
-    records = SqliteRecords(database, keep=1)
+    records = RecordStore(database, keep=1)
     first, second = record("a"), record("b")
     records.add(first)
     database.read("CREATE TRIGGER t BEFORE DELETE ON decisions BEGIN SELECT raise(FAIL, 'no'); END")
@@ -82,7 +81,7 @@ def test_a_file_that_was_open_to_all_is_made_private(database, path):
 
 
 def test_records_made_after_the_clock_was_set_back_are_kept(database):
-    records = SqliteRecords(database, keep=3)
+    records = RecordStore(database, keep=3)
     for name, day in zip("abcde", (300, 301, 302, 1, 2), strict=True):
         records.add(record(name, day * 86_400_000))
     assert [each.record_id for each in records.find(Query())] == list("ced")
@@ -91,7 +90,7 @@ def test_records_made_after_the_clock_was_set_back_are_kept(database):
 def test_a_real_record_takes_under_a_fifth_of_its_json(database):
     made = list(itertools.islice(decisions(1000, 0), 20))
     for each in made:
-        SqliteRecords(database).add(each)
+        RecordStore(database).add(each)
     [(stored,)] = database.read("SELECT sum(length(body) + length(reasoning)) FROM decisions")
     assert stored < len(to_json(made)) / 5
 
@@ -107,7 +106,7 @@ async def test_erasing_leaves_no_copy_of_what_was_deleted(database, path):
 
 
 async def test_erasing_holds_up_no_write_and_loses_none(database, path, monkeypatch):
-    table, records = database.table("leases", 0, int), SqliteRecords(database, keep=2)
+    table, records = database.table("leases", 0, int), RecordStore(database, keep=2)
     table["changed"], table["deleted"], table["left"] = 1, 2, 3
     records.add(record("a", 1, "kate"))
     records.add(record("b", 2, "kate"))

@@ -1,13 +1,10 @@
-"""One contract, which the store in memory and the one in SQLite both keep."""
-
 import contextlib
 
 import attrs
 import pytest
 
 from dipecs_core.stores.database import Database
-from dipecs_core.stores.records import MemoryRecords, Query
-from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_core.stores.records import Query, RecordStore
 from dipecs_spec.codec import to_json
 from dipecs_spec.decisions.intents import (
     ActionType,
@@ -23,13 +20,10 @@ from dipecs_spec.decisions.warming import Settlement
 from tests.support.events import batch, intent
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-def store(request, tmp_path):
-    if request.param == "memory":
-        yield MemoryRecords()
-    else:
-        with contextlib.closing(Database(tmp_path / "state.db")) as database:
-            yield SqliteRecords(database)
+@pytest.fixture
+def store(tmp_path):
+    with contextlib.closing(Database(tmp_path / "state.db")) as database:
+        yield RecordStore(database)
 
 
 def record(name, time_ms=0, *apps, owner=1000, outcome=DecisionOutcome.ACTED):
@@ -115,7 +109,7 @@ def test_a_later_outcome_is_added_to_its_record(store):
     store.add(record("a"))
     store.add(record("b"))
     hit = Settlement(record_id="a", app="kate", hit=True, used_bytes=1, wasted_bytes=0, saved_ms=9)
-    store.settle(hit)
+    store.add_settlement(hit)
     assert [found.settlements for found in store.find(Query())] == [(), (hit,)]
 
 

@@ -7,11 +7,9 @@ import pytest
 import trio
 import trio.testing
 
-from dipecs_core.stores import quarantine, salvage
+from dipecs_core.stores import ResilientDatabase, quarantine, salvage
 from dipecs_core.stores.database import FORMAT_VERSION, Database, StateError
-from dipecs_core.stores.records import Query
-from dipecs_core.stores.resilient import ResilientDatabase
-from dipecs_core.stores.sqlite_records import SqliteRecords
+from dipecs_core.stores.records import Query, RecordStore
 from tests.support.damage import PAGE, overwrite, record, root_of
 from tests.support.plain_user import NOBODY, as_nobody, public_folder
 
@@ -30,7 +28,7 @@ class Heard(list):
 def fill(database):
     database.table("leases", 0, int)["undo"] = 7
     for number in range(100):
-        SqliteRecords(database).add(record(str(number), number, "kate"))
+        RecordStore(database).add(record(str(number), number, "kate"))
 
 
 @pytest.fixture
@@ -91,10 +89,10 @@ async def test_a_repair_keeps_the_undo_journal_and_the_records(path, monkeypatch
     overwrite(path, root_of(path, "decisions_by_time"))
     with opened(path) as (database, heard):
         assert bool(heard) == bool(checked_bytes)
-        SqliteRecords(database).add(record("new", 1000, "kate"))
+        RecordStore(database).add(record("new", 1000, "kate"))
         assert database.table("leases", 0, int).get("undo") == 7
         await finish_repairs(database)
-        assert len(SqliteRecords(database).find(Query(app="kate", limit=1000))) == 101
+        assert len(RecordStore(database).find(Query(app="kate", limit=1000))) == 101
         assert "corrupt" in heard[0]
 
 
@@ -102,9 +100,9 @@ async def test_what_is_forgotten_does_not_come_back_out_of_a_wreck(path):
     overwrite(path, root_of(path, "decisions_by_time"))
     with opened(path) as (database, _):
         async with database.erasing():
-            list(SqliteRecords(database).forget(0, "kate"))
+            list(RecordStore(database).forget(0, "kate"))
         await finish_repairs(database)
-        assert len(SqliteRecords(database)) == 0
+        assert len(RecordStore(database)) == 0
         assert database.damaged_copies() == 1
         database.delete_damaged_copies()
     assert list(path.parent.glob("*corrupt*")) == []
@@ -115,16 +113,16 @@ async def test_a_repair_that_was_cut_short_goes_on_at_the_next_start(path):
     with opened(path) as (database, _):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(database.run, lambda: None)
-            while len(SqliteRecords(database)) < 10:
+            while len(RecordStore(database)) < 10:
                 await trio.lowlevel.checkpoint()
             nursery.cancel_scope.cancel()
-        assert len(SqliteRecords(database)) < 100
+        assert len(RecordStore(database)) < 100
     with contextlib.closing(Database(path)) as database, pytest.raises(StateError, match="start"):
         async with database.erasing():
             pass
     with opened(path) as (database, _):
         await finish_repairs(database)
-        assert len(SqliteRecords(database)) == 100
+        assert len(RecordStore(database)) == 100
     assert quarantine.unread(path) == []
 
 
@@ -133,7 +131,7 @@ async def test_erasing_through_a_link_rewrites_its_target(path):
     link.symlink_to(path)
     with opened(link) as (database, _):
         async with database.erasing():
-            list(SqliteRecords(database).forget(0, None))
+            list(RecordStore(database).forget(0, None))
     assert link.is_symlink()
     assert b"kate" not in path.read_bytes()
 
@@ -142,8 +140,8 @@ def test_a_file_restored_from_an_sql_dump_opens_whole(path):
     with contextlib.closing(Database(path)) as database:
         database.read("PRAGMA user_version=0")
     with opened(path) as (database, heard):
-        SqliteRecords(database).add(record("new"))
-        assert (len(SqliteRecords(database)), heard) == (101, [])
+        RecordStore(database).add(record("new"))
+        assert (len(RecordStore(database)), heard) == (101, [])
 
 
 def test_another_programs_lock_is_waited_for_only_once(path):
@@ -166,8 +164,8 @@ async def test_garbage_anywhere_leaves_a_database_that_works(path, seed):
         os.truncate(path, chance.randrange(size))
     with opened(path) as (database, _):
         await finish_repairs(database)
-        SqliteRecords(database).add(record("new", 1000))
-        assert SqliteRecords(database).find(Query(limit=1000))[0].record_id == "new"
+        RecordStore(database).add(record("new", 1000))
+        assert RecordStore(database).find(Query(limit=1000))[0].record_id == "new"
         assert database.read("PRAGMA integrity_check") == [("ok",)]
 
 
@@ -187,8 +185,8 @@ def test_a_folder_in_a_files_place_is_set_aside(path, suffix):
     folder.unlink(missing_ok=True)
     folder.mkdir()
     with opened(path) as (database, heard):
-        SqliteRecords(database).add(record("new"))
-        assert len(SqliteRecords(database)) == (101 if suffix else 1)
+        RecordStore(database).add(record("new"))
+        assert len(RecordStore(database)) == (101 if suffix else 1)
     assert "no file" in heard[0]
 
 

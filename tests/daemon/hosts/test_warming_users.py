@@ -9,7 +9,6 @@ from unittest.mock import Mock
 import pytest
 import trio
 
-from dipecs_core.stores.records import MemoryRecords
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.hosts import linux as local_host
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute
@@ -43,7 +42,7 @@ def world():
         database = SimpleNamespace(table=lambda name, *_: profiles if name == "profiles" else {})
 
         def host(uid, **config):
-            parts = (Config(**config), database, MemoryRecords(), tracker, Mock(), {}, Mock())
+            parts = (Config(**config), database, Mock(), tracker, Mock(), {}, Mock())
             hosts.append(local_host.LocalHost(uid, *parts))
             return hosts[-1]
 

@@ -17,7 +17,7 @@ from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import Keep
 from dipecs_daemon.lifecycle import logs
 from dipecs_daemon.lifecycle.health import HealthMonitor
-from dipecs_daemon.paths import DaemonPaths, make_spare_folder, spare_folder
+from dipecs_daemon.paths import DaemonPaths, fallback_folder, make_fallback_folder
 from dipecs_daemon.pipeline.model_store import ModelStore
 from dipecs_spec.sanitized import AppLaunched, SanitizedEvent
 from dipecs_spec.vocabulary import SourceTier
@@ -53,7 +53,7 @@ def test_a_daemon_starts_on_a_full_disk_and_changes_nothing_until_there_is_room(
 def test_a_daemon_whose_folder_takes_no_socket_or_lock_is_found_and_stays_alone(daemon):
     for name in ("control.sock", "dipecsd.pid"):
         (daemon.state / name).mkdir(parents=True)
-    daemon.socket = make_spare_folder(daemon.state) / "control.sock"
+    daemon.socket = make_fallback_folder(daemon.state) / "control.sock"
     daemon.start()
     daemon.process.send_signal(signal.SIGCONT)
     wait_for(lambda: len(daemon.status().troubles) == 2)
@@ -63,11 +63,11 @@ def test_a_daemon_whose_folder_takes_no_socket_or_lock_is_found_and_stays_alone(
     (daemon.state / "dipecsd.pid").rmdir()
     second = subprocess.run(daemon.command(), capture_output=True, text=True, timeout=120)
     assert "already running" in second.stderr
-    assert (daemon.stop(), spare_folder(daemon.state)) == (0, None)
+    assert (daemon.stop(), fallback_folder(daemon.state)) == (0, None)
 
 
 def test_a_spare_folder_that_others_can_write_is_not_trusted(tmp_path):
-    folder = make_spare_folder(tmp_path)
+    folder = make_fallback_folder(tmp_path)
     try:
         folder.chmod(0o777)
         assert DaemonPaths.of(tmp_path).sockets == [tmp_path / "control.sock"]

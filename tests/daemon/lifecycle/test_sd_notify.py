@@ -41,6 +41,6 @@ async def test_only_our_own_watchdog_is_fed_and_no_child_inherits_it(
     systemd = Systemd()
     assert not given.keys() & os.environ.keys()
     with trio.move_on_after(121):
-        await systemd.feed_watchdog()
+        await systemd.ping_watchdog()
     systemd.stopping()
     assert list(iter(lambda: manager.recv(100), b"STOPPING=1")) == [b"WATCHDOG=1"] * beats

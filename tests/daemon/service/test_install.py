@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from dipecs_daemon.cli.service import service
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.errors import Failure
-from dipecs_daemon.lifecycle.lock import sole_instance
+from dipecs_daemon.lifecycle.lock import instance_lock
 from dipecs_daemon.paths import DaemonPaths
 from dipecs_daemon.service import installation, trust, units
 from tests.support.plain_user import NOBODY, public_folder
@@ -117,7 +117,7 @@ def test_a_user_install_touches_only_that_users_manager(machine):
 def test_installing_from_a_new_place_replaces_the_units_while_the_service_runs(machine):
     machine.json("install")
     machine.patch.setattr(sys, "executable", "/opt/new/bin/python")
-    with sole_instance(machine.state):
+    with instance_lock(machine.state):
         machine.json("install")
     assert [b"/opt/new/" in text for text in machine.files().values()] == [True, True]
     assert machine.changes().count("--system restart dipecs.service") == 2
@@ -165,7 +165,7 @@ def test_the_wrong_caller_or_machine_is_told_what_to_do(machine, command):
 
 
 def test_a_daemon_that_was_started_by_hand_is_not_fought_with(machine):
-    with sole_instance(machine.state):
+    with instance_lock(machine.state):
         assert "started by hand" in machine.refusal("install")
 
 

@@ -20,7 +20,7 @@ from dipecs_daemon.lifecycle.health import HealthMonitor
 from dipecs_daemon.lifecycle.lock import removal_check
 from dipecs_daemon.lifecycle.sd_notify import Systemd
 from dipecs_daemon.lifecycle.supervisor import start_sources
-from dipecs_daemon.paths import SOCKET_NAME, SYSTEM_SOCKET, DaemonPaths, make_spare_folder
+from dipecs_daemon.paths import SOCKET_NAME, SYSTEM_SOCKET, DaemonPaths, make_fallback_folder
 from dipecs_daemon.pipeline.trace_files import TraceFile
 from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.server.operations import Operations
@@ -68,7 +68,7 @@ async def serve(options: Options, tell_parent: Callable[[], None]) -> None:
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_watch_signals, signals, stop, systemd)
-            nursery.start_soon(systemd.feed_watchdog)
+            nursery.start_soon(systemd.ping_watchdog)
             if not _must_hand_over(options):
                 await _run(options, ready, stop)
             if not stop.is_set():
@@ -108,7 +108,7 @@ async def _listen(nursery: trio.Nursery, runtime: Runtime, places: DaemonPaths) 
     try:
         await nursery.start(server.run, places.socket)
     except Failure as refusal:
-        socket = make_spare_folder(places.state_dir) / SOCKET_NAME
+        socket = make_fallback_folder(places.state_dir) / SOCKET_NAME
         await nursery.start(server.run, socket)
         message = f"{refusal.message}; the socket is {socket} until dipecsd is restarted"
         runtime.troubles.note(TroubleKind.SOCKET, message)

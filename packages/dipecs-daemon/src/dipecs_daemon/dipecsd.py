@@ -12,14 +12,14 @@ from pathlib import Path
 import click
 import trio
 
-from dipecs_core.stores import StateError, obstacle
+from dipecs_core.stores import StateError, why_unwritable
 from dipecs_daemon import __version__
 from dipecs_daemon.config.schema import load_config
 from dipecs_daemon.daemon import Options, serve
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.lifecycle.lock import detach, sole_instance
+from dipecs_daemon.lifecycle.lock import detach, instance_lock
 from dipecs_daemon.lifecycle.logs import set_up_logging
-from dipecs_daemon.paths import DaemonPaths, make_spare_folder
+from dipecs_daemon.paths import DaemonPaths, make_fallback_folder
 from dipecs_daemon.pipeline.trace_files import TraceFile
 from dipecs_daemon.runtime import Runtime
 from dipecs_spec import FormatError, Source
@@ -109,7 +109,7 @@ def main(
     try:
         _create(options.places)
         os.umask(0o077)
-        with sole_instance(folder):
+        with instance_lock(folder):
             options.places.link_socket()
             _raise_descriptor_limit()
             set_up_logging(verbose=verbose, file=None if no_daemon else _log_file(folder))
@@ -133,9 +133,9 @@ def _log_file(state_dir: Path) -> Path:
     with contextlib.suppress(OSError):
         with file.open("ab"):
             file.chmod(0o600)
-        if not obstacle(file):
+        if not why_unwritable(file):
             return file
-    file = make_spare_folder(state_dir) / file.name
+    file = make_fallback_folder(state_dir) / file.name
     click.echo(f"dipecsd cannot write its log in {state_dir}, and logs to {file}", err=True)
     return file
 

@@ -39,7 +39,7 @@ class DaemonPaths:
     @property
     def sockets(self) -> list[Path]:
         """A daemon links its socket from the state folder, for callers with another environment."""
-        folders = filter(None, (self.state_dir, spare_folder(self.state_dir)))
+        folders = filter(None, (self.state_dir, fallback_folder(self.state_dir)))
         return list(dict.fromkeys((self.socket, *(folder / SOCKET_NAME for folder in folders))))
 
     def create(self) -> None:
@@ -65,7 +65,7 @@ def _spare_path(state_dir: Path) -> Path:
     return Path(f"/dev/shm/dipecs-{os.geteuid()}-{digest[:16]}")
 
 
-def spare_folder(state_dir: Path) -> Path | None:
+def fallback_folder(state_dir: Path) -> Path | None:
     """Holds the lock, socket or log that the state folder could not take.
 
     Anyone can make a folder of that name, so it counts only if it is this user's alone.
@@ -78,10 +78,10 @@ def spare_folder(state_dir: Path) -> Path | None:
     return None
 
 
-def make_spare_folder(state_dir: Path) -> Path:
+def make_fallback_folder(state_dir: Path) -> Path:
     with contextlib.suppress(OSError):
         _spare_path(state_dir).mkdir(0o700)
-    if (folder := spare_folder(state_dir)) is None:
+    if (folder := fallback_folder(state_dir)) is None:
         raise BadInput(f"cannot use the state folder {state_dir}, nor {_spare_path(state_dir)}")
     return folder
 

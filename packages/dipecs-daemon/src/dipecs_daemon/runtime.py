@@ -15,7 +15,7 @@ import trio
 from dipecs_action import Leases
 from dipecs_collector import AppTracker
 from dipecs_core import ActionBus, Envelope
-from dipecs_core.stores import Database, SqliteRecords
+from dipecs_core.stores import Database, RecordStore
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config.restrictions import restricted
 from dipecs_daemon.config.schema import Config, load_config
@@ -25,7 +25,7 @@ from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.hosts.base import Host
 from dipecs_daemon.hosts.linux import LocalHost
 from dipecs_daemon.lifecycle.health import HealthMonitor
-from dipecs_daemon.lifecycle.scrub import Scrub
+from dipecs_daemon.lifecycle.scrub import Scrubber
 from dipecs_daemon.lifecycle.self_usage import CostMeter
 from dipecs_daemon.lifecycle.supervisor import Supervisor
 from dipecs_daemon.pipeline.app_names import apps_called
@@ -80,14 +80,14 @@ class Runtime:
         self.dry_run = dry_run
         self.troubles = troubles or HealthMonitor()
         self.bus = ActionBus(BUS_CAPACITY)
-        self.records = SqliteRecords(database, config.keep_records)
+        self.records = RecordStore(database, config.keep_records)
         self.leases = Leases(database.table("leases", self.uid, Lease), tracker)
         self.cost = CostMeter(database.table("costs", self.uid, Cost))
-        self.scrub = Scrub(database, self.uid)
+        self.scrub = Scrubber(database, self.uid)
         self.unrecorded_launches: Counter[int] = Counter()
         self.sources: list[Supervisor] = []
         self.fed_sources: dict[int, Mapping[str, SourceStatus]] = {}
-        self.listeners: list[Listener] = [self.cost.save_now_and_then]
+        self.listeners: list[Listener] = [self.cost.save_if_due]
         self.plugin_actions: dict[str, Executor] = {}
         self.advisers: list[Adviser] = []
         #: Set, and replaced, each time the config changes.

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _MINUTE_MS = 60_000
 _HOUR_MS = 60 * _MINUTE_MS
 #: A warm-up that no launch has used by then is a miss.
-PATIENCE_MS = _HOUR_MS
+EXPIRY_MS = _HOUR_MS
 MAX_OPEN = 64
 #: Only the longest ranges of a warm-up are remembered, and can be credited.
 MAX_CREDITED_RANGES = 1024
@@ -77,7 +77,7 @@ class Payoff:
         self._table = table
         self._ledger = table.get(_KEY) or Ledger()
 
-    def warmed(
+    def add_warm_up(
         self,
         app: str,
         record_id: str,
@@ -108,19 +108,19 @@ class Payoff:
             ledger = _charge(ledger, read_bytes, now_ms)
         self._save(ledger)
 
-    def spent(self, read_bytes: int, now_ms: int) -> None:
+    def charge(self, read_bytes: int, now_ms: int) -> None:
         """Charge the hourly budget for a predicted read that no launch can settle: a hot file."""
         if read_bytes:
             self._save(_charge(self._ledger, read_bytes, now_ms))
 
-    def awaits(self, app: str) -> bool:
+    def has_open_warm_up(self, app: str) -> bool:
         """Whether a launch of this app would settle anything."""
         return any(warm_up.app == app for warm_up in self._ledger.open)
 
-    def launched(self, seen: LaunchObservation, copied_bytes: int | None) -> list[Settlement]:
+    def score_launch(self, seen: LaunchObservation, copied_bytes: int | None) -> list[Settlement]:
         """Settle the app's warm-ups against a launch, which got ``copied_bytes`` from read()."""
         now_ms = seen.started_ms
-        expired = self.expire(now_ms)
+        expired = self.expire_warm_ups(now_ms)
         warm_ups = [
             warm_up
             for warm_up in self._ledger.open
@@ -132,13 +132,13 @@ class Payoff:
             credits = credit_launch([each.files for each in warm_ups], seen, copied_bytes)
         return expired + self._settle(list(zip(warm_ups, credits, strict=True)), now_ms)
 
-    def expire(self, now_ms: int) -> list[Settlement]:
+    def expire_warm_ups(self, now_ms: int) -> list[Settlement]:
         """Settle as misses the warm-ups that have waited too long, or that are too many."""
         waiting = self._ledger.open
         outcomes = [
             (warm_up, Credit(0, 0))
             for index, warm_up in enumerate(waiting)
-            if abs(now_ms - warm_up.ended_ms) >= PATIENCE_MS or index < len(waiting) - MAX_OPEN
+            if abs(now_ms - warm_up.ended_ms) >= EXPIRY_MS or index < len(waiting) - MAX_OPEN
         ]
         return self._settle(outcomes, now_ms)
 

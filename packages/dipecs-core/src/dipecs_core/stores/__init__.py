@@ -1,10 +1,9 @@
 """What outlives the process: one SQLite file, and the decision records in it."""
 
-from dipecs_core.stores.connections import CorruptState, StateError, obstacle
+from dipecs_core.stores.connections import CorruptState, StateError, why_unwritable
 from dipecs_core.stores.database import Database
 from dipecs_core.stores.records import Query, RecordStore
 from dipecs_core.stores.resilient import ResilientDatabase
-from dipecs_core.stores.sqlite_records import SqliteRecords
 
 __all__ = [
     "CorruptState",
@@ -12,7 +11,6 @@ __all__ = [
     "Query",
     "RecordStore",
     "ResilientDatabase",
-    "SqliteRecords",
     "StateError",
-    "obstacle",
+    "why_unwritable",
 ]

@@ -37,7 +37,7 @@ def with_side_files(path: Path) -> tuple[Path, Path, Path]:
     return path, Path(f"{path}-wal"), Path(f"{path}-shm")
 
 
-def obstacle(path: Path) -> str | None:
+def why_unwritable(path: Path) -> str | None:
     """What plainly keeps the file from being written."""
     with contextlib.suppress(OSError):
         folder = next(each for each in path.absolute().parents if each.exists())
@@ -63,7 +63,7 @@ def as_state_error(path: Path | None) -> Iterator[None]:
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise CorruptState(f"the state file is corrupt: {error}") from error
         cause = error.strerror if isinstance(error, OSError) else error
-        reason = (path and obstacle(path)) or f"the state file cannot be used: {cause}"
+        reason = (path and why_unwritable(path)) or f"the state file cannot be used: {cause}"
         raise StateError(reason) from error
 
 

@@ -1,15 +1,27 @@
-"""The contract of a store of decision records, and one that keeps them in memory."""
+"""Decision records in the state file."""
 
-import bisect
+import contextlib
+import logging
+import sqlite3
+import zlib
 from collections.abc import Iterator
-from typing import Protocol
 
 import attrs
 
+from dipecs_core.stores.database import CorruptState, Database
 from dipecs_core.stores.erasure import without_app
+from dipecs_core.stores.zlib_dictionary import ZLIB_DICTIONARY
+from dipecs_spec.codec import FormatError, from_json, to_json, unstructure
 from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord
 from dipecs_spec.decisions.warming import Settlement
 from dipecs_spec.fields import Owner
+
+_STEP = 25
+_DAY_MS = 86_400_000
+#: How many records go as one is added. A much lower ``keep`` is reached in short steps.
+_MOST_TRIMMED = 1000
+
+log = logging.getLogger(__name__)
 
 
 @attrs.frozen(kw_only=True)
@@ -24,64 +36,178 @@ class Query:
     limit: int = 20
 
 
-class RecordStore(Protocol):
-    """Keeps each owner's newest ``keep`` records, by time and then by order of arrival."""
+@attrs.frozen
+class Audit:
+    """One step of a check of the stored evidence. ``damaged`` holds record ids."""
 
-    keep: int
-
-    def add(self, record: DecisionRecord) -> None: ...
-
-    def settle(self, settlement: Settlement) -> None:
-        """Note what became of a warm-up, if its record is still there."""
-
-    def find(self, query: Query) -> list[DecisionRecord]:
-        """Newest first."""
-
-    def forget(self, owner: Owner, app: str | None) -> Iterator[None]:
-        """Erase an app, or all, from an owner's records. Each item ends a short step."""
-
-    def __len__(self) -> int: ...
+    checked: int
+    damaged: tuple[str, ...]
 
 
-def settled(record: DecisionRecord, settlement: Settlement) -> DecisionRecord:
-    return attrs.evolve(record, settlements=(*record.settlements, settlement))
+def _encode(record: DecisionRecord) -> tuple[str, bytes]:
+    """The record's keys, shared out between plain JSON and deflated JSON."""
+    rest = unstructure(record)
+    body = {key: rest.pop(key) for key in ("record_id", "time_ms")}
+    deflater = zlib.compressobj(zdict=ZLIB_DICTIONARY)
+    return to_json(body), deflater.compress(to_json(rest).encode()) + deflater.flush()
 
 
-class MemoryRecords:
-    def __init__(self, keep: int = 100_000) -> None:
+def _text(body: str, reasoning: bytes) -> str:
+    """The whole record's JSON again. A damaged one gives text that is no JSON."""
+    inflater = zlib.decompressobj(zdict=ZLIB_DICTIONARY)  # a row of format 1 does not ask for it
+    with contextlib.suppress(zlib.error, TypeError, UnicodeDecodeError):
+        rest = inflater.decompress(reasoning).decode()
+        if inflater.eof:
+            return f"{body[:-1]},{rest[1:]}"
+    return str(body)[:-1]
+
+
+def decode(body: str, reasoning: bytes) -> DecisionRecord | None:
+    return _parse(_text(body, reasoning))
+
+
+def _parse(text: str) -> DecisionRecord | None:
+    try:
+        return from_json(text, DecisionRecord)
+    except FormatError as error:
+        log.warning("a damaged decision record is passed over: %s", error)
+        return None
+
+
+def _rewrite(connection: sqlite3.Connection, seq: int, record: DecisionRecord) -> None:
+    row = (*_encode(record), seq)
+    connection.execute("UPDATE decisions SET body = ?, reasoning = ? WHERE seq = ?", row)
+
+
+def _index(connection: sqlite3.Connection, seq: int | None, record: DecisionRecord) -> None:
+    connection.executemany(
+        "INSERT INTO decision_subjects VALUES (?, ?, ?, ?, ?)",
+        [(name, record.time_ms, seq, record.owner, record.outcome) for name in record.subjects],
+    )
+
+
+class RecordStore:
+    """Keeps the newest ``keep`` records of each owner, unless ``limits`` has another number."""
+
+    def __init__(self, database: Database, keep: int = 100_000) -> None:
         self.keep = keep
-        self._records: list[DecisionRecord] = []
+        self.limits: dict[Owner, int] = {}
+        self._database = database
 
     def add(self, record: DecisionRecord) -> None:
-        bisect.insort_right(self._records, record, key=lambda stored: stored.time_ms)
-        own = [stored for stored in self._records if stored.owner == record.owner]
-        for oldest in own[: -self.keep]:
-            self._records.remove(oldest)
+        try:
+            self._add(record)
+        except CorruptState:  # the daemon's database has repaired itself by now
+            self._add(record)
 
-    def settle(self, settlement: Settlement) -> None:
-        self._records = [
-            settled(record, settlement) if record.record_id == settlement.record_id else record
-            for record in self._records
-        ]
+    def _add(self, record: DecisionRecord) -> None:
+        row = (record.record_id, record.owner, record.time_ms, record.outcome, *_encode(record))
+        with self._database.transaction() as connection:
+            added = connection.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+            _index(connection, added.lastrowid, record)
+            self._trim(connection, record)
+
+    def _trim(self, connection: sqlite3.Connection, newest: DecisionRecord) -> None:
+        owner = newest.owner
+        [(count,)] = connection.execute("SELECT n FROM decision_count WHERE owner = ?", (owner,))
+        excess = min(_MOST_TRIMMED, count - self.limits.get(owner, self.keep))
+        if excess <= 0:
+            return
+        # Once the clock has been set back, the oldest record by time is the one just made. Those
+        # that now lie in the future go first.
+        oldest = "SELECT seq FROM decisions WHERE owner = ? AND time_ms > ? ORDER BY time_ms, seq"
+        for after_ms in (newest.time_ms + _DAY_MS, -(2**63)):
+            trim = f"DELETE FROM decisions WHERE seq IN ({oldest} LIMIT ?)"
+            excess -= connection.execute(trim, (owner, after_ms, excess)).rowcount
+
+    def add_settlement(self, settlement: Settlement) -> None:
+        """Add the result of a warm-up to its record, if that is still kept."""
+        with self._database.transaction() as connection:
+            query = "SELECT seq, body, reasoning FROM decisions WHERE record_id = ?"
+            for seq, *stored in connection.execute(query, (settlement.record_id,)).fetchall():
+                if record := decode(*stored):
+                    settlements = (*record.settlements, settlement)
+                    _rewrite(connection, seq, attrs.evolve(record, settlements=settlements))
 
     def find(self, query: Query) -> list[DecisionRecord]:
-        return [
-            record
-            for record in reversed(self._records)
-            if query.owner in (None, record.owner)
-            and (query.app is None or query.app in record.subjects)
-            and (query.since_ms is None or record.time_ms >= query.since_ms)
-            and (query.until_ms is None or record.time_ms <= query.until_ms)
-            and (not query.outcomes or record.outcome in query.outcomes)
-        ][: query.limit]
+        # Either table's index holds all that a filter needs, so no body is read in vain.
+        table = "decisions" if query.app is None else "decision_subjects"
+        filters = {
+            "subject = ?": query.app,
+            "owner = ?": query.owner,
+            "time_ms >= ?": query.since_ms,
+            "time_ms <= ?": query.until_ms,
+        }
+        given = {clause: value for clause, value in filters.items() if value is not None}
+        clauses = list(given)
+        if query.outcomes:
+            clauses.append(f"outcome IN ({', '.join('?' * len(query.outcomes))})")
+        order = "ORDER BY time_ms DESC, seq DESC"
+        rows = self._database.read(
+            f"SELECT body, reasoning FROM decisions WHERE seq IN (SELECT seq FROM {table}"
+            f" WHERE {' AND '.join(clauses) or 'true'} {order} LIMIT ?) {order}",
+            *given.values(),
+            *query.outcomes,
+            query.limit,
+        )
+        return [record for stored in rows if (record := decode(*stored))]
 
     def forget(self, owner: Owner, app: str | None) -> Iterator[None]:
-        left = (
-            record if record.owner != owner else without_app(record, app) if app else None
-            for record in self._records
+        name = "" if app is None else to_json(app)[1:-1]
+        for rows in self._in_steps(owner):
+            with self._database.transaction() as connection:
+                for seq, _, text in (row for row in rows if name in row[2]):
+                    record = None if app is None else _parse(text)
+                    if app is not None and record and (left := without_app(record, app)):
+                        _rewrite(connection, seq, left)
+                        connection.execute("DELETE FROM decision_subjects WHERE seq = ?", (seq,))
+                        _index(connection, seq, left)
+                    else:
+                        connection.execute("DELETE FROM decisions WHERE seq = ?", (seq,))
+            yield
+
+    def audit(self, owner: Owner | None) -> Iterator[Audit]:
+        """Check each piece of evidence against its SHA-256, in short steps."""
+        for rows in self._in_steps(owner):
+            records = [(record_id, _parse(text)) for _, record_id, text in rows]
+            yield Audit(
+                len(records),
+                tuple(
+                    record_id
+                    for record_id, record in records
+                    if record is None or not all(result.is_intact for result in record.results)
+                ),
+            )
+
+    def outcomes(self, owner: Owner | None) -> dict[str, int]:
+        """How many of the kept records ended in each way."""
+        query = (
+            "SELECT outcome, count(*) FROM decisions WHERE owner = coalesce(?, owner) GROUP BY 1"
         )
-        self._records = [record for record in left if record is not None]
-        yield
+        return dict(self._database.read(query, owner))
+
+    def mentions(self, owner: Owner, app: str | None) -> Iterator[bool]:
+        """For each short step through an owner's records, whether one names the app, or any app."""
+        if app is None:
+            query = "SELECT 1 FROM decision_subjects WHERE owner = ? LIMIT 1"
+            yield bool(self._database.read(query, owner))
+            return
+        name = to_json(app)[1:-1]
+        for rows in self._in_steps(owner):
+            records = filter(None, (_parse(text) for _, _, text in rows if name in text))
+            yield any(without_app(record, app) != record for record in records)
+
+    def _in_steps(self, owner: Owner | None) -> Iterator[list[tuple[int, str, str]]]:
+        """Each record's sequence number, id and JSON, a few at a time."""
+        whose, owners = ("", ()) if owner is None else ("owner = ? AND", (owner,))
+        position = (-(2**63), 0)
+        while rows := self._database.read(
+            f"SELECT time_ms, seq, record_id, body, reasoning FROM decisions WHERE {whose}"
+            " (time_ms, seq) > (?, ?) ORDER BY time_ms, seq LIMIT ?",
+            *(*owners, *position, _STEP),
+        ):
+            yield [(seq, record_id, _text(*stored)) for _, seq, record_id, *stored in rows]
+            position = rows[-1][:2]
 
     def __len__(self) -> int:
-        return len(self._records)
+        return int(self._database.read("SELECT total(n) FROM decision_count")[0][0])

@@ -17,7 +17,7 @@ from dipecs_core.stores.connections import (
     as_state_error,
     connect,
     connect_to_read,
-    obstacle,
+    why_unwritable,
     with_side_files,
 )
 from dipecs_core.stores.database import Database
@@ -189,7 +189,7 @@ class ResilientDatabase(Database):
             self._begin_outage(str(error))
 
     def _retry(self) -> None:
-        if self._outage and not obstacle(self._path):
+        if self._outage and not why_unwritable(self._path):
             if self._refusal:
                 self._reopen()
             self._probe()

@@ -9,14 +9,14 @@ import trio
 from dipecs_core.stores import quarantine, salvage
 from dipecs_core.stores.connections import as_state_error
 from dipecs_core.stores.database import Database
-from dipecs_core.stores.sqlite_records import SqliteRecords, decode
+from dipecs_core.stores.records import RecordStore, decode
 
 log = logging.getLogger(__name__)
 
 
 async def take_over(wreck: Path, database: Database) -> None:
     """It can be cancelled, or fail with ``StateError``, and be run again."""
-    records, taken = SqliteRecords(database, keep=2**31), 0
+    records, taken = RecordStore(database, keep=2**31), 0
     with contextlib.closing(salvage.record_rows(wreck)) as found:
         for rows in found:
             for record_id, *stored in rows:

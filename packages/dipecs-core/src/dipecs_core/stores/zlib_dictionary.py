@@ -4,7 +4,7 @@ A record is too short to teach zlib its keys. The likeliest phrases come last, w
 cheapest to point at.
 """
 
-PHRASEBOOK = (
+ZLIB_DICTIONARY = (
     b'"evidence":{"Released":{"processes":1,"resident_before_bytes":,"freed_bytes":,"cooled_bytes":'
     b'{"action_type":"ReleaseMemory","PrefetchFile","hot_files":["file:"releasable_bytes":"spared":'
     b'"settlements":[{"record_id":"","app":"","hit":false,"used_bytes":0,"wasted_bytes":,"saved_ms":'

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from dipecs_daemon.config.schema import Config, SourceName
-from dipecs_daemon.config.spelling import as_meant, key_name
+from dipecs_daemon.config.spelling import key_name, structure_settings
 from dipecs_spec import FormatError, Mode, RiskLevel, parse_json, structure, to_json
 
 STRICTEST_FIRST = (Mode.OBSERVE, Mode.ASK, Mode.AUTO, Mode.UNATTENDED)
@@ -43,7 +43,7 @@ def restrictions_in(document: dict[str, Any]) -> Restrictions:
 
     Raises ``FormatError`` if the file is no valid config.
     """
-    config, written = as_meant(document, Config), set()
+    config, written = structure_settings(document, Config), set()
     for name, value in document.items():
         inner = [f".{key}" for key in value] if isinstance(value, dict) else [""]
         written |= {key_name(name + key) for key in inner}

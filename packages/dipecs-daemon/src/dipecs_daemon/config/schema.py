@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 import attrs
 
-from dipecs_daemon.config.spelling import as_meant, keys_of
+from dipecs_daemon.config.spelling import keys_of, structure_settings
 from dipecs_daemon.config.toml_text import parse_toml, read_toml
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.paths import default_config
@@ -78,7 +78,7 @@ def load_config(path: Path | None) -> Config:
         path = default_config()
         if not path.exists():
             return Config()
-    return read_config_file(path, lambda document: as_meant(document, Config))
+    return read_config_file(path, lambda document: structure_settings(document, Config))
 
 
 def read_config_file(path: Path, read: Callable[[dict[str, Any]], T]) -> T:
@@ -93,7 +93,7 @@ def read_config_file(path: Path, read: Callable[[dict[str, Any]], T]) -> T:
 
 def parse_config(text: str) -> Config:
     """Raises ``FormatError``, which names the line or the key."""
-    return as_meant(parse_toml(text), Config)
+    return structure_settings(parse_toml(text), Config)
 
 
 def config_keys() -> dict[str, Any]:

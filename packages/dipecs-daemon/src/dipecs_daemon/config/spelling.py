@@ -13,7 +13,7 @@ from dipecs_spec import FormatError, structure
 T = TypeVar("T")
 
 
-def as_meant(document: dict[str, Any], kind: type[T]) -> T:
+def structure_settings(document: dict[str, Any], kind: type[T]) -> T:
     """Raises ``FormatError``. Unlike ``structure``, it refuses a key that does not exist."""
     return structure(_spelled_right(document, kind, "", kind), kind)
 
@@ -23,7 +23,7 @@ def key_name(spelling: str) -> str:
     return spelling.lower().replace("-", "_")
 
 
-def choice(spelling: str, choices: Iterable[str]) -> str:
+def match_choice(spelling: str, choices: Iterable[str]) -> str:
     """The choice that is meant, as ``ReleaseMemory`` by ``release_memory``; else the spelling."""
     plain = {key_name(each).replace("_", ""): str(each) for each in choices}
     return plain.get(key_name(spelling).replace("_", ""), spelling)
@@ -57,7 +57,7 @@ def _spelled_right(value: Any, kind: Any, prefix: str, root: Any) -> Any:
     kind = _required(kind)
     held = typing.get_args(kind)
     if isinstance(value, str) and isinstance(kind, type) and issubclass(kind, Enum):
-        return choice(value, (each.value for each in kind))
+        return match_choice(value, (each.value for each in kind))
     if isinstance(value, list) and held:
         return [_spelled_right(item, held[0], prefix, root) for item in value]
     if isinstance(value, dict) and typing.get_origin(kind) is dict:

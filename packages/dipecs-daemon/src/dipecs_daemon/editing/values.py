@@ -10,7 +10,7 @@ import attrs
 import tomlkit
 
 from dipecs_daemon.config.schema import Config, config_keys
-from dipecs_daemon.config.spelling import choice, key_name, nearest_key
+from dipecs_daemon.config.spelling import key_name, match_choice, nearest_key
 from dipecs_daemon.config.toml_text import parse_toml
 from dipecs_daemon.editing.folders import full_path, split_folders
 from dipecs_spec import FormatError, structure
@@ -96,7 +96,7 @@ def _read(text: str, kind: Any) -> Value:
         for number in (int, float):
             with contextlib.suppress(ValueError):
                 return number(text)
-    return choice(text, (each.value for each in kind)) if issubclass(kind, Enum) else text
+    return match_choice(text, (each.value for each in kind)) if issubclass(kind, Enum) else text
 
 
 def _items(text: str) -> list[str]:

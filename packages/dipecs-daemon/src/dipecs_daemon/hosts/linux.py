@@ -24,7 +24,7 @@ from dipecs_core.payoff import Ledger, Payoff
 from dipecs_core.stores import Database, RecordStore
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config.schema import Config
-from dipecs_daemon.lifecycle.scrub import Scrub
+from dipecs_daemon.lifecycle.scrub import Scrubber
 from dipecs_spec import (
     ActionResult,
     ActionType,
@@ -60,7 +60,7 @@ class LocalHost:
         tracker: AppTracker,
         leases: Leases,
         plugin_actions: Mapping[str, Executor],
-        scrub: Scrub,
+        scrub: Scrubber,
     ) -> None:
         self._scrub = scrub
         profiles = database.table("profiles", uid, LaunchProfile)
@@ -146,7 +146,7 @@ class LocalHost:
         return self._catalog.is_excluded(path)
 
     def was_warmed(self, app: str) -> bool:
-        return self._payoff.awaits(app)
+        return self._payoff.has_open_warm_up(app)
 
     def knows(self, target: str) -> bool:
         return self._catalog.knows(target) or self.runs(target)
@@ -202,7 +202,7 @@ class LocalHost:
         if not predicted:
             self._share.spend(read_bytes)
         if result.action_type is ActionType.PRE_WARM_PROCESS:
-            self._payoff.warmed(
+            self._payoff.add_warm_up(
                 result.target,
                 record_id,
                 self._warmer.fetched,
@@ -212,7 +212,7 @@ class LocalHost:
                 now_ms=now_ms(),
             )
         elif predicted:
-            self._payoff.spent(read_bytes, now_ms())
+            self._payoff.charge(read_bytes, now_ms())
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
         if any(self._forgotten.get(app, -1) >= seen.started_ms for app in (None, seen.app)):
@@ -229,7 +229,7 @@ class LocalHost:
         return profile
 
     def _settle_launch(self, seen: LaunchObservation) -> None:
-        if not self._payoff.awaits(seen.app):
+        if not self._payoff.has_open_warm_up(seen.app):
             return
         # A process's counts end with it, so those of the early look are kept for the last.
         key = seen.app, seen.started_ms
@@ -240,14 +240,16 @@ class LocalHost:
             return
         if reads and seen.read_bytes is not None:
             seen = attrs.evolve(seen, read_bytes=max(seen.read_bytes, reads.stored))
-        for settlement in self._payoff.launched(seen, reads.copied if reads else None):
-            self._records.settle(settlement)
+        for settlement in self._payoff.score_launch(seen, reads.copied if reads else None):
+            self._records.add_settlement(settlement)
 
     def settle(self) -> None:
         early = self._early_reads.items()
-        self._early_reads = {key: reads for key, reads in early if self._payoff.awaits(key[0])}
-        for settlement in self._payoff.expire(now_ms()):
-            self._records.settle(settlement)
+        self._early_reads = {
+            key: reads for key, reads in early if self._payoff.has_open_warm_up(key[0])
+        }
+        for settlement in self._payoff.expire_warm_ups(now_ms()):
+            self._records.add_settlement(settlement)
 
     async def undo(self) -> int:
         return self._leases.undo(self._catalog.uid)

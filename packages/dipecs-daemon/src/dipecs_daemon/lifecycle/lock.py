@@ -8,20 +8,20 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dipecs_daemon.errors import Failure
-from dipecs_daemon.paths import DaemonPaths, make_spare_folder, spare_folder
+from dipecs_daemon.paths import DaemonPaths, fallback_folder, make_fallback_folder
 
 _LOCK_NAME = "dipecsd.pid"
 
 
 @contextlib.contextmanager
-def sole_instance(state_dir: Path) -> Iterator[None]:
+def instance_lock(state_dir: Path) -> Iterator[None]:
     """The kernel drops the lock with the process, so no stale file can block a start."""
     flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-    other = spare_folder(state_dir)
+    other = fallback_folder(state_dir)
     try:
         lock = os.open(state_dir / _LOCK_NAME, flags, 0o600)
     except OSError:
-        lock, other = os.open(make_spare_folder(state_dir) / _LOCK_NAME, flags, 0o600), state_dir
+        lock, other = os.open(make_fallback_folder(state_dir) / _LOCK_NAME, flags, 0o600), state_dir
     try:
         if holder := _take(lock, fcntl.LOCK_EX) or (other and _holder(other)):
             raise Failure(f"dipecsd is already running for {state_dir} (pid {holder})")
@@ -32,7 +32,7 @@ def sole_instance(state_dir: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            if spare := spare_folder(state_dir):
+            if spare := fallback_folder(state_dir):
                 with contextlib.suppress(OSError):  # a log stays
                     (spare / _LOCK_NAME).unlink(missing_ok=True)
                     spare.rmdir()
@@ -42,7 +42,7 @@ def sole_instance(state_dir: Path) -> Iterator[None]:
 
 def is_locked(state_dir: Path) -> bool:
     """Whether a daemon is using this folder."""
-    return any(map(_holder, filter(None, (state_dir, spare_folder(state_dir)))))
+    return any(map(_holder, filter(None, (state_dir, fallback_folder(state_dir)))))
 
 
 def removal_check(places: DaemonPaths) -> Callable[[], bool]:

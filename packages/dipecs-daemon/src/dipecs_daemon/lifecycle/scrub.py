@@ -16,7 +16,7 @@ _REST_FACTOR = 50
 log = logging.getLogger(__name__)
 
 
-class Scrub:
+class Scrubber:
     """A scrub that is owed is noted in the file, so it outlasts a crash or a full disk."""
 
     def __init__(self, database: Database, uid: int) -> None:
@@ -26,7 +26,7 @@ class Scrub:
         self._requests = 0
 
     @property
-    def is_owed(self) -> bool:
+    def is_pending(self) -> bool:
         return bool(self._switches.get(_KEY))
 
     def request(self) -> None:
@@ -45,9 +45,9 @@ class Scrub:
         if served == self._requests:  # else more was deleted while the file was being copied
             del self._switches[_KEY]
 
-    async def catch_up(self) -> None:
+    async def run_pending(self) -> None:
         try:
-            if self.is_owed:
+            if self.is_pending:
                 async with self.erasing():
                     pass
         except OSError as error:
@@ -57,6 +57,6 @@ class Scrub:
         while True:
             self._requested = trio.Event()
             started = trio.current_time()
-            await self.catch_up()
+            await self.run_pending()
             await trio.sleep(_REST_FACTOR * (trio.current_time() - started))
             await self._requested.wait()

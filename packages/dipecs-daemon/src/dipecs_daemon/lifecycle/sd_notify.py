@@ -27,7 +27,7 @@ class Systemd:
     def stopping(self) -> None:
         self._send("STOPPING=1")
 
-    async def feed_watchdog(self) -> None:
+    async def ping_watchdog(self) -> None:
         """From trio's thread, since that is the one whose standstill would stop everything."""
         while self._watchdog_usec:
             self._send("WATCHDOG=1")

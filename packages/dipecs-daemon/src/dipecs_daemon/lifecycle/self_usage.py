@@ -45,7 +45,7 @@ class CostMeter:
         for day in list(self._days)[:-MAX_DAYS]:
             del self._days[day]
 
-    def save_now_and_then(self, *_: object) -> None:
+    def save_if_due(self, *_: object) -> None:
         """A seat listener: it writes only beside a decision, so never while idle."""
         if self.now().uptime_ms - self._saved.uptime_ms > 600_000:
             with contextlib.suppress(OSError):  # the next write adds it

@@ -128,7 +128,7 @@ def _first(group: ExceptionGroup[E]) -> E:
     return _first(first) if isinstance(first, ExceptionGroup) else first
 
 
-class SwitchedOff:
+class DisabledSource:
     """Stands in the place of a source that is not to run, so that status can say why."""
 
     def __init__(self, name: str, reason: str, remedy: str) -> None:

@@ -8,7 +8,7 @@ import attrs
 import jsonschema
 import referencing
 
-from dipecs_daemon.config.spelling import as_meant, choice, nearest_key
+from dipecs_daemon.config.spelling import match_choice, nearest_key, structure_settings
 from dipecs_daemon.config.toml_text import read_toml
 from dipecs_spec import BUILT_IN_ACTIONS, NAME, FormatError, RiskLevel, parse_json
 
@@ -38,7 +38,7 @@ class Manifest:
 
 def read_manifest(folder: Path) -> Manifest:
     try:
-        return _checked(as_meant(read_toml(folder / "plugin.toml"), Manifest))
+        return _checked(structure_settings(read_toml(folder / "plugin.toml"), Manifest))
     except OSError as error:
         raise PluginError(f"plugin.toml: {error.strerror}") from None
     except FormatError as error:
@@ -60,7 +60,7 @@ def _checked(manifest: Manifest) -> Manifest:
             raise FormatError(problem)
     known = [*BUILT_IN_ACTIONS, *manifest.provides]
     meant = frozenset(
-        name if name in known else choice(name, known) for name in manifest.may_propose
+        name if name in known else match_choice(name, known) for name in manifest.may_propose
     )
     if (unknown := min(meant.difference(known), default=None)) is not None:
         raise FormatError(

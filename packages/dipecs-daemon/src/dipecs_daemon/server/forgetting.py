@@ -30,7 +30,7 @@ async def forget(runtime: Runtime, app: str | None, uid: int) -> Forgotten:
     known = runtime.known_apps(uid).union(*(model.apps for model in phones.values()))
     was_known = bool(known if app is None else app in known)
     was_known = was_known or await _is_on_record(runtime, owners, app)
-    if was_known or runtime.scrub.is_owed:
+    if was_known or runtime.scrub.is_pending:
         async with runtime.scrub.erasing():
             await erase()
     elif app is None:

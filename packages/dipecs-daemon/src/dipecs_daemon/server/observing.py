@@ -8,12 +8,13 @@ import attrs
 import trio
 
 from dipecs_core.payoff import Ledger, Payoff
-from dipecs_core.stores import Database, Query, SqliteRecords
+from dipecs_core.stores import Database, Query, RecordStore
 from dipecs_daemon import __version__
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.control import messages
 from dipecs_daemon.lifecycle.self_usage import CostMeter
 from dipecs_daemon.paths import default_config
+from dipecs_daemon.status_items import Trouble, Waiting
 from dipecs_spec import Mode, Prediction, Situation, SourceStatus
 from dipecs_spec.profiles import LaunchProfile
 
@@ -29,8 +30,8 @@ class Glance:
     focused: str | None
     running: tuple[str, ...]
     changes: int
-    waiting: tuple[messages.Waiting, ...]
-    troubles: tuple[messages.Trouble, ...]
+    waiting: tuple[Waiting, ...]
+    troubles: tuple[Trouble, ...]
     mode: Mode
     unrestored: tuple[str, ...]
     unrecorded_launches: int
@@ -46,7 +47,7 @@ class Observable(Protocol):
     config: Config
     config_file: Path | None
     database: Database
-    records: SqliteRecords
+    records: RecordStore
     cost: CostMeter
 
     @property
@@ -130,7 +131,7 @@ def _status(seen: Observable, uid: int) -> messages.Status:
     )
 
 
-async def _verify(records: SqliteRecords, owner: int | None) -> messages.Verification:
+async def _verify(records: RecordStore, owner: int | None) -> messages.Verification:
     checked = 0
     damaged: tuple[str, ...] = ()
     for step in records.audit(owner):

@@ -35,7 +35,7 @@ def perform_offline(
             runtime = Runtime(config, database, tracker, config_file=config_file)
             answer = await Operations(runtime).perform(request, uid)  # type: ignore[arg-type]
             if isinstance(request, Actuation):
-                await runtime.scrub.catch_up()
+                await runtime.scrub.run_pending()
             return answer
 
         try:

@@ -19,7 +19,7 @@ from dipecs_collector import (
     SystemSource,
 )
 from dipecs_daemon.config.schema import SourceSettings
-from dipecs_daemon.lifecycle.supervisor import SwitchedOff
+from dipecs_daemon.lifecycle.supervisor import DisabledSource
 from dipecs_spec import Source, Table
 
 
@@ -48,9 +48,9 @@ def all_sources(
     events: Source = (
         EventFileSource(events_file, positions)
         if events_file
-        else SwitchedOff("events", "no file was given", "start dipecsd with --events FILE")
+        else DisabledSource("events", "no file was given", "start dipecsd with --events FILE")
     )
-    adb = SwitchedOff("adb", "no phone was given", "start dipecsd with --adb")
+    adb = DisabledSource("adb", "no phone was given", "start dipecsd with --adb")
     return [*_enabled(settings, machine), *desktop_sources(settings, tracker), events, adb]
 
 
@@ -58,7 +58,7 @@ def _enabled(settings: SourceSettings, sources: list[Source]) -> list[Source]:
     disabled = {name.value for name in settings.disabled}
     remedy = "take it out of sources.disabled"
     return [
-        SwitchedOff(source.name, "the config disables it", remedy)
+        DisabledSource(source.name, "the config disables it", remedy)
         if source.name in disabled
         else source
         for source in sources
