@@ -8,9 +8,8 @@ import click
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import columns, show
-from dipecs_daemon.clock import duration
 from dipecs_daemon.control.messages import GetStatus, Status
-from dipecs_daemon.formatting import size
+from dipecs_daemon.formatting import duration, size
 from dipecs_daemon.status_items import Trouble
 from dipecs_spec import SourceStatus
 

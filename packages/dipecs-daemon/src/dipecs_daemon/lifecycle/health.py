@@ -3,7 +3,8 @@
 import logging
 import time
 
-from dipecs_daemon.clock import duration, now_ms
+from dipecs_daemon.clock import now_ms
+from dipecs_daemon.formatting import duration
 from dipecs_daemon.status_items import Trouble, TroubleKind
 
 #: NTP slews the boot clock along with the wall clock, so only a step sets the two apart.

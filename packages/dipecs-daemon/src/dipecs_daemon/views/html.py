@@ -5,9 +5,8 @@ from datetime import date, timedelta
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
-from dipecs_daemon.clock import duration
 from dipecs_daemon.control.messages import Status
-from dipecs_daemon.formatting import percent, size
+from dipecs_daemon.formatting import duration, percent, size
 from dipecs_daemon.status_items import Cost
 from dipecs_daemon.views.app_status import obstacles
 from dipecs_daemon.views.charts import Chart, Series, figure

@@ -1,6 +1,5 @@
 """Decisions in plain words."""
 
-from dipecs_daemon.clock import duration
 from dipecs_daemon.formatting import duration, size
 from dipecs_spec import (
     ActionResult,

@@ -7,9 +7,8 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from dipecs_daemon.clock import duration
 from dipecs_daemon.control.messages import Status
-from dipecs_daemon.formatting import printable, size
+from dipecs_daemon.formatting import duration, printable, size
 from dipecs_daemon.views.app_status import obstacles
 from dipecs_daemon.views.overview import Present
 from dipecs_daemon.views.text import RESTRAINTS

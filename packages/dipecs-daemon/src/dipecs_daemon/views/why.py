@@ -3,8 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from dipecs_daemon.clock import duration
-from dipecs_daemon.formatting import DENIALS, listed, percent, size
+from dipecs_daemon.formatting import DENIALS, duration, listed, percent, size
 from dipecs_daemon.views.overview import EVENTFUL
 from dipecs_daemon.views.text import (
     HINTS,
