@@ -2,6 +2,8 @@ import json
 import traceback
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dipecs_spec.codec import FormatError, from_json, structure, to_json, unstructure
 from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Outcome
@@ -9,6 +11,7 @@ from dipecs_spec.decisions.intents import ActionType, HandleFile, Idle, IntentTy
 from dipecs_spec.decisions.trace import GoldenTrace
 from dipecs_spec.extensions import extension_category
 from dipecs_spec.fields import app_id
+from dipecs_spec.json_text import canonical_json, parse_json
 from dipecs_spec.raw import RawEvent
 from dipecs_spec.vocabulary import ExtensionCategory, ScreenMode
 from tests.support import events
@@ -116,6 +119,24 @@ def test_an_error_holds_none_of_the_data(text):
         from_json(text, RawEvent)
     assert "SECRET" not in "".join(traceback.format_exception(caught.value))
     assert caught.value.__context__ is None
+
+
+awkward = st.lists(
+    st.sampled_from(["\\", "u0000", "udce9", "\0", "\x7f", "\udce9", "\ud83dx", '"', "👍"])
+    | st.text(max_size=2)
+).map("".join)
+
+
+@given(st.dictionaries(awkward, st.lists(awkward | st.floats(-1e300, 1e300))))
+def test_text_beyond_ascii_is_written_as_pythons_json_module_writes_it(data):
+    text = json.dumps(["é", data], separators=(",", ":"))
+    assert to_json(["é", data]) == text
+    assert parse_json(text) == ["é", data]
+
+
+@given(st.dictionaries(st.text("abc_"), awkward | st.floats(-1e300, 1e300)))
+def test_checksums_cover_the_same_text_as_in_stored_records(data):
+    assert canonical_json(data) == json.dumps(data, sort_keys=True, separators=(",", ":"))
 
 
 def test_the_originals_golden_trace_is_read_and_written_unchanged(data):

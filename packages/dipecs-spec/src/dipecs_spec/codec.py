@@ -4,9 +4,7 @@ A variant of a union is an object with one key, its class name. Errors name the 
 and never quote its value, which may be private.
 """
 
-import contextlib
 import difflib
-import json
 import types
 import typing
 from collections.abc import Callable, Iterable
@@ -15,13 +13,15 @@ from typing import Annotated, Any, TypeVar, overload
 
 import attrs
 import cattrs
-import msgspec
 from cattrs.cols import list_structure_factory
 from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from dipecs_spec.decisions.intents import IntentType
 from dipecs_spec.fields import OPTIONAL, Owner, Range
+from dipecs_spec.json_text import FormatError, encode_json, parse_json
+
+__all__ = ["FormatError", "from_json", "parse_json", "structure", "to_json", "unstructure"]
 
 T = TypeVar("T")
 _Reader = Callable[[Any, Any], Any]
@@ -30,10 +30,6 @@ _Writer = Callable[[Any], Any]
 _PLAIN_TYPES = (str, int, float, types.NoneType)
 _INT64 = Range(-(2**63), 2**63 - 1)
 _ANY_NUMBER = Range(-1e300, 1e300)
-
-
-class FormatError(ValueError):
-    """Data does not have the shape of its type."""
 
 
 def _variants(kind: Any) -> tuple[type, ...]:
@@ -224,7 +220,6 @@ def _make_converter() -> cattrs.Converter:
 
 
 _converter = _make_converter()
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def _describe(error: BaseException, _: type | None) -> str:
@@ -254,31 +249,7 @@ def unstructure(value: object, kind: Any = None) -> Any:
 
 def to_json(value: object, kind: Any = None) -> str:
     """One line of compact ASCII JSON."""
-    data = _converter.unstructure(value, kind)
-    with contextlib.suppress(UnicodeEncodeError):
-        if (text := msgspec.json.encode(data)).isascii():
-            return text.decode()
-    return _encode(data)  # several times slower, but it escapes, even a path that is no UTF-8
-
-
-def parse_json(text: str | bytes) -> Any:
-    """``json.loads`` with errors that hold none of the text."""
-    try:
-        return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        pass  # the slower parser takes the escapes of a path that is no UTF-8, or names the column
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " * (error.lineno > 1)
-        problem = f"not JSON: {error.msg} ({line}column {error.colno})"
-    except UnicodeDecodeError:
-        problem = "not UTF-8 text"
-    except RecursionError:
-        problem = "nested too deeply"
-    except ValueError:
-        problem = "a number is too long"
-    raise FormatError(problem)
+    return encode_json(_converter.unstructure(value, kind))
 
 
 @overload

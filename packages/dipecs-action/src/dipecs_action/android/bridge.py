@@ -4,7 +4,6 @@ The app's ping and its older envelope both carry the key itself, so neither is s
 """
 
 import hmac
-import json
 import re
 import time
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from typing import Self
 import attrs
 import trio
 
-from dipecs_spec.codec import FormatError, parse_json
+from dipecs_spec.codec import FormatError, parse_json, to_json
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.decisions.evidence import Forwarded
 from dipecs_spec.decisions.intents import ActionType
@@ -53,11 +52,7 @@ def envelope(action: str, key: str, issued_at_ms: int) -> bytes:
         "auth": {"hmac_sha256": tag},
         "action": action,
     }
-    return _compact(message).encode()
-
-
-def _compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return to_json(message).encode()
 
 
 @attrs.frozen
@@ -100,7 +95,7 @@ class Bridge:
         }
         try:
             with trio.fail_after(TIMEOUT_SECS):
-                reply = await self._exchange(envelope(_compact(action), self.key, now_ms))
+                reply = await self._exchange(envelope(to_json(action), self.key, now_ms))
         except trio.TooSlowError:
             return Effect(Outcome.FAILED, f"the collector app did not answer in {TIMEOUT_SECS} s")
         except (OSError, UnicodeError, trio.BrokenResourceError):

@@ -1,15 +1,13 @@
 """Asks a provider's model for JSON that fits a schema, and lists its models."""
 
 import contextlib
-import json
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
 from dipecs_agent.llm.keys import read_key
 from dipecs_agent.llm.providers import DIALECTS, JSON_MODE, Json, Message, Prompt, Query, Schema
-from dipecs_spec.codec import to_json
+from dipecs_spec.codec import FormatError, parse_json, to_json
 from dipecs_spec.settings.llm import LlmSettings, Provider
 
 MAX_REPLY_BYTES = 256 << 10
@@ -62,8 +60,8 @@ class LlmClient:
                     raise
                 self._dialect = JSON_MODE
                 text = await self._ask(prompt)
-        with contextlib.suppress(ValueError, RecursionError):
-            answer = json.loads(text, parse_constant=_finite, parse_float=_finite)
+        with contextlib.suppress(FormatError, RecursionError):
+            answer = parse_json(text)  # it refuses NaN, which would pass every bound of a schema
             if self._validator(dict(schema)).is_valid(answer):
                 return answer
         raise LlmError("the answer does not fit the schema")
@@ -121,10 +119,3 @@ def _in_format() -> Iterator[None]:
         yield
     except (LookupError, TypeError, AttributeError):
         raise LlmError("the reply is not in the provider's format; check llm.provider") from None
-
-
-def _finite(text: str) -> float:
-    """NaN would pass every bound of a schema."""
-    if not math.isfinite(number := float(text)):
-        raise ValueError
-    return number

@@ -1,7 +1,6 @@
 """The stored account of one decision. It holds ids and numbers, never content."""
 
 import hashlib
-import json
 from enum import StrEnum
 
 import attrs
@@ -14,6 +13,7 @@ from dipecs_spec.decisions.situation import Situation
 from dipecs_spec.decisions.verdicts import Gate, Verdict
 from dipecs_spec.decisions.warming import Settlement
 from dipecs_spec.fields import OPTIONAL, Owner
+from dipecs_spec.json_text import canonical_json
 from dipecs_spec.vocabulary import SemanticHint
 
 
@@ -53,7 +53,7 @@ def evidence_digest(evidence: Evidence | None) -> str | None:
     """SHA-256 of the evidence as compact JSON with sorted keys."""
     if evidence is None:
         return None
-    text = json.dumps(unstructure(evidence, Evidence), sort_keys=True, separators=(",", ":"))
+    text = canonical_json(unstructure(evidence, Evidence))
     return hashlib.sha256(text.encode()).hexdigest()
 
 
