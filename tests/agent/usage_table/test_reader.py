@@ -215,6 +215,10 @@ def test_a_stray_quote_swallows_no_rows(read):
     assert [app for app, _ in uses] == ['"ls', "cd", 'vi"']
 
 
+def test_a_table_that_powershell_saved_is_read(read):
+    assert read(PLAIN.replace("\n", "\r\n").encode("utf-16")).users == {"u1": USES}
+
+
 def test_names_in_another_encoding_stay_distinct(read):
     assert len(dict(read("time,app\n1,é\n2,è\n".encode("cp1252")).users[""])) == 2
 
@@ -225,7 +229,7 @@ def test_names_in_another_encoding_stay_distinct(read):
         ("", "add a header"),
         ("u1,2024-03-31,kate\n", "add a header"),
         ("time,app,App\n1,a,x\n2,b,x\n3,b,y\n", "could be the app column"),
-        (PLAIN.encode("utf-16"), "save it as CSV or TSV in UTF-8"),
+        (PLAIN.encode("utf-16-le"), "save it as CSV or TSV in UTF-8"),
         (gzip.compress(PLAIN.encode())[:-12], "cut short"),
         (PLAIN + "x" * (MAX_LINE_CHARS + 1), "line 4 has over"),
     ],

@@ -80,7 +80,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, variant):
         ("My settings\nwindow_secs = 1", "line 1.*comments after #"),
         ("[policy]\n[policy]", "line 2.*once"),
         ("#" * 2**21, "larger than 1 MiB"),
-        (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        (CLEAN.encode("utf-16")[:-1], "save it as UTF-8"),
         ('sources.exclude_folders = ["Documents"]', "start with / or ~/"),
         ('sources.exclude_folders = ["~no-such-user/x"]', "start with / or ~/"),
     ],
@@ -89,6 +89,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, variant):
 def test_a_bad_config_names_the_cause(load, content, message):
     with pytest.raises(BadInput, match=message):
         load(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows_is_read(load, encoding):
+    assert load(CLEAN.replace("\n", "\r\n").encode(encoding)) == load(CLEAN)
 
 
 def test_the_manual_has_every_key_with_its_default(load):

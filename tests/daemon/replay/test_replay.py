@@ -94,7 +94,7 @@ def test_a_bad_row_is_reported_with_its_line_and_the_rest_are_used(saved, bad):
     ("content", "message"),
     [
         (None, "No such file"),
-        (CLEAN.encode("utf-16"), "UTF-16"),
+        (CLEAN.encode("utf-16")[:-1], "UTF-16"),
         (gzip.compress(CLEAN.encode()), "gzipped"),
         (json.dumps(ROWS, indent=2), "one JSON list"),
         ('{\n"a": 1}', "golden trace"),

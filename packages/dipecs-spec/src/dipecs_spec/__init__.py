@@ -68,6 +68,7 @@ from dipecs_spec.raw import RawEvent
 from dipecs_spec.sanitized import SanitizedEvent
 from dipecs_spec.settings.llm import LlmSettings
 from dipecs_spec.settings.plugins import NAME, PluginSettings
+from dipecs_spec.text import decode_text
 
 __all__ = [
     "BUILT_IN_ACTIONS",
@@ -155,6 +156,7 @@ __all__ = [
     "WindowLine",
     "app_id",
     "counted_ids",
+    "decode_text",
     "from_json",
     "parse_json",
     "random_id",

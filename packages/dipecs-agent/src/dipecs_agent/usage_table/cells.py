@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from dipecs_spec.codec import FormatError
+from dipecs_spec.text import decode_text
 
 MAX_LINES = 10_000_000
 MAX_LINE_CHARS = 65_536
@@ -26,8 +27,8 @@ Rows: TypeAlias = Iterator[tuple[int, list[str]]]
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """A seekable text that is within the limits. A pipe or an archive is copied to make one."""
+def open_table(path: Path) -> Iterator[IO[bytes]]:
+    """Open the table as a seekable file within the limits. A pipe or archive is copied first."""
     with ExitStack() as stack:
         file: Any = stack.enter_context(path.open("rb"))
         is_plain = file.seekable()
@@ -37,13 +38,12 @@ def open_text(path: Path) -> Iterator[IO[str]]:
             if file.peek(512)[257:262] == b"ustar":  # LSApp's "lsapp.tsv.gz" is a tar archive
                 archive = stack.enter_context(tarfile.open(fileobj=file, mode="r:"))
                 file, is_plain = _first_table(archive), False
-            # Names in another encoding stay distinct, which is all that prediction needs.
-            text: IO[str] = io.TextIOWrapper(file, "utf-8-sig", "backslashreplace")
-            copy = None if is_plain else stack.enter_context(_temporary_text())
-            _check_limits(stack.enter_context(text), copy)
+            if not is_plain:
+                file = _copy(file, stack.enter_context(_temporary_file()))
         except (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError):
             raise FormatError("the archive is damaged or cut short; get the file again") from None
-        yield copy or text
+        _check_limits(file)
+        yield file
 
 
 def _first_table(archive: tarfile.TarFile) -> IO[bytes] | None:
@@ -55,26 +55,50 @@ def _first_table(archive: tarfile.TarFile) -> IO[bytes] | None:
     return io.BytesIO()
 
 
-def _temporary_text() -> IO[str]:
+def _temporary_file() -> IO[bytes]:
     """In /var/tmp, as SQLite does it, because /tmp is often memory."""
     on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
-    return tempfile.TemporaryFile("w+", encoding="utf-8", dir="/var/tmp" if on_disk else None)
+    return tempfile.TemporaryFile(dir="/var/tmp" if on_disk else None)
 
 
-def _check_limits(text: IO[str], copy: IO[str] | None) -> None:
-    """Counts lines a block at a time, so that a refusal does not wait for rows to be parsed."""
-    lines = size = 0
-    while block := text.read(MAX_LINE_CHARS):
-        if not lines and "\0" in block.partition("\n")[0]:
-            raise FormatError("it is not UTF-8 text; save it as CSV or TSV in UTF-8")
-        block += text.readline(MAX_LINE_CHARS + 1)
-        lines += block.count("\n") + (block[-1] != "\n")
-        if len(block) - block.rfind("\n", 0, -1) - 1 > MAX_LINE_CHARS:
-            raise FormatError(f"line {lines} has over {MAX_LINE_CHARS} characters; is it a table?")
-        if lines > MAX_LINES:
-            raise FormatError(f"it has over {MAX_LINES:,} lines; split it by user")
-        if copy and (size := size + copy.write(block)) > MAX_EXPANDED_BYTES:
+def _copy(source: IO[bytes], copy: IO[bytes]) -> IO[bytes]:
+    while block := source.read(1 << 16):
+        if copy.tell() + len(block) > MAX_EXPANDED_BYTES:
             raise FormatError("it expands past 1 GiB; give the text as a plain file")
+        copy.write(block)
+    return copy
+
+
+def _text(file: IO[bytes]) -> Iterator[str]:
+    file.seek(0)
+    # Names in another encoding stay distinct, which is all that prediction needs.
+    return decode_text(file, "backslashreplace")
+
+
+def _check_limits(file: IO[bytes]) -> None:
+    """Count lines a chunk at a time, so that a refusal does not wait for rows to be parsed."""
+    count, rest = 0, ""
+    for chunk in _text(file):
+        text = rest + chunk
+        first = text.partition("\n")[0]  # later lines are shorter than a chunk
+        if not count and "\0" in first:
+            raise FormatError("it is not UTF-8 text; save it as CSV or TSV in UTF-8")
+        if len(first) >= MAX_LINE_CHARS:
+            number = count + 1
+            raise FormatError(f"line {number} has over {MAX_LINE_CHARS} characters; is it a table?")
+        count, rest = count + text.count("\n"), text.rpartition("\n")[2]
+        if count + bool(rest) > MAX_LINES:
+            raise FormatError(f"it has over {MAX_LINES:,} lines; split it by user")
+
+
+def lines(file: IO[bytes]) -> Iterator[str]:
+    """Yield the table's lines from its start, each with its newline."""
+    rest = ""
+    for chunk in _text(file):
+        whole, newline, rest = (rest + chunk).rpartition("\n")
+        yield from io.StringIO(whole + newline)
+    if rest:
+        yield rest
 
 
 def split(text: str, delimiter: str) -> list[str] | None:
@@ -86,20 +110,19 @@ def split(text: str, delimiter: str) -> list[str] | None:
     return None
 
 
-def rows(text: IO[str], after: int, delimiter: str, width: int, used: Collection[int]) -> Rows:
+def rows(file: IO[bytes], after: int, delimiter: str, width: int, used: Collection[int]) -> Rows:
     """The rows below line ``after``. Only a column that is not ``used`` may hold line breaks.
 
     One csv reader for the whole file would let a stray quote swallow the rows after it.
     """
-    text.seek(0)
-    lines = islice(enumerate(text, 1), after, None)
+    below = islice(enumerate(lines(file), 1), after, None)
     ahead: deque[tuple[int, str]] = deque()
-    while numbered := ahead.popleft() if ahead else next(lines, None):
+    while numbered := ahead.popleft() if ahead else next(below, None):
         number, line = numbered
         cells = split(line, delimiter)
         if cells is None:
             cells = line.split(delimiter)
-            ahead.extend(islice(lines, _LINES_IN_A_ROW - len(ahead)))
+            ahead.extend(islice(below, _LINES_IN_A_ROW - len(ahead)))
             for taken, (_, more) in enumerate(ahead, 1):
                 line += more
                 if joined := split(line, delimiter):

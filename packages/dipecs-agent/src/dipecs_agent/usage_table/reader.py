@@ -18,7 +18,7 @@ import attrs
 
 from dipecs_agent.evaluation.usage import MAX_PROBLEMS, ROLES, Usage
 from dipecs_agent.usage_table import columns
-from dipecs_agent.usage_table.cells import Rows, open_text, rows
+from dipecs_agent.usage_table.cells import Rows, lines, open_table, rows
 from dipecs_agent.usage_table.columns import Column, plain
 from dipecs_agent.usage_table.time_column import time_columns
 from dipecs_agent.usage_table.times import dated, time_format
@@ -84,13 +84,12 @@ def read_usage(
     A full disk raises ``sqlite3.OperationalError``, also later, as a user's uses are sorted.
     """
     chosen, events = chosen or {}, frozenset(map(plain, openings))
-    with open_text(path) as text:
-        text.seek(0)
-        line, mark, headings = columns.find_header(text, chosen)
+    with open_table(path) as file:
+        line, mark, headings = columns.find_header(lines(file), chosen)
         named = [place for place, h in enumerate(headings) if columns.is_known(h)]
-        sample = _filled(rows(text, line, mark, len(headings), named), headings)
+        sample = _filled(rows(file, line, mark, len(headings), named), headings)
         layout = _layout(headings, islice(sample, _SAMPLE_ROWS), chosen, date_order, events)
-        table = rows(text, line, mark, len(headings), [each.place for each in layout.values()])
+        table = rows(file, line, mark, len(headings), [each.place for each in layout.values()])
         return _read_rows(table, headings, layout, date_order, events)
 
 

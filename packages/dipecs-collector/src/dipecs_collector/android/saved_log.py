@@ -13,12 +13,13 @@ from datetime import datetime, tzinfo
 from dipecs_collector.android.log_times import Years
 from dipecs_collector.android.logcat import read_fact, split_line
 from dipecs_collector.android.multiline import Unwrapper
-from dipecs_collector.android.saved_text import MAX_LINE_CHARS, ZIP_MAGIC, blocks, encoding_of
+from dipecs_collector.android.saved_text import MAX_LINE_CHARS, ZIP_MAGIC, blocks
 from dipecs_collector.android.timeline import Timeline
 from dipecs_collector.android.translator import Narrator
 from dipecs_collector.android.usage_stats import read_usage_fact, split_usage_line
 from dipecs_spec.codec import FormatError
 from dipecs_spec.raw import RawEvent
+from dipecs_spec.text import decode_text
 
 _MARKS = ("------ ", "DUMP OF SERVICE ", "== dumpstate: ", "[persist.sys.timezone]: ")
 _SIGNS = re.compile(
@@ -34,7 +35,7 @@ def is_android_recording(head: bytes) -> bool:
     """From the first bytes of a file."""
     if head.startswith(ZIP_MAGIC):
         return True
-    text = head.decode(encoding_of(head), "replace").replace("\r", "\n")
+    text = "".join(decode_text(io.BytesIO(head), "replace"))
     if text.lstrip().startswith("{"):
         return False
     return bool(_SIGNS.search(text)) or any(map(split_line, text.split("\n")))

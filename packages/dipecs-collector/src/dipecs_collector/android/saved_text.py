@@ -1,6 +1,5 @@
 """The text of a saved log or bug report, out of its zip and in bounded pieces."""
 
-import codecs
 import contextlib
 import io
 import zipfile
@@ -10,17 +9,12 @@ from pathlib import PurePosixPath
 from typing import IO
 
 from dipecs_spec.codec import FormatError
+from dipecs_spec.text import decode_text
 
 MAX_EXPANDED_BYTES = 1 << 30
 #: logd keeps about 4 KiB of an entry.
 MAX_LINE_CHARS = 1 << 14
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
-_BLOCK_CHARS = 1 << 18
-
-
-def encoding_of(head: bytes) -> str:
-    """Windows PowerShell's ``>`` writes UTF-16."""
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def blocks(file: io.BufferedReader) -> Iterator[str]:
@@ -31,17 +25,11 @@ def blocks(file: io.BufferedReader) -> Iterator[str]:
     try:
         with contextlib.ExitStack() as stack:
             stream: IO[bytes] = file
-            head = file.peek(4)
-            if head.startswith(ZIP_MAGIC):
+            if file.peek(4).startswith(ZIP_MAGIC):
                 archive = stack.enter_context(zipfile.ZipFile(file))
-                member = _report_in(archive)
-                with archive.open(member) as start:
-                    head = start.read(4)
-                stream = archive.open(member)
-            text = io.TextIOWrapper(stream, encoding_of(head), "replace")
-            stack.enter_context(text)
+                stream = stack.enter_context(archive.open(_report_in(archive)))
             rest = ""
-            while chunk := text.read(_BLOCK_CHARS):
+            for chunk in decode_text(stream, "replace"):
                 whole, newline, rest = (rest + chunk).rpartition("\n")
                 rest = rest[:MAX_LINE_CHARS]
                 if newline:

@@ -4,9 +4,9 @@ import re
 import tomllib
 import unicodedata
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from dipecs_spec import FormatError
+from dipecs_spec import FormatError, decode_text
 
 MAX_TOML_BYTES = 2**20
 MAX_TOML_DEPTH = 32
@@ -20,11 +20,20 @@ _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{MAX_TOML_DEPTH}}}", r
 
 def read_toml(path: Path) -> dict[str, Any]:
     """Raises ``OSError`` or ``FormatError``."""
+    with path.open("rb") as file:
+        return load_toml(file)
+
+
+def load_toml(file: IO[bytes]) -> dict[str, Any]:
+    """Decode and parse an open file. Raises ``OSError`` or ``FormatError``."""
+    text = ""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            return parse_toml(file.read(MAX_TOML_BYTES + 1))
+        for chunk in decode_text(file):
+            if len(text := text + chunk) > MAX_TOML_BYTES:
+                break
     except UnicodeDecodeError:
         raise FormatError(NOT_UTF8) from None
+    return parse_toml(text)
 
 
 def parse_toml(text: str) -> dict[str, Any]:

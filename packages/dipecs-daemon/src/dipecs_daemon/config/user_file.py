@@ -5,6 +5,7 @@ NFS. So it stores the restrictions that it last read or was sent, and those hold
 """
 
 import contextlib
+import io
 import os
 import pwd
 import time
@@ -17,7 +18,7 @@ from dipecs_action import UserFiles
 from dipecs_core.stores import Database
 from dipecs_daemon.config.restrictions import Restrictions, restricted, restrictions_in
 from dipecs_daemon.config.schema import Config
-from dipecs_daemon.config.toml_text import NOT_UTF8, parse_toml
+from dipecs_daemon.config.toml_text import load_toml
 from dipecs_spec import FormatError
 
 MAX_FOLDERS = 100
@@ -131,10 +132,7 @@ class UserConfig:
         self._versions[path] = version
         if len(content) > MAX_USER_CONFIG_BYTES:
             raise FormatError("the system daemon reads 64 KiB of it at most")
-        try:
-            return restrictions_in(parse_toml(content.decode("utf-8-sig")))
-        except UnicodeDecodeError:
-            raise FormatError(NOT_UTF8) from None
+        return restrictions_in(load_toml(io.BytesIO(content)))
 
     def _save(self, files: dict[str, Restrictions]) -> None:
         if files != self._files:

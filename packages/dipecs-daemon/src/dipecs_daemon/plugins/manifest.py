@@ -10,7 +10,7 @@ import referencing
 
 from dipecs_daemon.config.spelling import match_choice, nearest_key, structure_settings
 from dipecs_daemon.config.toml_text import read_toml
-from dipecs_spec import BUILT_IN_ACTIONS, NAME, FormatError, RiskLevel, parse_json
+from dipecs_spec import BUILT_IN_ACTIONS, NAME, FormatError, RiskLevel, decode_text, parse_json
 
 MAX_SCHEMA_BYTES = 2**20
 
@@ -75,7 +75,8 @@ def read_schema(folder: Path, manifest: Manifest) -> jsonschema.Draft202012Valid
     try:
         if path.stat().st_size > MAX_SCHEMA_BYTES:
             raise FormatError("it is larger than 1 MiB")
-        schema: Any = parse_json(path.read_bytes())
+        with path.open("rb") as file:
+            schema: Any = parse_json("".join(decode_text(file, "surrogateescape")))
         jsonschema.Draft202012Validator.check_schema(schema)
     except OSError as error:
         raise PluginError(f"output_schema: {error.strerror}") from None

@@ -1,13 +1,13 @@
 """Reads a recording: the collector's rows, golden traces, window lines, or Android's own logs."""
 
-import codecs
 import io
 import re
 from collections import Counter
 from collections.abc import Iterator
 from datetime import tzinfo
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import attrs
 import click
@@ -21,6 +21,7 @@ from dipecs_spec import (
     FormatError,
     GoldenTrace,
     StructuredContext,
+    decode_text,
     from_json,
     parse_json,
     structure,
@@ -29,12 +30,8 @@ from dipecs_spec.raw import AppTransition
 from dipecs_spec.vocabulary import Transition
 
 _CHUNK_BYTES = 2**16
-_REFUSED = (
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "is UTF-16; save it as UTF-8"),
-    ((b"\x1f\x8b",), "is gzipped; unpack it first"),
-)
 #: An object opens the file, or fills the line after a title.
-_JSON_LINES = re.compile(rb"""\s*+(?:\{\s*"|.*+\s*+\{\s*".*\}\s*$)""", re.MULTILINE)
+_JSON_LINES = re.compile(r"""\s*+(?:\{\s*"|.*+\s*+\{\s*".*\}\s*$)""", re.MULTILINE)
 
 
 @attrs.frozen
@@ -64,17 +61,24 @@ def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
             if is_android_recording(file.peek()):
                 yield from _android(path, file, clock or LogClock())
                 return
-            head = file.read(MAX_LINE_BYTES + 1)
-            for starts, problem in _REFUSED:
-                if head.startswith(starts):
-                    raise BadInput(f"{path} {problem}")
-            first_line = head.removeprefix(codecs.BOM_UTF8).lstrip().split(b"\n", 1)[0].strip()
+            if file.peek().startswith(b"\x1f\x8b"):
+                raise BadInput(f"{path} is gzipped; unpack it first")
+            # A byte that is not UTF-8 is passed on, so that it spoils only its own line.
+            text = decode_text(file, "surrogateescape")
+            chunks = (chunk.encode(errors="surrogateescape") for chunk in text)
+            head = b""
+            for chunk in chunks:
+                if len(head := head + chunk) > MAX_LINE_BYTES:
+                    break
+            first_line = head.lstrip().split(b"\n", 1)[0].strip()
             if first_line == b"[":
                 raise BadInput(f"{path} is one JSON list; `jq -c '.[]'` gives one object a line")
             if first_line == b"{":
                 yield _document(path, head)
             else:
-                yield from _in_milliseconds(path, _lines(head, file))
+                yield from _in_milliseconds(path, _lines(chain([head], chunks)))
+    except UnicodeError:
+        raise BadInput(f"{path} is damaged UTF-16, or is cut short") from None
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
@@ -90,7 +94,8 @@ def is_recording(path: Path) -> bool:
         return False
     if head.startswith(b"PK") and b"[Content_Types].xml" in head:  # a spreadsheet
         return False
-    return is_android_recording(head) or bool(_JSON_LINES.match(head.removeprefix(codecs.BOM_UTF8)))
+    text = "".join(decode_text(io.BytesIO(head), "replace"))
+    return is_android_recording(head) or bool(_JSON_LINES.match(text))
 
 
 def read_switches(path: Path, clock: LogClock) -> Usage:
@@ -174,18 +179,15 @@ def _document(path: Path, text: bytes) -> GoldenTrace:
         ) from None
 
 
-def _lines(chunk: bytes, file: BinaryIO) -> Iterator[tuple[int, Item]]:
+def _lines(chunks: Iterator[bytes]) -> Iterator[tuple[int, Item]]:
     splitter = LineSplitter()
-    while True:
-        for number, line in splitter.feed(chunk) if chunk else splitter.finish():
+    for chunk in chain(chunks, [None]):
+        for number, line in splitter.finish() if chunk is None else splitter.feed(chunk):
             try:
                 item = parse_row(line) or _whole_window(line)
             except FormatError as error:
                 item = BadRow(number, str(error), b'"raw_events"' in line)
             yield number, item
-        if not chunk:
-            return
-        chunk = file.read(_CHUNK_BYTES)
 
 
 def _whole_window(line: bytes) -> Item:
