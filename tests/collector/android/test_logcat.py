@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from dipecs_collector.android import dumpsys, facts
 from dipecs_collector.android.adb import choose_device
-from dipecs_collector.android.collector_app import CHECK_SECS, CollectorRows, Echoes
+from dipecs_collector.android.collector_app import CHECK_SECS, CollectorAppReader, DuplicateFilter
 from dipecs_collector.android.logcat import _READERS, Line, read_fact, split_line
-from dipecs_collector.android.multiline import Unwrapper
+from dipecs_collector.android.multiline import LineJoiner
 from dipecs_collector.android.source import Cursor
 from dipecs_collector.android.translator import Narrator
 from dipecs_spec import raw
@@ -177,9 +177,9 @@ def test_a_switch_that_two_sources_tell_counts_once():
             timestamp_ms=ms, package_name="a.b", transition=Transition.FOREGROUND
         )
 
-    echoes = Echoes()
+    echoes = DuplicateFilter()
     reports = [(0, "log"), (500, "log"), (40, "app"), (540, "app"), (9000, "app")]
-    heard = [echoes.is_echo(switch(ms), teller) for ms, teller in reports]
+    heard = [echoes.is_duplicate(switch(ms), teller) for ms, teller in reports]
     assert heard == [False, False, True, True, False]
 
 
@@ -231,9 +231,9 @@ def test_the_death_of_a_tab_is_no_exit_of_the_browser_on_the_screen():
 def test_an_entry_with_a_newline_in_its_tag_is_joined_and_a_cut_one_is_not(repeats_heading):
     head = "03-04 05:06:07.089  1000  1028 I notification_canceled: "
     start, end = head + "[0|org.a|7|dGFn", head * repeats_heading + "|10001,2,5,5,5,0,1,NULL]"
-    unwrapper = Unwrapper()
+    joiner = LineJoiner()
     lines = enumerate([start, start, end, start], 1)
-    entries = [entry for line in lines for entry in unwrapper.feed(*line)] + unwrapper.finish()
+    entries = [entry for line in lines for entry in joiner.feed(*line)] + joiner.finish()
     assert [number for number, _ in entries] == [1, 2, 4]
     assert (entries[0][1], entries[2][1]) == (start, start)
     answer = read_fact(split_line(entries[1][1]))
@@ -255,5 +255,5 @@ async def test_the_collectors_file_is_taken_up_again_after_it_could_not_be_read(
 
     phone = Phone()
     with trio.move_on_after(CHECK_SECS * 3.5):
-        await CollectorRows(phone).follow(None)
+        await CollectorAppReader(phone).follow(None)
     assert phone.starts == ["+501", "+501", "+1"]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dipecs_collector.event_file.rows import MAX_LINE_BYTES, LineSplitter, Row, parse_row
+from dipecs_collector.event_file.rows import MAX_ROW_BYTES, EventRow, LineSplitter, parse_event_row
 from dipecs_spec.codec import FormatError
 from dipecs_spec.raw import ScreenState
 from dipecs_spec.vocabulary import ScreenMode
@@ -15,7 +15,7 @@ EVENT = ScreenState(timestamp_ms=5, state=ScreenMode.INTERACTIVE)
 
 
 def parse(row):
-    return parse_row(json.dumps(row).encode())
+    return parse_event_row(json.dumps(row).encode())
 
 
 def split(*chunks):
@@ -24,9 +24,9 @@ def split(*chunks):
 
 
 def test_the_clock_is_the_outer_time_or_else_the_events_own():
-    assert parse({"timestampMs": 9, "rawEvent": TAGGED, "text": "x"}) == Row(9, EVENT)
-    assert parse({"timestampMs": 0, "rawEvent": TAGGED}) == Row(0, EVENT)
-    assert parse({"rawEvent": TAGGED}) == parse(TAGGED) == Row(5, EVENT)
+    assert parse({"timestampMs": 9, "rawEvent": TAGGED, "text": "x"}) == EventRow(9, EVENT)
+    assert parse({"timestampMs": 0, "rawEvent": TAGGED}) == EventRow(0, EVENT)
+    assert parse({"rawEvent": TAGGED}) == parse(TAGGED) == EventRow(5, EVENT)
 
 
 @pytest.mark.parametrize("row", [{}, {"rawEvent": None}, {"timestampMs": 1}, {"a": 1, "b": 2}])
@@ -54,7 +54,7 @@ def test_a_row_without_an_event_is_skipped(row):
 )
 def test_a_bad_row_is_refused_without_being_quoted(line):
     with pytest.raises(FormatError) as caught:
-        parse_row(line)
+        parse_event_row(line)
     assert "secret" not in str(caught.value).lower()
     assert caught.value.__context__ is None
 
@@ -92,7 +92,7 @@ def test_keys_that_only_resemble_known_ones_are_still_ignored():
 def test_another_encoding_or_line_end_is_named(encoding, newline, fix):
     [*_, (_, last)] = split(((json.dumps(TAGGED) + newline) * 2).encode(encoding))
     with pytest.raises(FormatError, match=fix):
-        parse_row(last)
+        parse_event_row(last)
 
 
 def test_marks_line_ends_and_blank_lines_keep_the_numbering():
@@ -111,27 +111,27 @@ def test_an_endless_line_is_refused_once_and_not_held():
     found = [line for _ in range(500) for line in splitter.feed(chunk)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2 * MAX_LINE_BYTES
+    assert peak < 2 * MAX_ROW_BYTES
     [(number, marker)] = found
     assert number == 1
     with pytest.raises(FormatError, match="1 MiB"):
-        parse_row(marker)
+        parse_event_row(marker)
     assert splitter.feed(b"x\nnext\n") == [(2, b"next")]
 
 
 def test_the_limit_is_exactly_one_mebibyte():
-    line = json.dumps(TAGGED).encode().rjust(MAX_LINE_BYTES)
+    line = json.dumps(TAGGED).encode().rjust(MAX_ROW_BYTES)
     [(_, fits), (_, too_long)] = split(line + b"\n " + line + b"\n")
-    assert parse_row(fits) == Row(5, EVENT)
+    assert parse_event_row(fits) == EventRow(5, EVENT)
     with pytest.raises(FormatError, match="1 MiB"):
-        parse_row(too_long)
+        parse_event_row(too_long)
 
 
 def test_the_originals_large_trace_gives_the_originals_counts(data):
     outcomes = []
     for _, line in split((data / "original/android_synthetic_large.redacted.jsonl").read_bytes()):
         try:
-            outcomes.append("event" if parse_row(line) else "none")
+            outcomes.append("event" if parse_event_row(line) else "none")
         except FormatError:
             outcomes.append("bad")
     assert [outcomes.count(kind) for kind in ("event", "none", "bad")] == [1631, 570, 199]

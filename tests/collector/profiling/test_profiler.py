@@ -182,7 +182,7 @@ def test_ctrl_c_keeps_what_was_seen(reader, tmp_path):
 
 
 def test_an_app_that_stays_open_is_left_running(tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "MAX_SECS", 1)
+    monkeypatch.setattr(command, "MAX_COMMAND_SECS", 1)
     recorded = record("sh", "-c", f"echo $$ > {tmp_path}/pid; exec sleep 50")
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
     assert recorded.status is None and recorded.observation.files

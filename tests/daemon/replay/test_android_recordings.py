@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from click.testing import CliRunner
 
-from dipecs_collector.event_file.rows import Row
+from dipecs_collector.event_file.rows import EventRow
 from dipecs_daemon.cli import main
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.pipeline.model_store import ModelStore
@@ -91,7 +91,7 @@ def test_bad_and_late_lines_are_counted_and_the_rest_is_in_order(saved, capsys):
     items = list(read_recording(path, UTC_2024))
     assert [item.line for item in items if isinstance(item, BadRow)] == [2, 3, 5]
     assert items.count(None) == 1
-    assert [item.event.package_name for item in items if isinstance(item, Row)] == [
+    assert [item.event.package_name for item in items if isinstance(item, EventRow)] == [
         "org.a",
         "org.b",
     ]

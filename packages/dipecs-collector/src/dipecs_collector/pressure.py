@@ -13,7 +13,7 @@ from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.linux.pollpri import wait_priority
 from dipecs_collector.linux.privilege import INSTALL_SERVICE
 from dipecs_collector.linux.resources import pressure_files, read_resources, read_stall
-from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import ResourceState
 
@@ -101,7 +101,7 @@ class PressureSource:
             try:
                 return _Trigger(rule, path)
             except OSError as error:
-                if is_shortage(error.errno):
+                if is_out_of_resources(error.errno):
                     reason = f"a PSI trigger cannot be set: {error.strerror}"
                     raise Unavailable(reason, lasting=False) from None
                 problem = error.strerror

@@ -16,7 +16,7 @@ import attrs
 
 from dipecs_collector._native import ffi, lib
 from dipecs_collector.linux import bpf
-from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_spec.protocols.sources import Unavailable
 from dipecs_spec.vocabulary import ProcState
 
@@ -182,7 +182,7 @@ class ProcReader:
             self._check_open()
             if self._iterator is not None:
                 count = _scan_tasks(self._scanner, self._iterator)
-                if is_shortage(-count):
+                if is_out_of_resources(-count):
                     _check(count)
                 if count < 0:
                     self._iterator, self.stepped_down = None, bpf.explain(-count)

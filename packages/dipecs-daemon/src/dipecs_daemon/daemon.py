@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from dipecs_collector import AppTracker, LaunchProfiler, Position
+from dipecs_collector import AppTracker, EventFilePosition, LaunchProfiler
 from dipecs_core import redact
 from dipecs_core.stores import ResilientDatabase
 from dipecs_daemon.config.schema import Config
@@ -198,7 +198,7 @@ async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Optio
     nursery.start_soon(recorder.run)
     nursery.start_soon(_learn, runtime, recorder.observations)
     await nursery.start(_note_launches, runtime)
-    positions = runtime.database.table("switches", runtime.uid, Position)
+    positions = runtime.database.table("switches", runtime.uid, EventFilePosition)
     sources = all_sources(settings, runtime.tracker, recorder, options.events_file, positions)
     devices = [source for attach in options.devices for source in attach(runtime)]
     sources = list({source.name: source for source in [*sources, *devices]}.values())

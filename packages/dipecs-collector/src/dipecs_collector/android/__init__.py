@@ -1,29 +1,26 @@
-"""Android as a source: a phone through adb, and the recordings that it leaves."""
+"""Events from Android: a phone reached through adb, or a saved log or bug report."""
 
 from dipecs_collector.android import dumpsys
 from dipecs_collector.android.adb import INSTALL_ADB, Adb
-from dipecs_collector.android.collector_app import CollectorRows, Echoes, collector_file_size
-from dipecs_collector.android.facts import Resumed
-from dipecs_collector.android.logcat import read_fact, split_line
-from dipecs_collector.android.multiline import Unwrapper
+from dipecs_collector.android.collector_app import (
+    CollectorAppReader,
+    DuplicateFilter,
+    collector_file_size,
+)
 from dipecs_collector.android.packages import PhoneApps
-from dipecs_collector.android.saved_log import Recording, is_android_recording
-from dipecs_collector.android.source import AdbSource, logcat_words
+from dipecs_collector.android.saved_log import SavedLog, is_saved_log
+from dipecs_collector.android.source import AdbSource, summarize_event_log
 
 __all__ = [
     "INSTALL_ADB",
     "Adb",
     "AdbSource",
-    "CollectorRows",
-    "Echoes",
+    "CollectorAppReader",
+    "DuplicateFilter",
     "PhoneApps",
-    "Recording",
-    "Resumed",
-    "Unwrapper",
+    "SavedLog",
     "collector_file_size",
     "dumpsys",
-    "is_android_recording",
-    "logcat_words",
-    "read_fact",
-    "split_line",
+    "is_saved_log",
+    "summarize_event_log",
 ]

@@ -6,7 +6,7 @@ from collections import deque
 import trio
 
 from dipecs_collector.android.adb import Adb
-from dipecs_collector.event_file.rows import LineSplitter, parse_row
+from dipecs_collector.event_file.rows import LineSplitter, parse_event_row
 from dipecs_spec import raw
 from dipecs_spec.codec import FormatError
 from dipecs_spec.protocols.sources import Feed
@@ -24,7 +24,7 @@ async def collector_file_size(adb: Adb) -> int | None:
     return int(size) if size.isdecimal() else None
 
 
-class CollectorRows:
+class CollectorAppReader:
     """Begins at the end of the file, and after an unplugging goes on where it was."""
 
     def __init__(self, adb: Adb) -> None:
@@ -57,7 +57,7 @@ class CollectorRows:
     async def _deliver(self, chunk: bytes, feed: Feed) -> None:
         for _, line in self._splitter.feed(chunk):
             try:
-                row = parse_row(line)
+                row = parse_event_row(line)
             except FormatError:
                 feed.lost(1)
                 continue
@@ -74,13 +74,13 @@ async def _next_chunk(stream: trio.abc.ReceiveStream) -> bytes:
     return b""
 
 
-class Echoes:
+class DuplicateFilter:
     """The app reports a switch up to 5 s after the log, so both would teach A, B, A, B."""
 
     def __init__(self) -> None:
         self._recent: deque[tuple[object, tuple[object, ...], int]] = deque(maxlen=256)
 
-    def is_echo(self, event: raw.RawEvent, teller: object) -> bool:
+    def is_duplicate(self, event: raw.RawEvent, teller: object) -> bool:
         """Whether another teller has told of this already. Each report cancels one echo."""
         what: tuple[object, ...]
         match event:

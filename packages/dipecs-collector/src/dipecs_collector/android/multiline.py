@@ -8,7 +8,7 @@ from dipecs_collector.android.logcat import NOTIFICATION_TAGS, Line, split_line
 from dipecs_collector.android.saved_text import MAX_LINE_CHARS
 
 
-class Unwrapper:
+class LineJoiner:
     """Takes numbered lines, and gives entries under the number of their first line."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from datetime import datetime, tzinfo
 
 from dipecs_collector.android.log_times import Years
 from dipecs_collector.android.logcat import read_fact, split_line
-from dipecs_collector.android.multiline import Unwrapper
+from dipecs_collector.android.multiline import LineJoiner
 from dipecs_collector.android.saved_text import MAX_LINE_CHARS, ZIP_MAGIC, blocks
 from dipecs_collector.android.timeline import Timeline
 from dipecs_collector.android.translator import Narrator
@@ -31,7 +31,7 @@ _TAKEN = re.compile(r"== dumpstate: ([12]\d{3}-\d\d-\d\d \d\d:\d\d:\d\d)")
 _ZONE = re.compile(r"\[persist\.sys\.timezone\]: \[([\w/+-]{1,64})\]")
 
 
-def is_android_recording(head: bytes) -> bool:
+def is_saved_log(head: bytes) -> bool:
     """From the first bytes of a file."""
     if head.startswith(ZIP_MAGIC):
         return True
@@ -50,7 +50,7 @@ class _Part(enum.Enum):
     OTHER = enum.auto()
 
 
-class Recording:
+class SavedLog:
     """``year`` is that of the first date without one. ``zone`` is that of the phone's clock."""
 
     def __init__(self, file: io.BufferedReader, year: int | None, zone: tzinfo | None) -> None:
@@ -99,10 +99,10 @@ class Recording:
             yield f"its times have no time zone; assumed {zone} (--zone sets it)"
 
     def _entries(self) -> Iterator[tuple[int, str]]:
-        unwrapper = Unwrapper()
+        joiner = LineJoiner()
         for number, text in self._lines():
-            yield from unwrapper.feed(number, text)
-        yield from unwrapper.finish()
+            yield from joiner.feed(number, text)
+        yield from joiner.finish()
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         """Those of the sections that matter. Nearly all of a bug report is passed over in bulk."""

@@ -1,6 +1,7 @@
 """Follows a phone's event log through unplugging and reboots, and tells each event once."""
 
 import logging
+import shlex
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 
@@ -9,10 +10,10 @@ import trio
 
 from dipecs_collector.android import dumpsys
 from dipecs_collector.android.adb import Adb
-from dipecs_collector.android.facts import Posted
+from dipecs_collector.android.facts import Posted, Resumed
 from dipecs_collector.android.log_times import WallClock, Years
 from dipecs_collector.android.logcat import Line, read_fact, split_line
-from dipecs_collector.android.multiline import Unwrapper
+from dipecs_collector.android.multiline import LineJoiner
 from dipecs_collector.android.translator import Narrator
 from dipecs_collector.event_file.rows import LineSplitter
 from dipecs_collector.linux.clock import now_ms
@@ -74,11 +75,37 @@ class Cursor:
         return True
 
 
-async def logcat_words(adb: Adb) -> list[str]:
+async def logcat_command(adb: Adb) -> list[str]:
     """Before Android 7 a line has only the wall clock, which is taken to be this machine's."""
     sdk = (await adb("getprop ro.build.version.sdk")).text.strip()
     has_epoch = sdk.isdecimal() and int(sdk) >= _FIRST_SDK_WITH_EPOCH
     return ["logcat", "-b", "events", "-v", "threadtime", *(["-v", "epoch"] if has_epoch else [])]
+
+
+@attrs.define
+class EventLogSummary:
+    """How many entries a phone's event log holds, and the app that was last resumed in it."""
+
+    entries: int = 0
+    malformed: int = 0
+    last_app: str | None = None
+
+
+async def summarize_event_log(adb: Adb) -> EventLogSummary:
+    """Read the connected phone's event log once, to check that it can be understood."""
+    summary, joiner = EventLogSummary(), LineJoiner()
+    dump = await adb(shlex.join([*await logcat_command(adb), "-d"]))
+    entries = (
+        entry for each in enumerate(dump.text.split("\n")) for _, entry in joiner.feed(*each)
+    )
+    for line in filter(None, map(split_line, entries)):
+        summary.entries += 1
+        try:
+            if isinstance(fact := read_fact(line), Resumed):
+                summary.last_app = fact.package
+        except FormatError:
+            summary.malformed += 1
+    return summary
 
 
 class AdbSource:
@@ -132,7 +159,7 @@ class AdbSource:
         boot_id = (await adb("cat /proc/sys/kernel/random/boot_id")).text
         if self._cursor.rewind(boot_id):
             self._narrator = Narrator()  # no death is logged for the processes of the last boot
-        words = await logcat_words(adb)
+        words = await logcat_command(adb)
         connected_ms = now_ms()
         battery = dumpsys.read_battery((await adb(dumpsys.BATTERY)).text)
         for fact in (battery, dumpsys.read_screen((await adb(dumpsys.POWER)).text)):
@@ -152,14 +179,14 @@ class AdbSource:
 
     async def _follow(self, words: list[str], feed: Feed) -> None:
         """A line that the end of a connection cuts off comes whole with the next one."""
-        splitter, unwrapper = LineSplitter(), Unwrapper()
+        splitter, joiner = LineSplitter(), LineJoiner()
         async with self._adb.follow(*words) as stream:
             async for chunk in stream:
                 years = Years(None, datetime.now().replace(microsecond=0))
                 for number, text in splitter.feed(bytes(chunk)):
                     if number % _LINES_A_TURN == 0:  # the bus has no back-pressure
                         await trio.lowlevel.checkpoint()
-                    for _, entry in unwrapper.feed(number, text.decode(errors="replace")):
+                    for _, entry in joiner.feed(number, text.decode(errors="replace")):
                         try:
                             self._take(entry, years, feed)
                         except FormatError as error:

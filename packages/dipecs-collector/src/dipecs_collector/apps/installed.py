@@ -95,7 +95,7 @@ def _folded(name: str) -> str:
     return "-".join(name.casefold().split())
 
 
-def normalised(name: str) -> str:
+def normalize_app_name(name: str) -> str:
     """The id for a name that matches no app. A reverse-DNS id keeps its case."""
     name = app_id(name.strip())
     return name if name.count(".") > 1 and " " not in name else app_id(_folded(name))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from dipecs_collector.apps.installed import AppIndex, normalised
+from dipecs_collector.apps.installed import AppIndex, normalize_app_name
 
 
 def app_named(name: str, installed: AppIndex, running: Iterable[str]) -> str:
@@ -11,8 +11,8 @@ def app_named(name: str, installed: AppIndex, running: Iterable[str]) -> str:
     name = name.strip()
     if entry := installed.named(name) or installed.named(name := name.removesuffix(".desktop")):
         return entry.package or entry.id
-    folded, apps = normalised(name), set(running)
+    folded, apps = normalize_app_name(name), set(running)
     if name in apps:
         return name
-    alike = (app for app in apps if folded in map(normalised, (app, Path(app).stem)))
+    alike = (app for app in apps if folded in map(normalize_app_name, (app, Path(app).stem)))
     return min(alike, key=len, default=folded)

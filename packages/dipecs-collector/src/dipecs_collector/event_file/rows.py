@@ -9,7 +9,7 @@ import attrs
 from dipecs_spec.codec import FormatError, parse_json, structure
 from dipecs_spec.raw import RawEvent
 
-MAX_LINE_BYTES = 1 << 20
+MAX_ROW_BYTES = 1 << 20
 
 
 def _folded(key: str) -> str:
@@ -24,16 +24,16 @@ _OVERLONG = b"\n"
 
 
 @attrs.frozen
-class Row:
+class EventRow:
     """``clock_ms`` is when the row was captured, or else the event's own time."""
 
     clock_ms: int
     event: RawEvent
 
 
-def parse_row(line: bytes) -> Row | None:
+def parse_event_row(line: bytes) -> EventRow | None:
     """None for a row without an event. Raises ``FormatError``, which never quotes the row."""
-    if line == _OVERLONG or len(line) > MAX_LINE_BYTES:
+    if line == _OVERLONG or len(line) > MAX_ROW_BYTES:
         raise FormatError("the line is longer than 1 MiB")
     row = _read_object(line)
     tagged = row.get("rawEvent")
@@ -44,16 +44,16 @@ def parse_row(line: bytes) -> Row | None:
             _refuse_misspelt({k: v for k, v in row.items() if type(v) is dict}, _EVENT_KEYS)
             return None
         event = _read_event(row)
-        return Row(event.timestamp_ms, event)
+        return EventRow(event.timestamp_ms, event)
     event = _read_event(tagged)
     clock_ms = row.get("timestampMs")
     if clock_ms is None:
         if "timestamp_ms" not in row:  # the event's own, repeated
             _refuse_misspelt(row, {"timestampms": "timestampMs"})
-        return Row(event.timestamp_ms, event)
+        return EventRow(event.timestamp_ms, event)
     if type(clock_ms) is not int or not -(2**63) <= clock_ms < 2**63:
         raise FormatError("expected a whole number at timestampMs")
-    return Row(clock_ms, event)
+    return EventRow(clock_ms, event)
 
 
 def _read_object(line: bytes) -> dict[str, Any]:
@@ -109,7 +109,7 @@ class LineSplitter:
     """Cuts chunks of bytes into numbered lines, leaving out blank ones.
 
     A line over 1 MiB is not kept. It comes out, as soon as it passes the limit, as a marker that
-    ``parse_row`` refuses like any other bad row.
+    ``parse_event_row`` refuses like any other bad row.
     """
 
     def __init__(self, number: int = 1) -> None:
@@ -131,7 +131,7 @@ class LineSplitter:
             self._unfinished.clear()
             self._discarding = False
             for number, line in enumerate(lines, self.number):
-                if len(line) > MAX_LINE_BYTES:
+                if len(line) > MAX_ROW_BYTES:
                     found.append((number, _OVERLONG))
                 # Files that were joined with cat have a byte order mark at each seam.
                 elif line := line.removeprefix(codecs.BOM_UTF8).strip():
@@ -139,7 +139,7 @@ class LineSplitter:
             self.number += len(lines)
         if self._discarding:
             return found
-        if len(self._unfinished) + len(rest) > MAX_LINE_BYTES:
+        if len(self._unfinished) + len(rest) > MAX_ROW_BYTES:
             self._unfinished.clear()
             self._discarding = True
             found.append((self.number, _OVERLONG))

@@ -11,7 +11,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from dipecs_collector.event_file.rows import LineSplitter, parse_row
+from dipecs_collector.event_file.rows import LineSplitter, parse_event_row
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.linux.inotify import Inotify, Mask
 from dipecs_spec.codec import FormatError
@@ -36,7 +36,7 @@ _FILE = Mask.MODIFY | Mask.ATTRIB | Mask.MOVE_SELF
 
 
 @attrs.frozen(kw_only=True)
-class Position:
+class EventFilePosition:
     """The start of a line, with a checksum of the bytes before it.
 
     A device's number can change from boot to boot, so it is no part of the file's identity.
@@ -51,19 +51,19 @@ class Position:
 class _OpenFile:
     """One inode, and how far it has been read."""
 
-    def __init__(self, path: Path, saved: Position | None) -> None:
+    def __init__(self, path: Path, saved: EventFilePosition | None) -> None:
         self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         self._inode = os.fstat(self.fd).st_ino
         self._saved = saved if saved and saved.inode == self._inode else None
-        self._move_to(Position(inode=self._inode), b"")
+        self._move_to(EventFilePosition(inode=self._inode), b"")
 
-    def _move_to(self, position: Position, last_bytes: bytes) -> None:
+    def _move_to(self, position: EventFilePosition, last_bytes: bytes) -> None:
         self.position = position
         self.splitter = LineSplitter(position.line)
         self._offset = position.offset
         self._last_bytes = last_bytes
 
-    def _resume(self, saved: Position) -> None:
+    def _resume(self, saved: EventFilePosition) -> None:
         size = min(saved.offset, _REMEMBERED_BYTES)
         before = os.pread(self.fd, size, saved.offset - size)
         if (len(before), zlib.crc32(before)) == (size, saved.checksum):
@@ -81,13 +81,13 @@ class _OpenFile:
         overlap = len(self._last_bytes)
         data = os.pread(self.fd, overlap + _CHUNK_BYTES, self._offset - overlap)
         if not data.startswith(self._last_bytes):
-            self._move_to(Position(inode=self._inode), b"")
+            self._move_to(EventFilePosition(inode=self._inode), b"")
             return []
         if len(data) == overlap:
             return None
         lines = self.splitter.feed(data[overlap:])
         if end := data.rfind(b"\n", overlap) + 1:
-            self.position = Position(
+            self.position = EventFilePosition(
                 inode=self._inode,
                 offset=self._offset - overlap + end,
                 line=self.splitter.number,
@@ -106,10 +106,10 @@ class EventFileSource:
 
     name = "events"
 
-    def __init__(self, path: Path | str, positions: Table[Position] | None = None) -> None:
+    def __init__(self, path: Path | str, positions: Table[EventFilePosition] | None = None) -> None:
         self._path = Path(path).absolute()
         self._positions = {} if positions is None else positions
-        self._position: Position | None = None
+        self._position: EventFilePosition | None = None
         self._file: _OpenFile | None = None
         self._watches: set[int] = set()
         self._names: set[str] = set()
@@ -191,7 +191,7 @@ class EventFileSource:
         await self._read_to_the_end(self._file, feed)
         await self._deliver(self._file.splitter.finish(), feed)
         # The inode's number is free now, and the next file may get it.
-        self._save(Position(inode=held.st_ino))
+        self._save(EventFilePosition(inode=held.st_ino))
         self._close()
         return True
 
@@ -200,7 +200,7 @@ class EventFileSource:
             await self._deliver(lines, feed)
             self._save(file.position)
 
-    def _save(self, position: Position) -> None:
+    def _save(self, position: EventFilePosition) -> None:
         if position != self._position:
             self._position = position
             with contextlib.suppress(OSError):  # On a full disk, the rows still count.
@@ -212,7 +212,7 @@ class EventFileSource:
                 # A stop in the middle of a chunk would leave no position that is right.
                 await trio.lowlevel.cancel_shielded_checkpoint()
             try:
-                row = parse_row(line)
+                row = parse_event_row(line)
             except FormatError as error:
                 feed.lost(1)
                 self._warn(number, error)

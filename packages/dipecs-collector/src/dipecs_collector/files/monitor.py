@@ -29,7 +29,7 @@ from dipecs_collector.linux.fanotify import (
 )
 from dipecs_collector.linux.pollpri import wait_priority
 from dipecs_collector.linux.privilege import INSTALL_SERVICE
-from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import FileSystemAccess
@@ -128,7 +128,7 @@ class FanotifyMonitor:
             )
         except OSError as error:
             lack = Unavailable(f"the kernel gives no fanotify ({error.strerror})", lasting=False)
-            if is_shortage(error.errno):  # stepping down would be for good
+            if is_out_of_resources(error.errno):  # stepping down would be for good
                 raise lack from None
             return lack
         stack.callback(descriptors.close)

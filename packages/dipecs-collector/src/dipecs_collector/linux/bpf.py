@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from dipecs_collector._native import ffi, lib
 from dipecs_collector.linux.privilege import INSTALL_SERVICE
-from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_spec.protocols.sources import Unavailable
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def explain(error: int) -> Unavailable:
             "libbpf 1.0 or later is not installed",
             "install it (Debian and Ubuntu: libbpf1; Fedora and Arch: libbpf)",
         )
-    if is_shortage(error):
+    if is_out_of_resources(error):
         return Unavailable(f"eBPF could not be loaded: {os.strerror(error)}", lasting=False)
     return Unavailable(
         f"the kernel did not take the eBPF program: {os.strerror(error)}",

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dipecs_collector.linux.privilege import INSTALL_SERVICE
-from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_spec.protocols.sources import Unavailable
 
 BUFFER_BYTES = 2 << 20
@@ -100,7 +100,7 @@ def _unavailable(error: OSError) -> Unavailable:
     if error.errno == errno.EPERM:
         return Unavailable("the process connector needs CAP_NET_ADMIN", _REMEDY)
     reason = f"the process connector cannot be opened: {error.strerror}"
-    if is_shortage(error.errno):
+    if is_out_of_resources(error.errno):
         return Unavailable(reason, lasting=False)
     return Unavailable(reason, _REMEDY)
 

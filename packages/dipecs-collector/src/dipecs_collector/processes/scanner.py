@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dipecs_collector.linux.blocking_reads import Pending
 from dipecs_collector.linux.task_count import Tasks, read_tasks
-from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_collector.proc_reader import Change, ProcessChange, ProcReader
 from dipecs_collector.processes.tree import ProcessTree, has_ended
 
@@ -144,7 +144,7 @@ def _is_process(pid: int) -> bool:
     try:
         os.close(os.pidfd_open(pid))
     except OSError as error:
-        if is_shortage(error.errno):
+        if is_out_of_resources(error.errno):
             raise
         return False
     return True

@@ -13,7 +13,7 @@ import trio
 from dipecs_collector.apps.names import app_named
 from dipecs_collector.linux.blocking_reads import PATIENCE_SECS, STUCK_SECS
 from dipecs_collector.linux.resources import PROC
-from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_collector.proc_reader import ProcReader
 from dipecs_collector.processes.launches import Report
 from dipecs_collector.processes.scanner import Census
@@ -274,7 +274,7 @@ class AppTracker:
             else:
                 self._scan()
         except OSError as error:
-            if not is_shortage(error.errno):
+            if not is_out_of_resources(error.errno):
                 raise
 
     def _scan(self, *, after_loss: bool = False) -> None:

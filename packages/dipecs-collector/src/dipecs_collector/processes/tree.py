@@ -12,7 +12,7 @@ from dipecs_collector.apps.interpreters import family_of
 from dipecs_collector.apps.roles import Role
 from dipecs_collector.apps.units import Unit, parse_unit
 from dipecs_collector.linux.blocking_reads import SlowReads, Stuck
-from dipecs_collector.linux.transient_errors import is_shortage
+from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_collector.proc_reader import ProcessChange, ProcReader
 from dipecs_collector.processes.launches import Launches
 from dipecs_collector.processes.ownership import Family, Heritage, Node, place, read_heritage
@@ -177,7 +177,7 @@ class ProcessTree:
             with open(f"{directory}/cgroup", "rb", buffering=0) as file:  # noqa: PTH123
                 unit = parse_unit(os.fsdecode(file.read(_MAX_CGROUP_BYTES)))
         except OSError as error:
-            if is_shortage(error.errno):  # or a system service would pass for an app
+            if is_out_of_resources(error.errno):  # or a system service would pass for an app
                 raise
             unit = Unit()
         if self._scope:

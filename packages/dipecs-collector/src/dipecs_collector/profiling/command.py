@@ -21,7 +21,7 @@ from dipecs_collector.profiling.opens import Opens
 from dipecs_spec.host.processes import ProcessId
 from dipecs_spec.profiles import LaunchObservation
 
-MAX_SECS = 60.0
+MAX_COMMAND_SECS = 60.0
 #: How long what the command leaves behind is followed after it has stopped reading.
 QUIET_SECS = 1.0
 
@@ -89,7 +89,7 @@ async def record_command(
                 os.kill(root, number)
             nursery.cancel_scope.cancel()
 
-        with trio.move_on_after(MAX_SECS):
+        with trio.move_on_after(MAX_COMMAND_SECS):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(opens.follow)
                 nursery.start_soon(stop_on_signal)

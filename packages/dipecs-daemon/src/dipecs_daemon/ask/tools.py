@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from dipecs_collector import normalised
+from dipecs_collector import normalize_app_name
 from dipecs_daemon.ask.file_names import FileNames
 from dipecs_daemon.ask.limits import overstepped
 from dipecs_daemon.ask.placeholders import PLACEHOLDER, Placeholders
@@ -169,7 +169,7 @@ class Draft:
             return app
         if self._files.find(name):
             raise Refusal("that is a file or folder, and no app; use exclude_folder")
-        app = normalised(name)
+        app = normalize_app_name(name)
         self.cautions.append(
             f"No app called {name} is installed or has been seen; its id is taken to be {app}."
         )

@@ -2,7 +2,7 @@
 
 import click
 
-from dipecs_collector import normalised
+from dipecs_collector import normalize_app_name
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import complete_app, with_daemon
 from dipecs_daemon.cli.output import show
@@ -22,6 +22,6 @@ def focus(daemon: Connection, as_json: bool, app: str) -> None:
         raise BadInput("APP is empty")
     daemon.require_daemon()
     resolved = daemon.call(Resolve(app=app))
-    app = resolved.app if resolved.is_known else normalised(app)
+    app = resolved.app if resolved.is_known else normalize_app_name(app)
     event = AppTransition(timestamp_ms=now_ms(), package_name=app, transition=Transition.FOREGROUND)
     show(as_json, daemon.call(FeedEvents(events=(event,))), [])

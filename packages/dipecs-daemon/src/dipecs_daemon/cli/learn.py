@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import trio
 
-from dipecs_collector import MAX_SECS, record_command
+from dipecs_collector import MAX_COMMAND_SECS, record_command
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import complete_app, with_daemon
@@ -51,7 +51,7 @@ def learn(
     if not app_id(app).strip() or len(app) > MAX_APP_ID_CHARS:
         raise BadInput(f"APP must be a name of 1 to {MAX_APP_ID_CHARS} characters")
     app = daemon.call(Resolve(app=app)).app
-    click.echo(f"Recording {app} until it exits, Ctrl-C or {MAX_SECS:.0f} s.", err=True)
+    click.echo(f"Recording {app} until it exits, Ctrl-C or {MAX_COMMAND_SECS:.0f} s.", err=True)
     record = functools.partial(
         record_command,
         app,

@@ -1,23 +1,13 @@
 """``dipecs doctor --adb``: what a phone lets its shell do. Nothing on it is changed."""
 
 import shlex
-from collections import Counter
 from collections.abc import Callable
 
 from dipecs_action import Ability
 from dipecs_action.android import ActivityManager, Unsupported, app_files, release_obstacle
-from dipecs_collector.android import (
-    Adb,
-    Resumed,
-    Unwrapper,
-    collector_file_size,
-    dumpsys,
-    logcat_words,
-    read_fact,
-    split_line,
-)
+from dipecs_collector.android import Adb, collector_file_size, dumpsys, summarize_event_log
 from dipecs_daemon.hosts.android import CANNOT_KEEP
-from dipecs_spec import FormatError, PhoneGone
+from dipecs_spec import PhoneGone
 
 _ALWAYS_INSTALLED = "com.android.shell"
 
@@ -42,21 +32,10 @@ async def check_phone(serial: str) -> dict[str, Ability]:
 
 
 async def _event_log(adb: Adb) -> tuple[Ability, str | None]:
-    counts: Counter[str] = Counter()
-    last_app = None
-    lines = (await adb(shlex.join([*await logcat_words(adb), "-d"]))).text.split("\n")
-    unwrapper = Unwrapper()
-    for _, text in (entry for each in enumerate(lines) for entry in unwrapper.feed(*each)):
-        if line := split_line(text):
-            counts["entries"] += 1
-            try:
-                if isinstance(fact := read_fact(line), Resumed):
-                    last_app = fact.package
-            except FormatError:
-                counts["bad"] += 1
-    reason = f"{counts['entries']} entries in the event log, {counts['bad']} not understood"
-    if last_app:
-        return Ability(True, reason), last_app
+    log = await summarize_event_log(adb)
+    reason = f"{log.entries} entries in the event log, {log.malformed} not understood"
+    if log.last_app:
+        return Ability(True, reason), log.last_app
     remedy = "open an app and check again; in the developer options, logger buffers must be on"
     return Ability(False, f"{reason}, and no switch among them", remedy), None
 

@@ -11,7 +11,7 @@ import attrs
 import click
 
 from dipecs_agent import RULES, Route
-from dipecs_collector import Row
+from dipecs_collector import EventRow
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import config_option, json_option
 from dipecs_daemon.config.schema import Config, load_config
@@ -87,7 +87,7 @@ def replay(
         advised=_with_llm(config) if backend == "llm" else lambda router, _: router,
     )
     for item in read_recording(file, clock):
-        if isinstance(item, Row):
+        if isinstance(item, EventRow):
             counts["events"] += 1
             run.raw_event(item.event, item.clock_ms)
         elif item is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from dipecs_collector import normalised
+from dipecs_collector import normalize_app_name
 
 
 def apps_called(
@@ -17,12 +17,12 @@ def apps_called(
         return [name]
     if app := installed(name):
         return [app]
-    folded = normalised(name).casefold()
-    whole = [app for app in known if normalised(app).casefold() == folded]
+    folded = normalize_app_name(name).casefold()
+    whole = [app for app in known if normalize_app_name(app).casefold() == folded]
     return sorted(whole or (app for app in known if _short_name(app) == folded))
 
 
 def _short_name(app: str) -> str:
     """``org.blender.Blender`` is called by its end, and ``backup.py`` by its start."""
     start, _, end = app.rpartition(".")
-    return normalised(end if "." in start else start or app)
+    return normalize_app_name(end if "." in start else start or app)

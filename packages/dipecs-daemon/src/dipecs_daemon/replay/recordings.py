@@ -13,8 +13,8 @@ import attrs
 import click
 
 from dipecs_agent.evaluation import MAX_PROBLEMS, Usage
-from dipecs_collector import MAX_LINE_BYTES, LineSplitter, Row, parse_row
-from dipecs_collector.android import Recording, is_android_recording
+from dipecs_collector import MAX_ROW_BYTES, EventRow, LineSplitter, parse_event_row
+from dipecs_collector.android import SavedLog, is_saved_log
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.formatting import printable
 from dipecs_spec import (
@@ -50,7 +50,7 @@ class LogClock:
 
 
 #: None is a row with no event.
-Item: TypeAlias = Row | GoldenTrace | StructuredContext | BadRow | None
+Item: TypeAlias = EventRow | GoldenTrace | StructuredContext | BadRow | None
 
 
 def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
@@ -58,7 +58,7 @@ def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
     try:
         with path.open("rb", buffering=_CHUNK_BYTES) as stream:
             file = cast(io.BufferedReader, stream)
-            if is_android_recording(file.peek()):
+            if is_saved_log(file.peek()):
                 yield from _android(path, file, clock or LogClock())
                 return
             if file.peek().startswith(b"\x1f\x8b"):
@@ -68,7 +68,7 @@ def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
             chunks = (chunk.encode(errors="surrogateescape") for chunk in text)
             head = b""
             for chunk in chunks:
-                if len(head := head + chunk) > MAX_LINE_BYTES:
+                if len(head := head + chunk) > MAX_ROW_BYTES:
                     break
             first_line = head.lstrip().split(b"\n", 1)[0].strip()
             if first_line == b"[":
@@ -95,7 +95,7 @@ def is_recording(path: Path) -> bool:
     if head.startswith(b"PK") and b"[Content_Types].xml" in head:  # a spreadsheet
         return False
     text = "".join(decode_text(io.BytesIO(head), "replace"))
-    return is_android_recording(head) or bool(_JSON_LINES.match(text))
+    return is_saved_log(head) or bool(_JSON_LINES.match(text))
 
 
 def read_switches(path: Path, clock: LogClock) -> Usage:
@@ -104,7 +104,7 @@ def read_switches(path: Path, clock: LogClock) -> Usage:
     problems: list[str] = []
     counts: Counter[str] = Counter()
     for item in read_recording(path, clock):
-        event = item.event if isinstance(item, Row) else None
+        event = item.event if isinstance(item, EventRow) else None
         if isinstance(event, AppTransition) and event.transition is Transition.FOREGROUND:
             uses.append((event.package_name, event.timestamp_ms))
         elif isinstance(item, BadRow):
@@ -122,13 +122,13 @@ def read_switches(path: Path, clock: LogClock) -> Usage:
 
 
 def _android(path: Path, file: io.BufferedReader, clock: LogClock) -> Iterator[Item]:
-    recording = Recording(file, clock.year, clock.zone)
+    recording = SavedLog(file, clock.year, clock.zone)
     try:
         for item in recording:
             if isinstance(item, tuple):
                 yield BadRow(*item)
             else:
-                yield Row(item.timestamp_ms, item) if item else None
+                yield EventRow(item.timestamp_ms, item) if item else None
     except FormatError as error:
         raise BadInput(f"{path}: {error}") from None
     notes = list(recording.assumptions())
@@ -145,7 +145,7 @@ def _in_milliseconds(path: Path, items: Iterator[tuple[int, Item]]) -> Iterator[
     """
     latest_ms = None
     for number, item in items:
-        if isinstance(item, Row):
+        if isinstance(item, EventRow):
             times = item.clock_ms, item.event.timestamp_ms
             # A clock that began at zero may count its way into the range of seconds.
             may_be_seconds = latest_ms is None or latest_ms > 10**10
@@ -169,7 +169,7 @@ def _note(path: Path, note: str) -> None:
 
 def _document(path: Path, text: bytes) -> GoldenTrace:
     """The original writes a golden trace as one JSON document over many lines."""
-    if len(text) > MAX_LINE_BYTES:
+    if len(text) > MAX_ROW_BYTES:
         raise BadInput(f"{path}: a golden trace is 1 MiB at most")
     try:
         return from_json(text, GoldenTrace)
@@ -184,7 +184,7 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[tuple[int, Item]]:
     for chunk in chain(chunks, [None]):
         for number, line in splitter.finish() if chunk is None else splitter.feed(chunk):
             try:
-                item = parse_row(line) or _whole_window(line)
+                item = parse_event_row(line) or _whole_window(line)
             except FormatError as error:
                 item = BadRow(number, str(error), b'"raw_events"' in line)
             yield number, item

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import trio
 
-from dipecs_collector import is_shortage
+from dipecs_collector import is_out_of_resources
 from dipecs_daemon.control.address import short_address
 from dipecs_daemon.control.messages import Request
 from dipecs_daemon.control.protocol import (
@@ -139,7 +139,7 @@ async def _accept(listener: trio.SocketListener) -> trio.SocketStream:
         try:
             return await listener.accept()
         except OSError as error:
-            if not is_shortage(error.errno):
+            if not is_out_of_resources(error.errno):
                 raise
             if not has_warned:
                 log.warning("no client can be accepted for now: %s", error.strerror)

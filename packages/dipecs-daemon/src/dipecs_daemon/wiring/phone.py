@@ -7,7 +7,7 @@ import trio
 
 from dipecs_action.android import Bridge
 from dipecs_collector import EventFileSource
-from dipecs_collector.android import Adb, AdbSource, CollectorRows, Echoes
+from dipecs_collector.android import Adb, AdbSource, CollectorAppReader, DuplicateFilter
 from dipecs_daemon.hosts.android import PhoneHost
 from dipecs_daemon.pipeline.phone_models import UNNAMED_PHONE, adopt_head_start
 from dipecs_daemon.runtime import Runtime
@@ -23,8 +23,8 @@ class Phone:
         self._adb = Adb(serial)
         self._bridge = bridge
         self._events_file = events_file
-        self._rows = CollectorRows(self._adb)
-        self._echoes = Echoes()
+        self._rows = CollectorAppReader(self._adb)
+        self._echoes = DuplicateFilter()
         self._seat: tuple[str, PhoneHost] | None = None
         self._seated = trio.Event()
 
@@ -44,7 +44,7 @@ class Phone:
     def deliver(self, event: RawEvent, feed: Feed, teller: object) -> None:
         assert self._seat
         owner, host = self._seat
-        if self._echoes.is_echo(event, teller):
+        if self._echoes.is_duplicate(event, teller):
             feed.count(1)
         else:
             host.apps.note(event)

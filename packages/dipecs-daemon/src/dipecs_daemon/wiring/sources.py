@@ -6,12 +6,12 @@ from dipecs_collector import (
     AppTracker,
     BinderProbe,
     EbpfSource,
+    EventFilePosition,
     EventFileSource,
     FanotifyMonitor,
     FocusSource,
     LaunchProfiler,
     NotificationSource,
-    Position,
     PressureSource,
     ProcEventsSource,
     ProcSource,
@@ -33,7 +33,7 @@ def all_sources(
     tracker: AppTracker,
     recorder: LaunchProfiler | None,
     events_file: Path | None,
-    positions: Table[Position] | None = None,
+    positions: Table[EventFilePosition] | None = None,
 ) -> list[Source]:
     ebpf = EbpfSource(tracker)
     machine: list[Source] = [
