@@ -13,9 +13,9 @@ from dipecs_core.stores.records import Query, RecordStore
 from dipecs_daemon.cli import main
 from dipecs_daemon.pipeline.model_store import ModelStore, StoredModel
 from dipecs_daemon.status_items import Cost
-from dipecs_spec.decisions.warming import WarmingSettings
 from dipecs_spec.host.leases import Lease
 from dipecs_spec.profiles import LaunchProfile
+from dipecs_spec.settings.actions import WarmingSettings
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -103,7 +103,7 @@ async def test_a_proposed_load_is_not_begun_twice_but_a_typed_one_waits(nursery,
 
 async def test_predicted_loads_that_wait_give_way_to_a_launch(autojump_clock):
     async def launch_meanwhile(action):
-        busy.give_way()
+        busy.preempt()
         return await done(action)
 
     busy = executor(launch_meanwhile)

@@ -20,7 +20,8 @@ from dipecs_spec.decisions.intents import (
 )
 from dipecs_spec.decisions.records import Signal, Trigger
 from dipecs_spec.decisions.situation import Prediction, Situation
-from dipecs_spec.decisions.verdicts import Gate, Mode, PolicySettings
+from dipecs_spec.decisions.verdicts import Gate
+from dipecs_spec.settings.policy import Mode, PolicySettings
 from tests.support import events
 from tests.support.events import batch, intent
 

@@ -11,7 +11,8 @@ from dipecs_spec.decisions.intents import (
     SuggestedAction,
 )
 from dipecs_spec.decisions.situation import Situation
-from dipecs_spec.decisions.verdicts import Gate, Mode, PolicySettings
+from dipecs_spec.decisions.verdicts import Gate
+from dipecs_spec.settings.policy import Mode, PolicySettings
 from tests.support import events
 from tests.support.events import batch, intent
 

@@ -10,7 +10,7 @@ import pytest
 
 from dipecs_agent.llm.client import LlmClient
 from dipecs_agent.llm.errors import LlmError
-from dipecs_agent.llm.providers import Message
+from dipecs_agent.llm.providers import ChatMessage
 from dipecs_daemon.config.schema import load_config
 from dipecs_spec.decisions.records import Trigger
 from tests.support.daemon import dipecs, notification, scoped_daemon, wait_for
@@ -32,7 +32,7 @@ def config():
 
 async def ask(config, question, **keys):
     client = LlmClient(attrs.evolve(load_config(config).llm, **keys))
-    return await client.complete("Name the city.", [Message("user", question)], CITY)
+    return await client.complete("Name the city.", [ChatMessage("user", question)], CITY)
 
 
 def test_its_model_is_listed(config):

@@ -4,7 +4,7 @@ from dipecs_core.privacy.air_gap import PrivacyAirGap
 from dipecs_core.windows import build_context
 from dipecs_spec import raw
 from dipecs_spec.decisions.intents import DecisionRoute, Idle, Intent, IntentBatch, RiskLevel
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.ids import random_id
 from dipecs_spec.vocabulary import (
     FsAccessType,

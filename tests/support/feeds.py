@@ -6,14 +6,14 @@ import trio
 class RecordingFeed:
     def __init__(self):
         self.active = False
-        self.note = None
+        self.note = self.remedy = None
         self.events = []
         self.owners = []
         self.counted = 0
         self.losses = 0
 
-    def ready(self, note=None):
-        self.active, self.note = True, note
+    def ready(self, note=None, remedy=None):
+        self.active, self.note, self.remedy = True, note, remedy
 
     def standby(self, reason):
         self.active, self.note = False, reason

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from dipecs_action.linux.process import TICKS_PER_SEC, OffLimits, pin
+from dipecs_action.linux.process import TICKS_PER_SEC, ProcessForbidden, open_process
 from tests.support.memory_world import World, identify, score, set_score
 
 APPS = st.sampled_from("abcd")
@@ -142,8 +142,8 @@ class Leasing(RuleBasedStateMachine):
 if __name__ == "__main__":
     assert os.getppid() == 1, "needs a PID namespace of its own"
     try:
-        pin(identify(1), None)
-    except OffLimits:
+        open_process(identify(1), None)
+    except ProcessForbidden:
         pass
     else:
         raise AssertionError("PID 1 is within reach")

@@ -8,15 +8,15 @@ from pathlib import Path
 import psutil
 import trio
 
-from dipecs_action.linux.process import pin
+from dipecs_action.linux.process import open_process
 from dipecs_action.memory.actions import MemoryActions
-from dipecs_action.memory.leases import Leases, boot_ms
+from dipecs_action.memory.leases import LeaseTable, boot_ms
 from dipecs_spec.codec import from_json, to_json
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute
-from dipecs_spec.decisions.memory import MemorySettings
 from dipecs_spec.host.leases import Lease
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.host.processes import AppProcess, ProcessId
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.settings.actions import MemorySettings
 from tests.support.authorize import authorized
 
 MIB = 1 << 20
@@ -34,7 +34,7 @@ def score(pid):
 
 def set_score(pid, value):
     """As a plain user would, so that the process's minimum stays where it is."""
-    with pin(identify(pid), None) as process:
+    with open_process(identify(pid), None) as process:
         process.set_score(value, None)
 
 
@@ -111,7 +111,7 @@ class World:
 
     def restart(self):
         """Lose all that was in memory, as ``kill -9`` does."""
-        self.leases = Leases(self.journal, self, clock=lambda: boot_ms() + self.skipped_ms)
+        self.leases = LeaseTable(self.journal, self, clock=lambda: boot_ms() + self.skipped_ms)
         self.actions = MemoryActions(self, self.leases, self._settings)
 
     def find(self, pid):
@@ -154,9 +154,9 @@ class World:
     def release(self, app, *, typed=False, **parameters):
         return self._act(self.actions.release, ActionType.RELEASE_MEMORY, app, typed, **parameters)
 
-    def bring_back(self, app, *, typed=False, **parameters):
+    def swap_in(self, app, *, typed=False, **parameters):
         kind = ActionType.PRE_WARM_PROCESS
-        return self._act(self.actions.bring_back, kind, app, typed, **parameters)
+        return self._act(self.actions.swap_in, kind, app, typed, **parameters)
 
     def survey(self, resources=TIGHT, forecast=(), focused=None):
         entries = trio.run(self.actions.survey, resources, forecast, focused)

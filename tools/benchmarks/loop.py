@@ -24,7 +24,7 @@ import attrs
 from dipecs_agent.evaluation import merge_repeats
 from dipecs_agent.model.usage_counts import PAUSE_MS
 from dipecs_agent.usage_table.reader import read_usage
-from dipecs_spec.decisions.warming import WarmingSettings
+from dipecs_spec.settings.actions import WarmingSettings
 from tools.benchmarks.bar_chart import Bar, bar_chart
 from tools.benchmarks.real_apps import private_apps
 from tools.benchmarks.slow_disk import BYTES_PER_SEC, READS_PER_SEC

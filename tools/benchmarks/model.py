@@ -16,9 +16,9 @@ from dipecs_agent.planners.warming import WarmingPlanner
 from dipecs_agent.usage_table.reader import read_usage
 from dipecs_core.windows import build_context
 from dipecs_spec.decisions.intents import OpenApp, Proposal
-from dipecs_spec.decisions.memory import AppMemory
 from dipecs_spec.decisions.situation import Situation
-from dipecs_spec.decisions.warming import WarmingSettings
+from dipecs_spec.host.memory import AppMemory
+from dipecs_spec.settings.actions import WarmingSettings
 
 #: Hit@1, 3 and 5 of two rankers that were measured once, by the same protocol, on these logs.
 TARGETS = {

@@ -46,7 +46,7 @@ class Tally:
     def exited(self, pid: int) -> None:
         self.exits[pid] += 1
 
-    def ready(self, note: str | None = None) -> None:
+    def ready(self, note: str | None = None, remedy: str | None = None) -> None:
         self.is_ready.set()
 
     def count(self, records: int) -> None:

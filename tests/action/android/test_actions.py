@@ -7,9 +7,9 @@ import pytest
 import trio
 
 from dipecs_action.android import release
-from dipecs_action.android.bridge import Bridge, envelope
+from dipecs_action.android.bridge import CollectorBridge, envelope
 from dipecs_action.android.buckets import ForcedBuckets
-from dipecs_action.android.commands import ActivityManager, on_package
+from dipecs_action.android.commands import ActivityManager, package_executor
 from dipecs_action.android.warm import PhoneWarmer
 from dipecs_collector.android import packages
 from dipecs_collector.android.packages import PhoneApps
@@ -17,9 +17,8 @@ from dipecs_spec.codec import FormatError
 from dipecs_spec.decisions.actions import Outcome
 from dipecs_spec.decisions.evidence import Forwarded, Loaded, ReadThrough
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute
-from dipecs_spec.decisions.memory import MemorySettings
-from dipecs_spec.decisions.warming import WarmingSettings
 from dipecs_spec.host.android import BucketLease, Output
+from dipecs_spec.settings.actions import MemorySettings, WarmingSettings
 from tests.support.adb_device import CHAT, MAPS, Files
 from tests.support.authorize import authorized
 
@@ -52,7 +51,7 @@ class Phone(Files):
         settings = MemorySettings(protected=frozenset(protected))
         am, apps = ActivityManager(self), PhoneApps(self)
         releaser = release.PhoneReleaser(am, apps.read_compaction, apps.processes, settings)
-        return await on_package(releaser)(authorized(RELEASE, package, **parameters))
+        return await package_executor(releaser)(authorized(RELEASE, package, **parameters))
 
 
 @pytest.fixture
@@ -62,7 +61,7 @@ def phone(tmp_path, monkeypatch):
 
 
 async def test_warming_reads_code_apks_and_libraries_under_awkward_paths(phone):
-    warm = on_package(PhoneWarmer(phone, WarmingSettings()))
+    warm = package_executor(PhoneWarmer(phone, WarmingSettings()))
     evidence = (await warm(authorized(WARM, CHAT))).evidence
     assert (type(evidence), evidence.files, evidence.requested_bytes) == (Loaded, 3, 35_700)
     phone.write("no-io", "")
@@ -211,7 +210,7 @@ async def collector_app(nursery, reply):
 
     [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
     await nursery.start(trio.serve_listeners, serve, [listener])
-    return Bridge("127.0.0.1", listener.socket.getsockname()[1], "secret-key"), requests
+    return CollectorBridge("127.0.0.1", listener.socket.getsockname()[1], "secret-key"), requests
 
 
 async def test_the_bridge_signs_its_request_and_keeps_the_key(nursery):
@@ -250,10 +249,12 @@ async def test_the_bridge_sends_nothing_that_opens_an_app_or_deletes_its_files(
 def test_the_bridge_takes_the_originals_variables():
     def read(**values):
         prefix = "DIPECS_ANDROID_ACTION_BRIDGE_"
-        return Bridge.from_environment({prefix + name: text for name, text in values.items()})
+        return CollectorBridge.from_environment(
+            {prefix + name: text for name, text in values.items()}
+        )
 
     assert read(ENABLED="0", TOKEN="k") is None
-    assert read(ENABLED="Yes", TOKEN="k") == Bridge("127.0.0.1", 46321, "k")
+    assert read(ENABLED="Yes", TOKEN="k") == CollectorBridge("127.0.0.1", 46321, "k")
     for name, values in {"TOKEN": {}, "PORT": {"TOKEN": "k", "PORT": "70000"}}.items():
         with pytest.raises(FormatError, match=name):
             read(ENABLED="1", **values)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dipecs_action.linux.process import OffLimits, pin
+from dipecs_action.linux.process import ProcessForbidden, open_process
 from dipecs_spec.decisions.actions import Outcome
 from tests.support.memory_world import MIB, TIGHT, World, identify, score, set_score, status
 from tests.support.old_journal import left_by_0_4_0
@@ -54,13 +54,13 @@ def test_anonymous_memory_goes_to_swap_and_comes_back_before_the_switch(world, p
     assert status(app.pid, "VmSwap") == pytest.approx(freed, abs=MIB)
     world.release("a")
     world.release("b")
-    assert "shrunk a moment ago" in world.bring_back("a").detail
+    assert "shrunk a moment ago" in world.swap_in("a").detail
     world.skipped_ms += 31_000
     assert world.survey()["a"].absent_bytes >= 8 * MIB
 
-    assert world.bring_back("a").evidence.read_bytes >= 8 * MIB
+    assert world.swap_in("a").evidence.read_bytes >= 8 * MIB
     assert world.survey()["a"].absent_bytes == 0
-    assert world.bring_back("a").outcome is Outcome.NOTHING_TO_DO
+    assert world.swap_in("a").outcome is Outcome.NOTHING_TO_DO
     assert app.ask("t") < 20
     assert control.ask("t") > 2000
 
@@ -68,7 +68,7 @@ def test_anonymous_memory_goes_to_swap_and_comes_back_before_the_switch(world, p
 def test_what_was_brought_back_in_vain_can_be_taken_again_through_a_cgroup(cgroup, world, program):
     world.start("a", (program, 8192), **inside(cgroup))
     world.release("a", typed=True)
-    world.bring_back("a", typed=True)
+    world.swap_in("a", typed=True)
     entry = world.survey()["a"]
     assert entry.releasable_bytes > 7 * MIB > MIB > entry.absent_bytes
     (cgroup / "memory.reclaim").write_text("6M")
@@ -192,5 +192,5 @@ def test_init_and_kernel_threads_are_off_limits_even_if_the_table_lists_them(wor
     world.enter(pid, "a")
     assert world.keep("a", None).outcome is Outcome.NOTHING_TO_DO
     assert score(pid) == 0
-    with pytest.raises(OffLimits):
-        pin(identify(pid), None)
+    with pytest.raises(ProcessForbidden):
+        open_process(identify(pid), None)

@@ -11,7 +11,7 @@ import pytest
 import trio
 import trio.testing
 
-from dipecs_action.linux.process import OffLimits, pin
+from dipecs_action.linux.process import ProcessForbidden, open_process
 from dipecs_spec.codec import to_json
 from dipecs_spec.decisions.actions import Outcome
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute, SkipReason
@@ -127,7 +127,7 @@ def test_a_typed_keep_ends_when_a_newcomer_would_be_the_earlier_victim(world, by
 def test_no_target_never_means_every_app(world, target):
     app = world.start("a", score=HIGH)
     assert world.keep(target, None).outcome is Outcome.NOTHING_TO_DO
-    for act in (world.keep, world.release, world.bring_back):
+    for act in (world.keep, world.release, world.swap_in):
         assert act(target).outcome is Outcome.NOTHING_TO_DO
     assert (score(app.pid), world.journal.writes) == (HIGH, 0)
 
@@ -243,8 +243,8 @@ def test_another_users_process_is_not_touched_even_if_the_table_lists_it(world):
 
 
 def test_dipecs_itself_is_off_limits():
-    with pytest.raises(OffLimits):
-        pin(identify(os.getpid()), None)
+    with pytest.raises(ProcessForbidden):
+        open_process(identify(os.getpid()), None)
 
 
 def test_a_plain_user_can_keep_and_undo():
@@ -275,7 +275,7 @@ def test_a_score_that_changes_while_it_is_read_is_one_score_or_the_other():
     flip = "while :; do echo 1 >/proc/$$/oom_score_adj; echo 100 >/proc/$$/oom_score_adj; done"
     with subprocess.Popen(["sh", "-c", flip]) as flipper:
         try:
-            with pin(identify(flipper.pid), None) as process:
+            with open_process(identify(flipper.pid), None) as process:
                 while process.score() == BASE:
                     pass
                 assert {process.score() for _ in range(20_000)} <= {1, 100}

@@ -16,8 +16,8 @@ from dipecs_collector.linux.resources import read_resources
 from dipecs_core.windows import build_context
 from dipecs_spec.decisions.actions import Outcome
 from dipecs_spec.decisions.intents import ActionType, ActionUrgency, SkipReason
-from dipecs_spec.decisions.memory import MemorySettings
 from dipecs_spec.decisions.situation import Prediction, Situation
+from dipecs_spec.settings.actions import MemorySettings
 from tests.support.memory_world import AMPLE, MIB, World, status
 from tests.support.needs import need, need_programs
 from tests.support.plain_user import as_nobody
@@ -108,7 +108,7 @@ def test_without_swap_anonymous_memory_is_not_claimed(world, start):
     assert status(app.pid, "RssAnon") > 7 * MIB
     assert world.release("a", typed=True).outcome is Outcome.NOTHING_TO_DO
     assert world.survey()["a"].releasable_bytes == 0
-    assert world.bring_back("a").outcome is Outcome.NOTHING_TO_DO
+    assert world.swap_in("a").outcome is Outcome.NOTHING_TO_DO
 
 
 def test_a_python_built_without_pidfds_still_releases(world, start, monkeypatch):

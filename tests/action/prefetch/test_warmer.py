@@ -462,7 +462,7 @@ async def test_a_guess_gives_way_to_another_apps_launch(
     subject, read = warmer(entry(cold_file(tmp_path / "library", 48 * MIB))), os.preadv
 
     def launch_meanwhile(*arguments):
-        trio.from_thread.run_sync(subject.give_way, launched)
+        trio.from_thread.run_sync(subject.preempt, launched)
         return read(*arguments)
 
     monkeypatch.setattr(os, "preadv", launch_meanwhile)

@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from dipecs_agent.evaluation import baselines
-from dipecs_agent.evaluation.scoring import Accuracy, TooShort, calibration, evaluate
+from dipecs_agent.evaluation.scoring import Accuracy, NoSwitches, calibration, evaluate
 
 
 def log(apps):
@@ -45,7 +45,7 @@ def test_progress_adds_up_to_the_rows():
 
 
 def test_a_log_without_a_switch_is_refused():
-    with pytest.raises(TooShort):
+    with pytest.raises(NoSwitches):
         evaluate([log("aaa"), log("b")])
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from dipecs_agent.llm.client import LlmClient
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
-from dipecs_agent.llm.providers import DIALECTS, Message, Prompt
+from dipecs_agent.llm.providers import DIALECTS, ChatMessage, Prompt
 from dipecs_spec.settings.llm import LlmSettings, Provider
 from tests.support.providers import (
     HANG,
@@ -38,7 +38,11 @@ SCHEMA = {
     "additionalProperties": False,
 }
 GOOD = {"maximum": 0.5, "words": ["één"]}
-TURNS = [Message("user", "one"), Message("assistant", "two"), Message("user", "thr\udce9e")]
+TURNS = [
+    ChatMessage("user", "one"),
+    ChatMessage("assistant", "two"),
+    ChatMessage("user", "thr\udce9e"),
+]
 every_provider = pytest.mark.parametrize("provider", Provider)
 
 

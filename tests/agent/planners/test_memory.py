@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from dipecs_agent.planners.memory import STEP_BYTES, MemoryPlanner
 from dipecs_core.windows import build_context
 from dipecs_spec.decisions.intents import ActionType, ActionUrgency, HeldBack, Proposal, SkipReason
-from dipecs_spec.decisions.memory import AppMemory, MemorySettings
 from dipecs_spec.decisions.situation import Prediction, Situation
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import AppMemory, Resources
 from dipecs_spec.sanitized import AppTransition, SanitizedEvent, SystemStatus
+from dipecs_spec.settings.actions import MemorySettings
 from dipecs_spec.vocabulary import LocationType, NetworkType, RingerMode, SourceTier, Transition
 
 MIB = 1 << 20

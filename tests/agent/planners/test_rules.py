@@ -1,7 +1,7 @@
 import pytest
 
 from dipecs_agent.planners.rules import MAX_TARGETS, rule_backend
-from dipecs_agent.router import RULES, DecisionRouter, Route
+from dipecs_agent.router import RULE_ROUTE, DecisionRouter, Route
 from dipecs_spec.decisions.intents import (
     ActionType,
     DecisionRoute,
@@ -122,7 +122,7 @@ def test_the_router_joins_backends_and_stamps_each_intent():
         suggested_actions=(SuggestedAction(ActionType.KEEP_ALIVE, "kate"),),
         rationale_tags=(),
     )
-    router = DecisionRouter([RULES, local(lambda *_: [keep, held])])
+    router = DecisionRouter([RULE_ROUTE, local(lambda *_: [keep, held])])
     batch = router.decide(events.window(events.posted(text="a file")), Situation())
     assert [intent.route for intent in batch.intents] == ["RuleBased", "LocalEvaluator"]
     assert (batch.held_back, batch.model) == ((held,), "rules+local")
@@ -130,14 +130,14 @@ def test_the_router_joins_backends_and_stamps_each_intent():
 
 
 def test_a_failing_backend_costs_the_others_nothing():
-    router = DecisionRouter([local(lambda *_: 1 / 0), RULES])
+    router = DecisionRouter([local(lambda *_: 1 / 0), RULE_ROUTE])
     batch = router.decide(events.window(events.posted(text="a file")), Situation())
     assert [routing.error for routing in batch.routes] == ["ZeroDivisionError", None]
     assert batch.intents[0].intent_type == OpenApp("chat")
 
 
 def test_what_a_rule_proposes_is_not_proposed_twice():
-    batch = DecisionRouter([RULES, local(rule_backend)]).decide(
+    batch = DecisionRouter([RULE_ROUTE, local(rule_backend)]).decide(
         events.window(events.switched("kate")), Situation()
     )
     assert [intent.route for intent in batch.intents] == ["RuleBased"]

@@ -4,11 +4,11 @@ import pytest
 from dipecs_agent.planners.warming import WarmingPlanner
 from dipecs_spec.decisions.context import ContextSummary, StructuredContext
 from dipecs_spec.decisions.intents import ActionType, HeldBack, Proposal, SkipReason
-from dipecs_spec.decisions.memory import AppMemory
 from dipecs_spec.decisions.situation import Prediction, Situation
-from dipecs_spec.decisions.warming import Allowance, LaunchCost, WarmingSettings
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.decisions.warming import Allowance, LaunchCost
+from dipecs_spec.host.memory import AppMemory, Resources
 from dipecs_spec.sanitized import AppLaunched, SanitizedEvent, SystemStatus
+from dipecs_spec.settings.actions import WarmingSettings
 from dipecs_spec.vocabulary import LocationType, NetworkType, RingerMode, SourceTier
 
 MB = 1 << 20

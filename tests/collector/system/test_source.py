@@ -8,7 +8,7 @@ from dipecs_collector.linux.resources import read_resources
 from dipecs_collector.system.battery import Battery, read_battery
 from dipecs_collector.system.network import read_network
 from dipecs_collector.system.source import INTERVAL_SECS, SystemSource
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.raw import ResourceState, SystemState
 from dipecs_spec.vocabulary import NetworkType, RingerMode
 from tests.support.feeds import RecordingFeed

@@ -15,14 +15,9 @@ from dipecs_core.payoff.ledger import (
     Payoff,
 )
 from dipecs_spec.codec import from_json, to_json
-from dipecs_spec.decisions.warming import (
-    Fetched,
-    FetchedFile,
-    PayoffTotals,
-    Settlement,
-    WarmingSettings,
-)
+from dipecs_spec.decisions.warming import Fetched, FetchedFile, PayoffTotals, Settlement
 from dipecs_spec.profiles import FileRanges, LaunchObservation
+from dipecs_spec.settings.actions import WarmingSettings
 
 MB = 1 << 20
 HOUR = 3_600_000

@@ -15,8 +15,9 @@ from dipecs_spec.decisions.intents import (
 )
 from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord, Signal, Trigger
 from dipecs_spec.decisions.situation import Prediction, Situation
-from dipecs_spec.decisions.verdicts import Gate, PolicySettings, Verdict
+from dipecs_spec.decisions.verdicts import Gate, Verdict
 from dipecs_spec.decisions.warming import Settlement
+from dipecs_spec.settings.policy import PolicySettings
 from tests.support.events import batch, intent
 
 

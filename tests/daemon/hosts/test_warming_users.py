@@ -12,10 +12,10 @@ import trio
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.hosts import linux as local_host
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute
-from dipecs_spec.decisions.warming import WarmingSettings
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.host.processes import AppProcess
-from dipecs_spec.host.resources import Resources
 from dipecs_spec.profiles import LaunchProfile
+from dipecs_spec.settings.actions import WarmingSettings
 from tests.action.prefetch.test_warmer import entry
 from tests.support.authorize import authorized
 from tests.support.memory_world import identify

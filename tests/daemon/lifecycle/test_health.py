@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from dipecs_action.memory.leases import Leases
+from dipecs_action.memory.leases import LeaseTable
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import Keep
 from dipecs_daemon.lifecycle import logs
@@ -126,7 +126,7 @@ def test_an_undo_goes_on_when_the_journal_cannot_be_read():
         def __iter__(self):
             raise OSError
 
-    leases, undone = Leases(Unreadable(), None), []
+    leases, undone = LeaseTable(Unreadable(), None), []
     leases.when_undone(0, lambda: undone.append(0))
     leases.undo()
     assert undone == [0]

@@ -10,11 +10,10 @@ from rich.console import Console
 from dipecs_daemon.views.overview import Present
 from dipecs_daemon.views.top import frame
 from dipecs_spec.codec import from_json
-from dipecs_spec.decisions.memory import AppMemory
 from dipecs_spec.decisions.situation import Prediction, Situation
 from dipecs_spec.decisions.warming import LaunchCost
 from dipecs_spec.fields import app_id
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import AppMemory, Resources
 from tests.support.daemon import DIPECS, foreground, wait_for
 from tests.support.needs import need_programs
 from tests.support.past import HOSTILE_NAMES, StateFolder

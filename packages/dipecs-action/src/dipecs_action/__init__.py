@@ -1,23 +1,23 @@
 """The executors of DiPECS: warm, keep and release."""
 
-from dipecs_action.abilities import Ability, abilities
+from dipecs_action.abilities import Ability, probe_abilities
 from dipecs_action.dispatch import ActionExecutor
 from dipecs_action.linux.user_files import UserFiles
 from dipecs_action.memory.actions import MemoryActions
-from dipecs_action.memory.leases import Leases
-from dipecs_action.prefetch.cache_share import CacheShare
-from dipecs_action.prefetch.latest_launch import LatestLaunch, Reads
+from dipecs_action.memory.leases import LeaseTable
+from dipecs_action.prefetch.cache_quota import CacheQuota
+from dipecs_action.prefetch.launch_activity import LaunchActivity, LaunchReads
 from dipecs_action.prefetch.warmer import Warmer
 
 __all__ = [
     "Ability",
     "ActionExecutor",
-    "CacheShare",
-    "LatestLaunch",
-    "Leases",
+    "CacheQuota",
+    "LaunchActivity",
+    "LaunchReads",
+    "LeaseTable",
     "MemoryActions",
-    "Reads",
     "UserFiles",
     "Warmer",
-    "abilities",
+    "probe_abilities",
 ]

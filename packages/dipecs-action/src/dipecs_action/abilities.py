@@ -5,7 +5,7 @@ from enum import IntEnum
 import attrs
 
 from dipecs_action.linux.cgroups import oomd_is_running
-from dipecs_action.linux.process import field, read_file
+from dipecs_action.linux.process import read_file, status_field
 
 _SERVICE = "install the system service: sudo dipecs service install"
 
@@ -25,11 +25,11 @@ class Ability:
 
 
 def has_capability(capability: Capability, pid: int | None = None) -> bool:
-    [held] = field(read_file(f"/proc/{pid or 'self'}/status"), b"CapEff")
+    [held] = status_field(read_file(f"/proc/{pid or 'self'}/status"), b"CapEff")
     return bool(int(held, 16) >> capability & 1)
 
 
-def abilities(pid: int | None = None) -> dict[str, Ability]:
+def probe_abilities(pid: int | None = None) -> dict[str, Ability]:
     """Of the process with this pid, or of this one."""
     warm = keep = release = Ability(True)
     if not has_capability(Capability.FOWNER, pid):
@@ -41,6 +41,6 @@ def abilities(pid: int | None = None) -> dict[str, Ability]:
     elif oomd_is_running():
         reason = "systemd-oomd would kill a shrunk app sooner, so only dipecs release shrinks one"
         release = Ability(True, reason)
-    elif not int(field(read_file("/proc/meminfo"), b"SwapTotal")[0]):
+    elif not int(status_field(read_file("/proc/meminfo"), b"SwapTotal")[0]):
         release = Ability(True, "with no swap, only file pages can go", "set up zram or swap")
     return {"warm": warm, "keep": keep, "release": release}

@@ -12,7 +12,7 @@ from dipecs_spec.decisions.intents import ActionType, DecisionRoute, SuggestedAc
 
 #: Proposals beyond this many unfinished actions would be stale before their turn came.
 MAX_UNFINISHED = 32
-GAVE_WAY = "it gave way to a launch"
+PREEMPTED = "it gave way to a launch"
 
 _LOADS = (ActionType.PRE_WARM_PROCESS, ActionType.PREFETCH_FILE)
 
@@ -44,7 +44,7 @@ class ActionExecutor:
         self._unfinished: list[tuple[ActionType, str | None]] = []
         self._launches = 0
 
-    def give_way(self) -> None:
+    def preempt(self) -> None:
         """An app is starting. Predicted loads that still wait for their turn do not get it."""
         self._launches += 1
 
@@ -66,7 +66,7 @@ class ActionExecutor:
                 await self._launch_over()
             async with self._lanes[action.action_type]:
                 if is_guess and launches != self._launches:
-                    return _result(action, Effect(Outcome.CANCELLED, GAVE_WAY), 0)
+                    return _result(action, Effect(Outcome.CANCELLED, PREEMPTED), 0)
                 started = time.monotonic_ns()
                 effect = await self._attempt(authorized)
                 return _result(action, effect, (time.monotonic_ns() - started) // 1000)

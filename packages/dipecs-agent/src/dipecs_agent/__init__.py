@@ -3,10 +3,10 @@
 from dipecs_agent.model.next_app import NextAppModel
 from dipecs_agent.planners.memory import MemoryPlanner
 from dipecs_agent.planners.warming import WarmingPlanner
-from dipecs_agent.router import RULES, DecisionRouter, Route, as_intent
+from dipecs_agent.router import RULE_ROUTE, DecisionRouter, Route, as_intent
 
 __all__ = [
-    "RULES",
+    "RULE_ROUTE",
     "DecisionRouter",
     "MemoryPlanner",
     "NextAppModel",

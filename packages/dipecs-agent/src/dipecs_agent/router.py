@@ -17,7 +17,7 @@ from dipecs_spec.decisions.intents import (
     Routing,
 )
 from dipecs_spec.decisions.situation import Backend, Situation
-from dipecs_spec.ids import Ids, random_id
+from dipecs_spec.ids import IdSource, random_id
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Route:
     backend: Backend
 
 
-RULES = Route(DecisionRoute.RULE_BASED, "rules", "the rules see every window", rule_backend)
+RULE_ROUTE = Route(DecisionRoute.RULE_BASED, "rules", "the rules see every window", rule_backend)
 
 
 class DecisionRouter:
@@ -41,7 +41,9 @@ class DecisionRouter:
     A backend that fails is noted in the batch and costs the others nothing.
     """
 
-    def __init__(self, routes: Sequence[Route] = (RULES,), *, ids: Ids = random_id) -> None:
+    def __init__(
+        self, routes: Sequence[Route] = (RULE_ROUTE,), *, ids: IdSource = random_id
+    ) -> None:
         self._routes = [(route, Routing(route.route, route.reason)) for route in routes]
         self._model = "+".join(route.name for route in routes)
         self._ids = ids
@@ -61,7 +63,7 @@ class DecisionRouter:
             for answer in answers:
                 if isinstance(answer, HeldBack):
                     held_back.append(answer)
-                elif fresh := answer if route is RULES else _without_repeats(answer, intents):
+                elif fresh := answer if route is RULE_ROUTE else _without_repeats(answer, intents):
                     intents.append(as_intent(fresh, self._ids(), route.route))
         return IntentBatch(
             window_id=context.window_id,

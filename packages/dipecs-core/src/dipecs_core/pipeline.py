@@ -10,7 +10,7 @@ from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Outcom
 from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import IntentBatch
 from dipecs_spec.decisions.situation import Situation
-from dipecs_spec.ids import Ids
+from dipecs_spec.ids import IdSource
 from dipecs_spec.sanitized import FileActivity, SanitizedEvent
 
 
@@ -19,7 +19,7 @@ class Pipeline:
 
     def __init__(
         self,
-        ids: Ids,
+        ids: IdSource,
         *,
         window_secs: float = 10,
         early_close: bool = True,

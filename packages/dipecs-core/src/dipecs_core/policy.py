@@ -15,7 +15,8 @@ from dipecs_spec.decisions.intents import (
     SuggestedAction,
 )
 from dipecs_spec.decisions.situation import Situation
-from dipecs_spec.decisions.verdicts import DenialReason, Gate, Mode, Verdict
+from dipecs_spec.decisions.verdicts import DenialReason, Gate, Verdict
+from dipecs_spec.settings.policy import Mode
 
 LOW_RISK_RELEASE_BYTES = 256 * 2**20
 #: I/O stall in percent from which nothing is loaded, and the same while the machine starts.

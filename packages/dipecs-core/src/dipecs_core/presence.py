@@ -1,7 +1,7 @@
 """What outlasts a window: the focused app, whether the user is there, the last readings."""
 
 from dipecs_spec.decisions.situation import Prediction, Situation
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.sanitized import (
     AppExited,
     AppTransition,

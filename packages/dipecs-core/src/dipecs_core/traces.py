@@ -12,8 +12,9 @@ from dipecs_core.windows import build_context
 from dipecs_spec.codec import unstructure
 from dipecs_spec.decisions.situation import Router, Situation
 from dipecs_spec.decisions.trace import GoldenTrace, ReplayResult, WindowLine
-from dipecs_spec.decisions.verdicts import Gate, PolicySettings
-from dipecs_spec.ids import Ids, random_id
+from dipecs_spec.decisions.verdicts import Gate
+from dipecs_spec.ids import IdSource, random_id
+from dipecs_spec.settings.policy import PolicySettings
 from dipecs_spec.vocabulary import SourceTier
 
 #: Ids and times differ from run to run. The original has no handles and no ``is_idle``.
@@ -21,7 +22,7 @@ _NOT_COMPARED = {"event_id", "intent_id", "timestamp_ms", "handle", "is_idle"}
 
 
 class TraceEngine:
-    def __init__(self, router: Router, *, ids: Ids = random_id) -> None:
+    def __init__(self, router: Router, *, ids: IdSource = random_id) -> None:
         self._router = router
         self._ids = ids
 

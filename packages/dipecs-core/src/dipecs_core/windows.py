@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dipecs_spec.decisions.context import ContextSummary, StructuredContext
-from dipecs_spec.ids import Ids, random_id
+from dipecs_spec.ids import IdSource, random_id
 from dipecs_spec.sanitized import (
     AppExited,
     AppLaunched,
@@ -51,7 +51,7 @@ class WindowAggregator:
     """A window opens with its first event, so an empty aggregator needs no timer."""
 
     def __init__(
-        self, window_secs: float = 10, *, early_close: bool = True, ids: Ids = random_id
+        self, window_secs: float = 10, *, early_close: bool = True, ids: IdSource = random_id
     ) -> None:
         self._length_ms = round(window_secs * 1000)
         self._early_close = early_close

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import trio
 
-from dipecs_action import Leases
+from dipecs_action import LeaseTable
 from dipecs_collector import AppTracker
 from dipecs_core import ActionBus, Envelope
 from dipecs_core.stores import Database, RecordStore
@@ -81,7 +81,7 @@ class Runtime:
         self.troubles = troubles or HealthMonitor()
         self.bus = ActionBus(BUS_CAPACITY)
         self.records = RecordStore(database, config.keep_records)
-        self.leases = Leases(database.table("leases", self.uid, Lease), tracker)
+        self.leases = LeaseTable(database.table("leases", self.uid, Lease), tracker)
         self.cost = CostMeter(database.table("costs", self.uid, Cost))
         self.scrub = Scrubber(database, self.uid)
         self.unrecorded_launches: Counter[int] = Counter()

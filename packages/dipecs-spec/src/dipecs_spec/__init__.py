@@ -35,18 +35,11 @@ from dipecs_spec.decisions.intents import (
     SuggestedAction,
     SwitchToApp,
 )
-from dipecs_spec.decisions.memory import AppMemory, MemorySettings
 from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord, Trigger
 from dipecs_spec.decisions.situation import Prediction, Router, Situation
 from dipecs_spec.decisions.trace import ExecutedAction, GoldenTrace, ReplayResult, WindowLine
-from dipecs_spec.decisions.verdicts import DenialReason, Gate, Mode, PolicySettings, Verdict
-from dipecs_spec.decisions.warming import (
-    Allowance,
-    PayoffDay,
-    PayoffTotals,
-    Settlement,
-    WarmingSettings,
-)
+from dipecs_spec.decisions.verdicts import DenialReason, Gate, Verdict
+from dipecs_spec.decisions.warming import Allowance, PayoffDay, PayoffTotals, Settlement
 from dipecs_spec.fields import (
     MAX_APP_ID_CHARS,
     OPTIONAL,
@@ -58,23 +51,29 @@ from dipecs_spec.fields import (
 )
 from dipecs_spec.host.android import BucketLease, PhoneGone, Shell
 from dipecs_spec.host.leases import Lease
+from dipecs_spec.host.memory import AppMemory, Resources
 from dipecs_spec.host.processes import AppProcess
-from dipecs_spec.host.resources import Resources
-from dipecs_spec.ids import Ids, counted_ids, random_id
+from dipecs_spec.ids import IdSource, counted_ids, random_id
 from dipecs_spec.profiles import LaunchProfile
 from dipecs_spec.protocols.catalog import Resolver, Table
-from dipecs_spec.protocols.sources import Feed, Source, SourceStatus, StepDown, Unavailable
+from dipecs_spec.protocols.sources import Feed, Source, SourceStatus, Unavailable
 from dipecs_spec.raw import RawEvent
 from dipecs_spec.sanitized import SanitizedEvent
+from dipecs_spec.settings.actions import (
+    PLUGIN_NAME,
+    MemorySettings,
+    PluginSettings,
+    WarmingSettings,
+)
 from dipecs_spec.settings.llm import LlmSettings
-from dipecs_spec.settings.plugins import NAME, PluginSettings
+from dipecs_spec.settings.policy import Mode, PolicySettings
 from dipecs_spec.text import decode_text
 
 __all__ = [
     "BUILT_IN_ACTIONS",
     "MAX_APP_ID_CHARS",
-    "NAME",
     "OPTIONAL",
+    "PLUGIN_NAME",
     "ActionResult",
     "ActionType",
     "ActionUrgency",
@@ -102,8 +101,8 @@ __all__ = [
     "GoldenTrace",
     "HandleFile",
     "HeldBack",
+    "IdSource",
     "Idle",
-    "Ids",
     "Intent",
     "IntentBatch",
     "Kept",
@@ -143,7 +142,6 @@ __all__ = [
     "SkipReason",
     "Source",
     "SourceStatus",
-    "StepDown",
     "StructuredContext",
     "SuggestedAction",
     "SwitchToApp",

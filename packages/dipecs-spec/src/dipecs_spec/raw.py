@@ -5,7 +5,7 @@ from typing import TypeAlias
 import attrs
 
 from dipecs_spec.fields import OPTIONAL, Byte, Unsigned, Unsigned32
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.vocabulary import (
     FsAccessType,
     LocationType,

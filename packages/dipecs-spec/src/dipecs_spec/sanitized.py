@@ -10,7 +10,7 @@ import attrs
 from attrs.validators import in_
 
 from dipecs_spec.fields import OPTIONAL, Byte, Unsigned, Unsigned32
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.vocabulary import (
     ExtensionCategory,
     FsActivityType,

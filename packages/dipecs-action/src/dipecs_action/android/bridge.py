@@ -56,7 +56,7 @@ def envelope(action: str, key: str, issued_at_ms: int) -> bytes:
 
 
 @attrs.frozen
-class Bridge:
+class CollectorBridge:
     host: str
     port: int
     key: str = attrs.field(repr=False)

@@ -12,7 +12,7 @@ import shlex
 
 import trio
 
-from dipecs_action.android.commands import ActivityManager, Unsupported
+from dipecs_action.android.commands import ActivityManager, UnsupportedOnPhone
 from dipecs_spec.host.android import BucketLease, Shell
 from dipecs_spec.protocols.catalog import Table
 
@@ -49,7 +49,7 @@ class ForcedBuckets:
                     if await self._restore(package, {ACTIVE, lease.old if lease else ACTIVE}):
                         del self._journal[package]
                         restored += 1
-                except (Unsupported, OSError) as error:
+                except (UnsupportedOnPhone, OSError) as error:
                     log.warning("a standby bucket could not be restored: %s", error)
         return restored
 

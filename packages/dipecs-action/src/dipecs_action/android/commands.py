@@ -13,7 +13,7 @@ _DENIED = re.compile(r"SecurityException|Permission Denial|Permission denied")
 _ERROR = re.compile(r"Exception|^Error", re.MULTILINE)
 
 
-class Unsupported(Exception):
+class UnsupportedOnPhone(Exception):
     """The phone lacks a command, or its shell may not use it. The text is for people."""
 
 
@@ -29,7 +29,7 @@ class ActivityManager:
             self._present.add(command)
 
     async def __call__(self, command: str, *arguments: str) -> Output:
-        """Raises ``Unsupported``. Any other error has a status, on every version of Android."""
+        """Run ``am``. Raises ``UnsupportedOnPhone``; any other error gives a nonzero status."""
         if not command.startswith("get-"):
             await self.probe(command)
         return await self._run(command, *arguments)
@@ -37,13 +37,13 @@ class ActivityManager:
     async def _run(self, command: str, *arguments: str) -> Output:
         output = await self._shell(shlex.join(["am", command, *arguments]))
         if _ABSENT.search(output.text):
-            raise Unsupported(f"this version of Android has no `am {command}`")
+            raise UnsupportedOnPhone(f"this version of Android has no `am {command}`")
         if _DENIED.search(output.text):
-            raise Unsupported(f"this phone's shell may not use `am {command}`")
+            raise UnsupportedOnPhone(f"this phone's shell may not use `am {command}`")
         return Output(output.status or int(bool(_ERROR.search(output.text))), output.text)
 
 
-def on_package(act: Callable[[str, AuthorizedAction], Awaitable[Effect]]) -> Executor:
+def package_executor(act: Callable[[str, AuthorizedAction], Awaitable[Effect]]) -> Executor:
     """No target reaches the phone's shell unless it is a package's name."""
 
     @functools.wraps(act)
@@ -53,7 +53,7 @@ def on_package(act: Callable[[str, AuthorizedAction], Awaitable[Effect]]) -> Exe
             return Effect(Outcome.FAILED, "that is not the name of an Android package")
         try:
             return await act(package, authorized)
-        except Unsupported as error:
+        except UnsupportedOnPhone as error:
             return Effect(Outcome.UNSUPPORTED, str(error))
         except PhoneGone as error:
             return Effect(Outcome.FAILED, str(error))

@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import trio
 
-from dipecs_action.android.commands import ActivityManager, Unsupported
+from dipecs_action.android.commands import ActivityManager, UnsupportedOnPhone
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.decisions.evidence import Released
-from dipecs_spec.decisions.memory import MemorySettings
 from dipecs_spec.host.android import PhoneProcess
+from dipecs_spec.settings.actions import MemorySettings
 
 #: The command returns before the app has answered it.
 SETTLE_SECS = 1.0
@@ -50,7 +50,7 @@ class PhoneReleaser:
         if package in self.settings.protected:
             return Effect(Outcome.NOTHING_TO_DO, "the app is protected")
         if obstacle := release_obstacle(await self._compacts_itself()):
-            raise Unsupported(obstacle)
+            raise UnsupportedOnPhone(obstacle)
         processes = (await self._processes()).get(package, ())
         if not processes:
             return Effect(Outcome.NOTHING_TO_DO, "the app is not running")

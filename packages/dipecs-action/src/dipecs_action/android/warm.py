@@ -6,12 +6,12 @@ import shlex
 
 import trio
 
-from dipecs_action.android.commands import Unsupported
+from dipecs_action.android.commands import UnsupportedOnPhone
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.decisions.evidence import Loaded, ReadThrough
 from dipecs_spec.decisions.intents import DecisionRoute
-from dipecs_spec.decisions.warming import WarmingSettings
 from dipecs_spec.host.android import Shell
+from dipecs_spec.settings.actions import WarmingSettings
 
 #: The rest of a larger app is mostly assets, which its launch does not read.
 MAX_BYTES = 256 << 20
@@ -23,7 +23,7 @@ _MAX_COMMAND_CHARS = 3900
 
 
 async def app_files(shell: Shell, package: str) -> list[tuple[str, int]]:
-    """Paths and sizes, compiled code first. Raises ``Unsupported``."""
+    """Paths and sizes, compiled code first. Raises ``UnsupportedOnPhone``."""
     listing = await shell(shlex.join(["pm", "path", package]))
     apks = re.findall(r"^package:(/.+\.apk)$", listing.text, re.MULTILINE)[:_MAX_APKS]
     if not apks:
@@ -35,7 +35,7 @@ async def app_files(shell: Shell, package: str) -> list[tuple[str, int]]:
     sizes = await shell(f"stat -L -c '%s %n' {' '.join(patterns)}")
     files = re.findall(r"^(\d{1,15}) (/.+)$", sizes.text, re.MULTILINE)
     if not files:
-        raise Unsupported("this phone's shell may not look at the app's files")
+        raise UnsupportedOnPhone("this phone's shell may not look at the app's files")
     return [(path, int(size)) for size, path in files]
 
 
@@ -77,7 +77,7 @@ class PhoneWarmer:
         output = (await self._shell(script + "cat /proc/$$/io; true")).text
         counts = [int(count) for count in re.findall(r"^ *([1-9]\d{0,14})$", output, re.MULTILINE)]
         if not counts:
-            raise Unsupported("this phone's shell may not read the app's files")
+            raise UnsupportedOnPhone("this phone's shell may not read the app's files")
         done = {
             "files": len(counts),
             "skipped_files": max(0, len(files) - len(counts)),

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import attrs
 
-from dipecs_action.linux.process import OffLimits, ProcessHandle, pin_each, read_file
+from dipecs_action.linux.process import ProcessForbidden, ProcessHandle, open_processes, read_file
 from dipecs_spec.host.leases import LowChange
 from dipecs_spec.host.processes import AppProcess
 
@@ -55,13 +55,13 @@ class Cgroup:
             os.close(fd)
 
     def check(self) -> None:
-        """Raises ``OffLimits`` if it holds a stranger, or a cgroup that might.
+        """Raises ``ProcessForbidden`` if it holds a stranger, or a cgroup that might.
 
         A process of another PID namespace is listed as 0.
         """
         is_leaf = "nr_descendants 0" in self.read("cgroup.stat").splitlines()
         if not is_leaf or not self.members >= set(map(int, self.read("cgroup.procs").split())):
-            raise OffLimits
+            raise ProcessForbidden
 
     def is_writable_by(self, uid: int, name: str) -> bool:
         """Whether the user could write that file without us."""
@@ -95,7 +95,7 @@ def own_cgroups(processes: Sequence[AppProcess], uid: int, knob: str) -> list[Cg
     if not _has_memory_controller():
         return []
     members: dict[bytes, set[int]] = {}
-    for process in pin_each(processes, uid):
+    for process in open_processes(processes, uid):
         with suppress(OSError):
             if name := re.search(rb"^0::/(?!\.\.)(.+)$", process.read("cgroup"), re.MULTILINE):
                 members.setdefault(name[1], set()).add(process.pid)

@@ -9,8 +9,7 @@ from typing import Self
 import attrs
 
 from dipecs_action.linux.libc import libc
-from dipecs_spec.host.proc_stat import parse_stat
-from dipecs_spec.host.processes import AppProcess, ProcessId
+from dipecs_spec.host.processes import AppProcess, ProcessId, parse_stat
 
 TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 _MEMORY_KEYS = (b"RssFile", b"RssAnon", b"RssShmem", b"VmSwap")
@@ -18,12 +17,12 @@ _CAPABILITY_VERSION_3 = 0x20080522
 _CAP_SYS_RESOURCE = 24
 
 
-class OffLimits(ProcessLookupError):
+class ProcessForbidden(ProcessLookupError):
     """The process may not be acted on. To a caller it is as good as gone."""
 
 
 @attrs.frozen
-class Usage:
+class MemoryUsage:
     """Bytes. ``shared`` is tmpfs and shared memory, which only swap can take."""
 
     file: int = 0
@@ -35,8 +34,8 @@ class Usage:
     def resident(self) -> int:
         return self.file + self.anon + self.shared
 
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
+    def __add__(self, other: "MemoryUsage") -> "MemoryUsage":
+        return MemoryUsage(
             self.file + other.file,
             self.anon + other.anon,
             self.shared + other.shared,
@@ -84,7 +83,7 @@ def _without_sys_resource() -> Iterator[None]:
             libc.capset(header, sets)
 
 
-def field(text: bytes, key: bytes) -> list[bytes]:
+def status_field(text: bytes, key: bytes) -> list[bytes]:
     """The words after ``key:`` in a status file, which escapes the newlines of a name."""
     return text.partition(b"\n" + key + b":")[2].partition(b"\n")[0].split()
 
@@ -110,18 +109,20 @@ class ProcessHandle:
     def read(self, name: str) -> bytes:
         return read_file(name, self.folder)
 
-    def check(self, uid: int | None) -> Usage:
+    def check(self, uid: int | None) -> MemoryUsage:
         """Apply the hard limits as of now. With no ``uid``, as in an undo, any owner will do."""
         if self.pid in (1, os.getpid()) or self.stat.is_kernel_thread:
-            raise OffLimits
+            raise ProcessForbidden
         status = self.read("status")
-        if uid is not None and set(map(int, field(status, b"Uid")[:2])) != {uid}:
-            raise OffLimits
+        if uid is not None and set(map(int, status_field(status, b"Uid")[:2])) != {uid}:
+            raise ProcessForbidden
         # A zombie has no memory lines.
-        return Usage(*(int((field(status, key) or [b"0"])[0]) << 10 for key in _MEMORY_KEYS))
+        return MemoryUsage(
+            *(int((status_field(status, key) or [b"0"])[0]) << 10 for key in _MEMORY_KEYS)
+        )
 
     def uid(self) -> int:
-        return int(field(self.read("status"), b"Uid")[0])
+        return int(status_field(self.read("status"), b"Uid")[0])
 
     def score(self) -> int:
         return read_score("oom_score_adj", self.folder)
@@ -147,7 +148,7 @@ class ProcessHandle:
             os.close(fd)
 
 
-def pin(process: ProcessId, uid: int | None) -> ProcessHandle:
+def open_process(process: ProcessId, uid: int | None) -> ProcessHandle:
     """Raises ``OSError`` if the process has gone, its pid is reused, or it is off limits."""
     pinned = ProcessHandle(process.pid)
     try:
@@ -160,8 +161,8 @@ def pin(process: ProcessId, uid: int | None) -> ProcessHandle:
     return pinned
 
 
-def pin_each(processes: Iterable[AppProcess], uid: int) -> Iterator[ProcessHandle]:
+def open_processes(processes: Iterable[AppProcess], uid: int) -> Iterator[ProcessHandle]:
     """Those that can be pinned, each held for one turn of the loop."""
     for process in processes:
-        with suppress(OSError), pin(process.id, uid) as pinned:
+        with suppress(OSError), open_process(process.id, uid) as pinned:
             yield pinned

@@ -9,19 +9,19 @@ import attrs
 import trio
 
 from dipecs_action.linux.cgroups import Cgroup, own_cgroups
-from dipecs_action.linux.process import ProcessHandle, Usage, pin, pin_each
+from dipecs_action.linux.process import MemoryUsage, ProcessHandle, open_process, open_processes
 from dipecs_action.memory import paging
 from dipecs_action.memory.keep import Keeper
-from dipecs_action.memory.leases import Leases
-from dipecs_action.memory.survey import Surveyor
+from dipecs_action.memory.leases import LeaseTable
+from dipecs_action.memory.monitor import MemoryMonitor
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.decisions.evidence import PagedIn, Released
 from dipecs_spec.decisions.intents import ActionUrgency, DecisionRoute, SkipReason
-from dipecs_spec.decisions.memory import RANKS, AppMemory, MemorySettings, memory_is_short
 from dipecs_spec.decisions.situation import Prediction
+from dipecs_spec.host.memory import RANKS, AppMemory, Resources, memory_is_short
 from dipecs_spec.host.processes import AppProcess
-from dipecs_spec.host.resources import Resources
 from dipecs_spec.protocols.catalog import Resolver
+from dipecs_spec.settings.actions import MemorySettings
 
 #: The most that one proposal moves. A typed command has no such bound.
 STEP_BYTES = 256 << 20
@@ -63,13 +63,13 @@ class _Tally:
 class MemoryActions:
     """The memory executors of one user. ``settings`` may be replaced at any time."""
 
-    def __init__(self, resolver: Resolver, leases: Leases, settings: MemorySettings) -> None:
+    def __init__(self, resolver: Resolver, leases: LeaseTable, settings: MemorySettings) -> None:
         self.settings = settings
         self._resolver = resolver
         self._uid = resolver.uid
         self._clock = leases.clock
         self._keeper = Keeper(self._uid, leases)
-        self._surveyor = Surveyor(self._uid, self._keeper, leases.clock)
+        self._surveyor = MemoryMonitor(self._uid, self._keeper, leases.clock)
         # A stuck process can block a reader of its mappings. A cancelled thread is left behind,
         # but keeps its place here, so they cannot pile up.
         self._threads = trio.CapacityLimiter(2)
@@ -115,7 +115,7 @@ class MemoryActions:
                 return await self._page_out(app, processes, _limit(authorized))
             return await self._cool(app, processes)
 
-    async def bring_back(self, authorized: AuthorizedAction) -> Effect:
+    async def swap_in(self, authorized: AuthorizedAction) -> Effect:
         """Read a running app's swapped pages. Its files are the warmer's business."""
         async with self._turn:
             if (app := authorized.action.target) is None:
@@ -142,9 +142,9 @@ class MemoryActions:
     def _processes(self, app: str) -> Sequence[AppProcess]:
         return self._resolver.running().get(app, ())
 
-    def _usage(self, processes: Sequence[AppProcess]) -> Usage:
-        total = Usage()
-        for process in pin_each(processes, self._uid):
+    def _usage(self, processes: Sequence[AppProcess]) -> MemoryUsage:
+        total = MemoryUsage()
+        for process in open_processes(processes, self._uid):
             with suppress(OSError):
                 total += process.check(self._uid)
         return total
@@ -207,7 +207,7 @@ class MemoryActions:
         """Move up to ``limit`` bytes of those processes that are still the app's at their turn."""
 
         def work(process: AppProcess, left: int) -> int:
-            with pin(process.id, self._uid) as pinned:
+            with open_process(process.id, self._uid) as pinned:
                 return move(pinned, left)
 
         tally = _Tally()

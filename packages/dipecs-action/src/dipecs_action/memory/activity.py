@@ -1,4 +1,4 @@
-"""An app's size, and whether it is at work behind the user's back."""
+"""Measures an app's memory and activity, and remembers what was done to its memory."""
 
 import os
 import re
@@ -8,7 +8,13 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_action.linux.process import TICKS_PER_SEC, ProcessHandle, Usage, field, pin_each
+from dipecs_action.linux.process import (
+    TICKS_PER_SEC,
+    MemoryUsage,
+    ProcessHandle,
+    open_processes,
+    status_field,
+)
 from dipecs_spec.decisions.intents import SkipReason
 from dipecs_spec.host.processes import AppProcess
 
@@ -17,14 +23,18 @@ BUSY_SHARE = 0.05
 _SOUND_THREADS = (b"threaded-ml", b"data-loop", b"pw-data-loop")
 #: A process that has loaded one of these can play from any of its threads.
 _SOUND_LIBRARY = re.compile(rb"/lib(?:pulse|pipewire-[\d.]+|jack|asound|sndio)\.so")
+_MAX_BACK_OFF_MS = 3_600_000
+#: A player may sleep while the sound server drains its buffer, which holds 2 s by default.
+_SOUND_BUFFER_MS = 3000
+_NEVER = -(2**62)
 
 
 @attrs.frozen(kw_only=True)
-class Reading:
+class AppSample:
     """``usage.file`` is the largest of one process, since an app's processes share their files."""
 
     boot_ms: int
-    usage: Usage
+    usage: MemoryUsage
     major_faults: int
     cpu_ticks: dict[int, int]
     sound_wakeups: int
@@ -44,11 +54,11 @@ def sound_card_users() -> set[int]:
 
 def read_app(
     processes: Sequence[AppProcess], uid: int, boot_ms: int, card_users: set[int] | None
-) -> Reading:
+) -> AppSample:
     """Threads, which cost the most to read, are looked at only when ``card_users`` is given."""
-    usage, file, faults, ticks, wakeups, has_card = Usage(), 0, 0, {}, 0, False
+    usage, file, faults, ticks, wakeups, has_card = MemoryUsage(), 0, 0, {}, 0, False
     has_library = False
-    for process in pin_each(processes, uid):
+    for process in open_processes(processes, uid):
         with suppress(OSError):
             own = process.check(uid)
             usage, file = usage + own, max(file, own.file)
@@ -60,7 +70,7 @@ def read_app(
                 has_library = has_library or may_play
                 wakeups += sum(_sound_wakeups(process, thread, may_play) for thread in threads)
                 has_card = has_card or not card_users.isdisjoint(threads)
-    return Reading(
+    return AppSample(
         boot_ms=boot_ms,
         usage=attrs.evolve(usage, file=file),
         major_faults=faults,
@@ -91,14 +101,78 @@ def _sound_wakeups(process: ProcessHandle, thread: int, any_thread: bool) -> int
     with suppress(OSError):
         if any_thread or process.read(f"task/{thread}/comm").startswith(_SOUND_THREADS):
             status = process.read(f"task/{thread}/status")
-            return int(field(status, b"voluntary_ctxt_switches")[0])
+            return int(status_field(status, b"voluntary_ctxt_switches")[0])
     return 0
 
 
-def activity(before: Reading, after: Reading) -> SkipReason | None:
+def activity(before: AppSample, after: AppSample) -> SkipReason | None:
     if after.has_sound_card or after.sound_wakeups > before.sound_wakeups:
         return SkipReason.PLAYING_SOUND
     ticks = sum(now - before.cpu_ticks.get(pid, 0) for pid, now in after.cpu_ticks.items())
     secs = (after.boot_ms - before.boot_ms) / 1000
     # One tick can be the rounding of next to nothing.
     return SkipReason.BUSY if ticks > max(1, BUSY_SHARE * secs * TICKS_PER_SEC) else None
+
+
+@attrs.define
+class AppHistory:
+    """Times are on the boot clock. Using the app starts a new history."""
+
+    used_ms: int = _NEVER
+    active_ms: int = _NEVER
+    #: When it last may have fed a sound server.
+    sound_ms: int = _NEVER
+    #: Its anonymous memory while in use. What was in swap even then is not worth bringing back.
+    used_bytes: int | None = None
+    cooled: bool = False
+    #: The resident size under which a release found nothing more.
+    floor_bytes: int = 0
+    fetched_bytes: int = 0
+    fetched_ms: int = _NEVER
+    released_ms: int = _NEVER
+    _freed_bytes: int = 0
+    _after_release: AppSample | None = None
+    _strikes: int = 0
+    _backed_off_until_ms: int = _NEVER
+
+    @property
+    def was_fetched(self) -> bool:
+        return self.fetched_ms != _NEVER
+
+    def released(self, freed: int, after: AppSample, *, exhausted: bool) -> None:
+        self.floor_bytes = after.usage.resident if exhausted else 0
+        if freed:
+            self.released_ms, self.fetched_bytes = after.boot_ms, 0
+            self._freed_bytes += freed
+            self._after_release = after
+
+    def fetched(self, size: int, now_ms: int) -> None:
+        self.fetched_bytes += size
+        self.fetched_ms, self.cooled = now_ms, False
+        self._freed_bytes, self._after_release = 0, None
+
+    def observe(self, reading: AppSample, cooldown_ms: int) -> None:
+        """Back off, for twice as long each time, once a quarter of what was freed is back."""
+        then = self._after_release
+        if then is None or reading.major_faults <= then.major_faults:
+            return
+        if 4 * (reading.usage.resident - then.usage.resident) > self._freed_bytes:
+            self._strikes += 1
+            pause_ms = min(cooldown_ms << self._strikes, _MAX_BACK_OFF_MS)
+            self._backed_off_until_ms = reading.boot_ms + pause_ms
+            self._freed_bytes, self._after_release = 0, None
+
+    def restraint(self, now_ms: int, cooldown_ms: int) -> SkipReason | None:
+        """Why nothing should be taken from the app just now."""
+        if now_ms < self._backed_off_until_ms:
+            return SkipReason.FAULTED_BACK
+        if now_ms < max(self.fetched_ms, self.used_ms) + cooldown_ms:
+            return SkipReason.COOLING_DOWN
+        if now_ms < self.sound_ms + _SOUND_BUFFER_MS:
+            return SkipReason.PLAYING_SOUND
+        return None
+
+    def absent_bytes(self, reading: AppSample) -> int:
+        usage = reading.usage
+        lost = usage.swap if self.used_bytes is None else self.used_bytes - usage.anon
+        return max(0, min(lost, usage.swap) - self.fetched_bytes)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from dipecs_action.linux.cgroups import memory_cgroup, memory_limits
-from dipecs_action.linux.process import ProcessHandle, all_pids, field, pin_each
+from dipecs_action.linux.process import ProcessHandle, all_pids, open_processes, status_field
 from dipecs_spec.host.processes import AppProcess
 
 #: What systemd gives a user's services. Their manager has 100 less, and may start one at any time.
@@ -35,7 +35,7 @@ def lowest_safe_score(
     have an ``inherited`` score. Outside ``scope``, only what could be a service counts.
     """
     limits: dict[PurePosixPath, int] = {}
-    for process in pin_each(kept, uid):
+    for process in open_processes(kept, uid):
         with suppress(OSError):
             limits |= memory_limits(process)
     most = 0
@@ -59,7 +59,7 @@ def lowest_safe_score(
 def _size_points(process: ProcessHandle, limits: Mapping[PurePosixPath, int], growth: int) -> int:
     """When a cgroup runs out, a point is a thousandth of its limit. Swap would only add to that."""
     status = process.read("status")
-    size = sum(int((field(status, key) or [b"0"])[0]) << 10 for key in _COUNTED)
+    size = sum(int((status_field(status, key) or [b"0"])[0]) << 10 for key in _COUNTED)
     totals = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     if limits and (own := memory_cgroup(process)):
         totals += (limit for cgroup, limit in limits.items() if own.is_relative_to(cgroup))

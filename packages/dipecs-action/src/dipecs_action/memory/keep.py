@@ -7,12 +7,13 @@ from contextlib import suppress
 import attrs
 
 from dipecs_action.linux.cgroups import Cgroup, own_cgroups
-from dipecs_action.linux.process import pin_each
-from dipecs_action.memory.leases import JournalError, Leases, Lowering
+from dipecs_action.linux.process import open_processes
+from dipecs_action.memory.leases import JournalError, LeaseTable, Lowering
 from dipecs_spec.decisions.actions import Effect, Outcome
 from dipecs_spec.decisions.evidence import Kept
-from dipecs_spec.decisions.memory import RANKS, MemorySettings
+from dipecs_spec.host.memory import RANKS
 from dipecs_spec.host.processes import AppProcess
+from dipecs_spec.settings.actions import MemorySettings
 
 #: ``memory.low`` of each rank, in percent of memory.
 LOW_PCT = (30, 20, 10)
@@ -41,7 +42,7 @@ class _Claim:
 class Keeper:
     """A rank belongs to the app that claimed it last, whatever the order of the claims."""
 
-    def __init__(self, uid: int, leases: Leases) -> None:
+    def __init__(self, uid: int, leases: LeaseTable) -> None:
         self.total_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._uid = uid
         self._leases = leases
@@ -126,7 +127,9 @@ class Keeper:
         return _LOW_IS_LOCAL if is_local else None
 
     def _first_score(self, processes: Sequence[AppProcess]) -> int | None:
-        for process in pin_each(sorted(processes, key=lambda each: each.id.start_ticks), self._uid):
+        for process in open_processes(
+            sorted(processes, key=lambda each: each.id.start_ticks), self._uid
+        ):
             with suppress(OSError):
                 return process.score()
         return None

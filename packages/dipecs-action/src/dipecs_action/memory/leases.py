@@ -16,7 +16,7 @@ import trio
 from dipecs_action.linux.cgroups import Cgroup, plan_low, restore_low
 from dipecs_action.memory import oom_scores
 from dipecs_action.memory.bystanders import lowest_safe_score
-from dipecs_action.memory.inheritance import Lineage
+from dipecs_action.memory.oom_scores import InheritedScores
 from dipecs_spec.fields import app_id
 from dipecs_spec.host.leases import Change, Lease, LowChange, Score, ScoreChange, Shift
 from dipecs_spec.host.processes import ProcessTable
@@ -47,7 +47,7 @@ def boot_ms() -> int:
     return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
 
 
-class Leases:
+class LeaseTable:
     """All users' leases. Call ``undo()`` at the start, for those that a crash has left.
 
     If ``processes`` has a ``scope``, as a tracker does, the daemon is confined to that pid.
@@ -125,7 +125,7 @@ class Leases:
         self._protected[uid] = protected
         floor = self._floor(uid, {app: before}, _HEADROOM)
         processes = self._processes.running(uid).get(app, ())
-        lineage = Lineage(self._left | self._held, self._processes)
+        lineage = InheritedScores(self._left | self._held, self._processes)
         change, writes = oom_scores.plan(before, processes, uid, floor, lineage)
         if not any(each.new < each.old and not each.overridden for each in change.scores):
             self._end({key: self._held[key] for key in held})
@@ -224,7 +224,7 @@ class Leases:
     def _end(self, ending: Mapping[str, Lease]) -> int:
         # A reboot has undone everything, and its pids and start times mean other processes.
         live = {key: lease for key, lease in ending.items() if lease.boot_id == self._boot_id}
-        lineage = Lineage(self._left | self._held | live, self._processes)
+        lineage = InheritedScores(self._left | self._held | live, self._processes)
         refused = oom_scores.restore(_score_changes(live), lineage)
         staying = set()
         for key in ending:

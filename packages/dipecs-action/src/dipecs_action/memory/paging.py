@@ -15,7 +15,7 @@ import trio
 
 from dipecs_action.abilities import Capability, has_capability
 from dipecs_action.linux.libc import libc
-from dipecs_action.linux.process import ProcessHandle, Usage, field, read_file
+from dipecs_action.linux.process import MemoryUsage, ProcessHandle, read_file, status_field
 
 # The same on every architecture but Alpha and MIPS.
 _SYS_PIDFD_OPEN = 434
@@ -71,7 +71,7 @@ def _pidfd_open(pid: int) -> int:
 
 
 def has_free_swap() -> bool:
-    return int(field(read_file("/proc/meminfo"), b"SwapFree")[0]) > 0
+    return int(status_field(read_file("/proc/meminfo"), b"SwapFree")[0]) > 0
 
 
 def _mappings(process: ProcessHandle) -> list[_Mapping]:
@@ -130,7 +130,7 @@ def _walk(
     return max(0, done)
 
 
-def claimable(usage: Usage, *, swap: bool) -> int:
+def claimable(usage: MemoryUsage, *, swap: bool) -> int:
     """Without swap the kernel reports success for anonymous pages and keeps them all."""
     return usage.resident if swap else usage.file
 

@@ -90,7 +90,7 @@ class Load:
         self.secs = 0.0
         self.disk: Mount | None = None
 
-    def give_way(self) -> None:
+    def preempt(self) -> None:
         """End after the reads that are in flight. Any thread may call this."""
         self.gave_way, self._max_bytes = True, 0
 

@@ -7,7 +7,7 @@ from functools import partial
 import attrs
 import trio
 
-from dipecs_action.dispatch import GAVE_WAY
+from dipecs_action.dispatch import PREEMPTED
 from dipecs_action.linux.page_cache import PAGE
 from dipecs_action.linux.user_files import UserFiles
 from dipecs_action.prefetch.dependencies import dependencies
@@ -73,11 +73,11 @@ class Warmer:
         finally:
             self._probed.pop(app, None)
 
-    def give_way(self, app: str) -> None:
+    def preempt(self, app: str) -> None:
         """This app is starting, so predicted loads of anything else stop."""
         for load, authorized in self._under_way.items():
             if authorized.is_predicted and authorized.action.target != app:
-                load.give_way()
+                load.preempt()
 
     async def prefetch(self, authorized: AuthorizedAction) -> Effect:
         """Load the file behind a handle: all of it, or the head and tail of a large one."""
@@ -193,7 +193,7 @@ class Warmer:
         gained = (evidence.resident_after_bytes or 0) > (evidence.resident_before_bytes or 0)
         outcome = Outcome.DONE if evidence.read_bytes or gained else Outcome.NOTHING_TO_DO
         if load.hit_limit and load.gave_way:
-            return Effect(Outcome.CANCELLED, GAVE_WAY, evidence)
+            return Effect(Outcome.CANCELLED, PREEMPTED, evidence)
         if load.hit_limit:
             return Effect(outcome, "stopped at the byte limit", evidence)
         return Effect(outcome, None if outcome is Outcome.DONE else "already in memory", evidence)

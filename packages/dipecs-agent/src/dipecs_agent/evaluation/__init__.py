@@ -3,20 +3,20 @@
 from dipecs_agent.evaluation.scoring import (
     BASELINES,
     Evaluation,
-    TooShort,
+    NoSwitches,
     calibration,
     evaluate,
     merge_repeats,
 )
-from dipecs_agent.evaluation.usage import MAX_PROBLEMS, ROLES, Usage
+from dipecs_agent.evaluation.usage import COLUMN_ROLES, MAX_PROBLEMS, UsageLog
 
 __all__ = [
     "BASELINES",
+    "COLUMN_ROLES",
     "MAX_PROBLEMS",
-    "ROLES",
     "Evaluation",
-    "TooShort",
-    "Usage",
+    "NoSwitches",
+    "UsageLog",
     "calibration",
     "evaluate",
     "merge_repeats",

@@ -71,7 +71,7 @@ class Evaluation:
     calibration: Calibration
 
 
-class TooShort(ValueError):
+class NoSwitches(ValueError):
     """No user ever switches from one app to another."""
 
 
@@ -112,7 +112,7 @@ def evaluate(
 
     calibrated = calibration(guess for uses in users for guess in first_guesses(uses))
     if not ranks["dipecs"]:
-        raise TooShort("no user switches from one app to another, so there is nothing to predict")
+        raise NoSwitches("no user switches from one app to another, so there is nothing to predict")
     return Evaluation(
         users=counts["users"],
         switches=counts["switches"],

@@ -6,11 +6,11 @@ import attrs
 
 MAX_PROBLEMS = 20
 #: What a table's column can hold.
-ROLES = ("user", "date", "time", "app", "event")
+COLUMN_ROLES = ("user", "date", "time", "app", "event")
 
 
 @attrs.frozen(kw_only=True)
-class Usage:
+class UsageLog:
     """``users`` holds each user's (app, timestamp_ms) in order of time; an unnamed user is "".
 
     ``skipped`` counts rows that are no use of an app, and ``invalid`` bad rows. ``problems``

@@ -1,25 +1,24 @@
 """Language models as a backend. Only making an ``LlmClient`` needs the ``llm`` extra."""
 
-from dipecs_agent.llm.budget import Spending
+from dipecs_agent.llm.backend import LlmBackend, NotAsked, ReplayRouter
 from dipecs_agent.llm.client import LlmClient
-from dipecs_agent.llm.comparison import Comparison, compare, sample_cases
-from dipecs_agent.llm.consultant import Consultant, NotAsked
+from dipecs_agent.llm.comparison import ModelComparison, compare_models, sample_cases
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
-from dipecs_agent.llm.providers import Message
+from dipecs_agent.llm.limits import DailyRequests
+from dipecs_agent.llm.providers import ChatMessage
 from dipecs_agent.llm.question import Question
-from dipecs_agent.llm.waiting_router import WaitingRouter
 
 __all__ = [
-    "Comparison",
-    "Consultant",
+    "ChatMessage",
+    "DailyRequests",
+    "LlmBackend",
     "LlmClient",
     "LlmError",
     "LlmSetupError",
-    "Message",
+    "ModelComparison",
     "NotAsked",
     "Question",
-    "Spending",
-    "WaitingRouter",
-    "compare",
+    "ReplayRouter",
+    "compare_models",
     "sample_cases",
 ]

@@ -1,18 +1,21 @@
 """Asks a provider's model for JSON that fits a schema, and lists its models."""
 
 import contextlib
+import os
+import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
-from dipecs_agent.llm.keys import read_key
-from dipecs_agent.llm.providers import DIALECTS, JSON_MODE, Json, Message, Prompt, Query, Schema
+from dipecs_agent.llm.providers import DIALECTS, JSON_MODE, ChatMessage, Json, Prompt, Query, Schema
 from dipecs_spec.codec import FormatError, parse_json, to_json
 from dipecs_spec.settings.llm import LlmSettings, Provider
 
 MAX_REPLY_BYTES = 256 << 10
 MAX_PAGE_BYTES = 4 << 20
 MAX_PAGES = 50
+_MAX_KEY_CHARS = 8192
 
 
 class LlmClient:
@@ -43,7 +46,7 @@ class LlmClient:
         )
 
     async def complete(
-        self, instructions: str, conversation: Sequence[Message], schema: Schema
+        self, instructions: str, conversation: Sequence[ChatMessage], schema: Schema
     ) -> Any:
         """The model's answer, which fits ``schema``.
 
@@ -119,3 +122,29 @@ def _in_format() -> Iterator[None]:
         yield
     except (LookupError, TypeError, AttributeError):
         raise LlmError("the reply is not in the provider's format; check llm.provider") from None
+
+
+def read_key(name: str) -> str:
+    """From the environment variable of that name, or else the systemd credential."""
+    key = os.environ.get(name, "").strip() or _credential(name)
+    if not key:
+        raise LlmSetupError(
+            f"no API key: set the variable {name}, or load a systemd credential of that name"
+        )
+    # An HTTP library would refuse it too, but with an error that quotes it.
+    if len(key) > _MAX_KEY_CHARS or not re.fullmatch(r"[!-~]+", key):
+        raise LlmSetupError(f"{name} does not hold an API key: expected one word of ASCII")
+    return key
+
+
+def _credential(name: str) -> str:
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    if not folder:
+        return ""
+    try:
+        with Path(folder, name).open(encoding="latin-1") as file:
+            return file.read(_MAX_KEY_CHARS + 2).strip()
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise LlmSetupError(f"cannot read the credential {name}: {error.strerror}") from None

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import attrs
 import trio
 
-from dipecs_agent.evaluation import TooShort, merge_repeats
-from dipecs_agent.llm.breaker import Breaker
+from dipecs_agent.evaluation import NoSwitches, merge_repeats
+from dipecs_agent.llm.backend import is_unsure
 from dipecs_agent.llm.client import LlmClient
-from dipecs_agent.llm.consultant import is_unsure
 from dipecs_agent.llm.errors import LlmError
+from dipecs_agent.llm.limits import Breaker
 from dipecs_agent.llm.question import Question
 from dipecs_agent.model.next_app import NextAppModel
 from dipecs_spec.decisions.context import ContextSummary
@@ -42,7 +42,7 @@ class Hits:
 
 
 @attrs.frozen(kw_only=True)
-class Comparison:
+class ModelComparison:
     """``models`` has ``dipecs``, ``llm``, and ``routed``: the model's picks first where the local
     one is unsure. A request that ``failed`` is a miss for ``llm``, and falls back for ``routed``.
     """
@@ -67,7 +67,7 @@ def sample_cases(
     ]
     chosen = random.Random(0).sample(scored, min(size, len(scored)))
     if not chosen:
-        raise TooShort("no user switches from one app to another, so there is nothing to predict")
+        raise NoSwitches("no user switches from one app to another, so there is nothing to predict")
     return [
         case
         for user, log in enumerate(logs)
@@ -84,9 +84,9 @@ def _cases(log: Sequence[tuple[str, int]], indexes: set[int], length: int) -> It
         model.observe(app, timestamp_ms)
 
 
-async def compare(
+async def compare_models(
     client: LlmClient, cases: Sequence[Case], progress: Callable[[int], object] = lambda _: None
-) -> Comparison:
+) -> ModelComparison:
     """Raises the last ``LlmError`` if the breaker opens or no request succeeds."""
     settings, breaker = client.settings, Breaker()
     hits: Counter[tuple[str, int]] = Counter()
@@ -118,7 +118,7 @@ async def compare(
         progress(done)
     if errors and not answer_secs:
         raise errors[-1]
-    return Comparison(
+    return ModelComparison(
         model=settings.model,
         sampled=len(cases),
         unsure=sum(is_unsure(case.situation, settings) for case in cases),

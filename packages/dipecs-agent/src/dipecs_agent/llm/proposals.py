@@ -14,8 +14,8 @@ from dipecs_spec.decisions.intents import (
     SuggestedAction,
     SwitchToApp,
 )
-from dipecs_spec.decisions.memory import RANKS, memory_is_short
 from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.host.memory import RANKS, memory_is_short
 
 RELEASE_BYTES = 64 << 20
 #: For an app whose launch has not been measured.

@@ -26,7 +26,7 @@ _BOUNDS = ("minimum", "maximum", "minItems", "maxItems")
 
 
 @attrs.frozen
-class Message:
+class ChatMessage:
     role: Literal["user", "assistant"]
     text: str
 
@@ -34,7 +34,7 @@ class Message:
 @attrs.frozen
 class Prompt:
     instructions: str
-    conversation: Sequence[Message]
+    conversation: Sequence[ChatMessage]
     schema: Schema
 
 

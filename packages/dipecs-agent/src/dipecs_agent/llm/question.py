@@ -7,10 +7,10 @@ from typing import Self
 
 import attrs
 
-from dipecs_agent.llm.providers import Json, Message, Prompt, Schema
+from dipecs_agent.llm.providers import ChatMessage, Json, Prompt, Schema
 from dipecs_spec.decisions.context import ContextSummary
-from dipecs_spec.decisions.memory import memory_is_short
 from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.host.memory import memory_is_short
 
 MAX_CANDIDATES = 12
 MAX_NOTIFIED = 4
@@ -71,7 +71,7 @@ class Question:
         text = "\n".join(_lines(summary, situation, candidates, names))
         schema = _schema([names[app] for app in candidates], verbs)
         return cls(
-            Prompt(INSTRUCTIONS, (Message("user", text),), schema),
+            Prompt(INSTRUCTIONS, (ChatMessage("user", text),), schema),
             {name: app for app, name in names.items()},
         )
 

@@ -46,7 +46,7 @@ def context(kind: str, *apps: str) -> str:
 
 
 @attrs.define(kw_only=True)
-class AppHabits:
+class AppCounts:
     """``uses``, ``hours`` and ``minutes`` are as of switch number ``step``."""
 
     step: Unsigned
@@ -70,7 +70,7 @@ class AppHabits:
 class UsageCounts:
     """``apps`` and ``contexts`` are in order of last use."""
 
-    apps: dict[str, AppHabits] = attrs.field(factory=dict, validator=max_len(MAX_APPS))
+    apps: dict[str, AppCounts] = attrs.field(factory=dict, validator=max_len(MAX_APPS))
     contexts: dict[str, Followers] = attrs.field(factory=dict, validator=max_len(MAX_CONTEXTS))
     #: The last four apps, the current one last.
     recent: list[str] = attrs.field(factory=list, validator=max_len(4))
@@ -186,7 +186,7 @@ class UsageCounts:
             del self.contexts[key]
 
     def _enter(self, name: str, now_ms: int) -> None:
-        app = self.apps.pop(name, None) or AppHabits(step=self.step, left_ms=now_ms)
+        app = self.apps.pop(name, None) or AppCounts(step=self.step, left_ms=now_ms)
         age = self.step - app.step
         app.uses = [uses * decay**age + 1 for uses, decay in zip(app.uses, DECAYS, strict=True)]
         fade = DECAYS[-1] ** age

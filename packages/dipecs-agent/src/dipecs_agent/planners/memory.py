@@ -15,10 +15,10 @@ from dipecs_spec.decisions.intents import (
     SuggestedAction,
     SwitchToApp,
 )
-from dipecs_spec.decisions.memory import RANKS, AppMemory, MemorySettings, memory_is_short
 from dipecs_spec.decisions.situation import Situation
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import RANKS, AppMemory, Resources, memory_is_short
 from dipecs_spec.sanitized import AppLaunched, AppTransition
+from dipecs_spec.settings.actions import MemorySettings
 
 STEP_BYTES = 256 << 20
 MAX_RELEASES = 3

@@ -16,9 +16,10 @@ from dipecs_spec.decisions.intents import (
     SuggestedAction,
 )
 from dipecs_spec.decisions.situation import Prediction, Situation
-from dipecs_spec.decisions.warming import LaunchCost, WarmingSettings
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.decisions.warming import LaunchCost
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.sanitized import AppLaunched, AppTransition
+from dipecs_spec.settings.actions import WarmingSettings
 
 #: The policy denies anything less, so proposing it would only fill the history.
 MIN_CONFIDENCE = 0.3

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_agent.evaluation.usage import MAX_PROBLEMS, ROLES, Usage
+from dipecs_agent.evaluation.usage import COLUMN_ROLES, MAX_PROBLEMS, UsageLog
 from dipecs_agent.usage_table import columns
 from dipecs_agent.usage_table.cells import Rows, lines, open_table, rows
 from dipecs_agent.usage_table.columns import Column, plain
@@ -77,7 +77,7 @@ def read_usage(
     date_order: str | None = None,
     chosen: Mapping[str, str] | None = None,
     openings: Iterable[str] = (),
-) -> Usage:
+) -> UsageLog:
     """``chosen`` has a heading or number for some roles, and ``openings`` the events that are uses.
 
     Raises ``OSError``, or ``FormatError`` if the file as a whole is unreadable or ambiguous.
@@ -129,7 +129,7 @@ def _layout(
         raise FormatError("no column holds that --opening; choose with --column event=HEADING")
     clocks = [each for each in every if each is found.get("time") or each in free()]
     found["time"], found["date"] = time_columns(clocks, found, date_order)
-    return {role: column for role in ROLES if (column := found[role])}
+    return {role: column for role in COLUMN_ROLES if (column := found[role])}
 
 
 def _read_rows(
@@ -138,7 +138,7 @@ def _read_rows(
     layout: Mapping[str, Column],
     date_order: str | None,
     openings: frozenset[str],
-) -> Usage:
+) -> UsageLog:
     users, width = _Users(), len(headings)
     db = users.db
     counts: Counter[str] = Counter()
@@ -191,7 +191,7 @@ def _read_rows(
         bad.append((line, "the time is unreadable; write it as 2024-03-31 17:45:00"))
     counts["invalid"] += db.execute("DELETE FROM uses WHERE time IS NULL").rowcount
     db.execute("CREATE INDEX by_user ON uses (user)")
-    return Usage(
+    return UsageLog(
         users=users,
         skipped=counts["skipped"],
         invalid=counts["invalid"],

@@ -8,7 +8,7 @@ import trio
 from dipecs_collector.android import dumpsys
 from dipecs_spec import raw
 from dipecs_spec.host.android import PhoneProcess, Shell, is_package
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.vocabulary import Transition
 
 #: A reading serves the decisions of this long, so that a burst of them costs the phone one.

@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 
 from dipecs_collector.desktop.apps import Apps
-from dipecs_spec.host.proc_stat import parse_stat
+from dipecs_spec.host.processes import parse_stat
 
 # These send on behalf of others. The kernel cuts a process's name to 15 bytes.
 _TOOLS = frozenset({"notify-send", "dunstify", "fyi", "gdbus", "dbus-send", "busctl"})

@@ -11,7 +11,7 @@ from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.files.user_dirs import Account
 from dipecs_collector.linux.fanotify import CLOSE_WRITE, MOVED_TO, OPEN
 from dipecs_collector.linux.inotify import Inotify, Mask
-from dipecs_spec.protocols.sources import Feed, StepDown, Unavailable
+from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import FileSystemAccess
 
 #: A user's watches are few, and editors need them too.
@@ -46,7 +46,7 @@ async def watch_folders(
                 f"{lack.reason}: inotify watches the download and document folders,"
                 " and cannot tell which app opens a file"
             )
-            feed.ready(StepDown(note, lack.remedy))
+            feed.ready(note, lack.remedy)
             stale = False
             while not stale:
                 stale = await _report(inotify, folders, sifter, feed, tell)

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_spec.host.proc_stat import parse_stat
-from dipecs_spec.host.processes import ProcessId
+from dipecs_spec.host.processes import ProcessId, parse_stat
 from dipecs_spec.profiles import MAX_PROFILE_BYTES
 
 PAGE = mmap.PAGESIZE

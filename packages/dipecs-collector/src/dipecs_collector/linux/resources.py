@@ -8,8 +8,8 @@ from pathlib import Path
 
 import attrs
 
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.host.mounts import Mount, MountTable
-from dipecs_spec.host.resources import Resources
 
 PROC = Path("/proc")
 

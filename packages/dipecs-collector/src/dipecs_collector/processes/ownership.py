@@ -11,8 +11,7 @@ from dipecs_collector.apps.installed import AppIndex
 from dipecs_collector.apps.roles import Role, role_of
 from dipecs_collector.apps.units import Unit
 from dipecs_collector.processes.launches import Launch, Launches
-from dipecs_spec.host.proc_stat import parse_stat
-from dipecs_spec.host.processes import AppProcess, ProcessId
+from dipecs_spec.host.processes import AppProcess, ProcessId, parse_stat
 
 _APP_FOLDER = re.compile(
     r"(/opt|/usr/(local/)?(lib|lib64|share))/(?!.*-linux-|bin/|homebrew/|conda/)[^/]+/"

@@ -9,7 +9,7 @@ import trio
 
 from dipecs_collector.linux.task_count import await_change, read_tasks
 from dipecs_collector.processes.tracker import AppTracker
-from dipecs_spec.protocols.sources import Feed, StepDown
+from dipecs_spec.protocols.sources import Feed
 from dipecs_spec.raw import AppLaunched
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class ProcSource:
             "/proc has hidepid: other users' processes are hidden": self._is_partial,
         }
         remedy = reader.stepped_down.remedy if reader.stepped_down else None
-        feed.ready(StepDown("; ".join(note for note, holds in notes.items() if holds), remedy))
+        feed.ready("; ".join(note for note, holds in notes.items() if holds), remedy)
 
     async def _publish(self, feed: Feed) -> None:
         while True:

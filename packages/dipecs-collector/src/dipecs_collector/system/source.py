@@ -8,7 +8,7 @@ from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.linux.resources import PROC, read_resources
 from dipecs_collector.system.battery import read_battery
 from dipecs_collector.system.network import read_network
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.protocols.sources import Feed
 from dipecs_spec.raw import ResourceState, SystemState
 from dipecs_spec.vocabulary import LocationType, RingerMode

@@ -15,12 +15,12 @@ from dipecs_spec.decisions.warming import (
     PayoffDay,
     PayoffTotals,
     Settlement,
-    WarmingSettings,
 )
 from dipecs_spec.fields import Unsigned
 from dipecs_spec.host.ranges import subtract
 from dipecs_spec.profiles import LaunchObservation
 from dipecs_spec.protocols.catalog import Table
+from dipecs_spec.settings.actions import WarmingSettings
 
 log = logging.getLogger(__name__)
 

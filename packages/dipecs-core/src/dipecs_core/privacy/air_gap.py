@@ -5,7 +5,7 @@ from dipecs_core.privacy.handles import Handles
 from dipecs_spec import raw, sanitized
 from dipecs_spec.extensions import extension_category
 from dipecs_spec.fields import app_id
-from dipecs_spec.ids import Ids, random_id
+from dipecs_spec.ids import IdSource, random_id
 from dipecs_spec.sanitized import IDENTIFIER, NOTIFICATION_CATEGORIES, EventType, SanitizedEvent
 from dipecs_spec.vocabulary import (
     FsAccessType,
@@ -35,7 +35,7 @@ _NO_TEXT = text_hint("")
 
 
 class PrivacyAirGap:
-    def __init__(self, *, ids: Ids = random_id, handles: Handles | None = None) -> None:
+    def __init__(self, *, ids: IdSource = random_id, handles: Handles | None = None) -> None:
         self._ids = ids
         self._handles = handles or Handles()
 

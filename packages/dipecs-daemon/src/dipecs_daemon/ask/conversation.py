@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import attrs
 
-from dipecs_agent.llm import LlmClient, LlmError, Message
+from dipecs_agent.llm import ChatMessage, LlmClient, LlmError
 from dipecs_daemon.ask.file_names import FileNames
 from dipecs_daemon.ask.limits import OPEN_KEYS
 from dipecs_daemon.ask.placeholders import PLACEHOLDER, Placeholders
@@ -63,7 +63,7 @@ async def propose(
         lines.append(
             f"{placeholder} is {_described(name, find_app(name), files, hidden, send_ids)}."
         )
-    turns = [Message("user", "\n".join([*lines, f"The wish: {sent}"]))]
+    turns = [ChatMessage("user", "\n".join([*lines, f"The wish: {sent}"]))]
     refusals: list[str] = []
     for _ in range(MAX_STEPS):
         answer = await client.complete(_INSTRUCTIONS, turns, ANSWER_SCHEMA)
@@ -78,8 +78,8 @@ async def propose(
             return Proposal(draft.change, _once(draft.cautions), _once(refusals), note, sent)
         refusals += refused
         turns += [
-            Message("assistant", to_json(answer | {"note": ""})),
-            Message(
+            ChatMessage("assistant", to_json(answer | {"note": ""})),
+            ChatMessage(
                 "user",
                 f"Refused: {to_json(refused)}\nYour other calls stand."
                 " Correct these, or answer with no calls.",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import click
 import trio
 
-from dipecs_action import Ability, abilities
+from dipecs_action import Ability, probe_abilities
 from dipecs_collector import AppTracker
 from dipecs_core import ActionBus
 from dipecs_daemon.cli.connection import Connection
@@ -37,7 +37,7 @@ def doctor(daemon: Connection, as_json: bool, serial: str | None) -> None:
         return
     status = daemon.call(GetStatus()) if daemon.socket() else None
     sources = status.sources if status else trio.run(_probe, daemon.config.sources)
-    actions = abilities(status.pid if status else None)
+    actions = probe_abilities(status.pid if status else None)
     pid = status.pid if status else None
     report = {"pid": pid, "sources": sources, "actions": actions}
     show(as_json, report, _lines(pid, sources, actions))

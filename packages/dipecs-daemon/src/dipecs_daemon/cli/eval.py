@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from dipecs_agent.evaluation import ROLES, Evaluation, TooShort, Usage, evaluate
-from dipecs_agent.llm import Comparison
+from dipecs_agent.evaluation import COLUMN_ROLES, Evaluation, NoSwitches, UsageLog, evaluate
+from dipecs_agent.llm import ModelComparison
 from dipecs_daemon.cli.eval_llm import compare_with_llm, comparison_lines
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.models import llm_client
@@ -92,7 +92,7 @@ def evaluate_file(
     heading = [printable(f"columns: {used}")] if used else []
     rows = sum(map(len, usage.users.values()))
     counts = {"rows": rows, "skipped": usage.skipped, "invalid": usage.invalid}
-    result: Evaluation | Comparison
+    result: Evaluation | ModelComparison
     try:
         if client:
             result = compare_with_llm(client, usage.users.values(), sample)
@@ -100,7 +100,7 @@ def evaluate_file(
         else:
             result = evaluate(usage.users.values(), _progress(rows))
             lines = _lines(counts, result)
-    except TooShort as error:
+    except NoSwitches as error:
         read = "; ".join([f"usable rows: {rows}", *heading])
         raise BadInput(printable(f"{file}: {error} ({read})")) from None
     except sqlite3.OperationalError as error:
@@ -110,14 +110,14 @@ def evaluate_file(
 
 def _read_table(
     file: Path, date_order: str | None, choices: tuple[str, ...], openings: tuple[str, ...]
-) -> Usage:
+) -> UsageLog:
     from dipecs_agent.usage_table import read_usage  # `dipecs --help` needs no dateutil
 
     chosen = {}
     for choice in choices:
         role, equals, heading = choice.partition("=")
-        if not equals or role not in ROLES:
-            raise BadInput(f"--column takes ROLE=HEADING, with one of {', '.join(ROLES)}")
+        if not equals or role not in COLUMN_ROLES:
+            raise BadInput(f"--column takes ROLE=HEADING, with one of {', '.join(COLUMN_ROLES)}")
         chosen[role] = heading.strip()
     try:
         return read_usage(file, date_order, chosen, openings)

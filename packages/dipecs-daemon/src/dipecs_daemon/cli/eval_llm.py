@@ -6,7 +6,7 @@ import click
 import trio
 
 from dipecs_agent.evaluation import merge_repeats
-from dipecs_agent.llm import Comparison, LlmClient, LlmError, compare, sample_cases
+from dipecs_agent.llm import LlmClient, LlmError, ModelComparison, compare_models, sample_cases
 from dipecs_daemon.cli.output import columns
 from dipecs_daemon.errors import Failure
 from dipecs_daemon.formatting import printable
@@ -17,7 +17,7 @@ _PROGRESS_EVERY = 10
 
 def compare_with_llm(
     client: LlmClient, users: Iterable[Iterable[tuple[str, int]]], sample: int
-) -> Comparison:
+) -> ModelComparison:
     cases = sample_cases(map(merge_repeats, users), sample, FORECAST_LENGTH)
 
     def progress(done: int) -> None:
@@ -25,12 +25,12 @@ def compare_with_llm(
             click.echo(f"asked about {done} of {len(cases)} switches", err=True)
 
     try:
-        return trio.run(compare, client, cases, progress)
+        return trio.run(compare_models, client, cases, progress)
     except LlmError as error:
         raise Failure(printable(f"gave up on the language model: {error.explained}")) from None
 
 
-def comparison_lines(result: Comparison) -> Iterator[str]:
+def comparison_lines(result: ModelComparison) -> Iterator[str]:
     yield (
         f"sampled {result.sampled}, unsure {result.unsure}, failed {result.failed};"
         f" {result.model} took {result.mean_answer_secs:.1f} s an answer"

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable
 
 from dipecs_action import Ability
-from dipecs_action.android import ActivityManager, Unsupported, app_files, release_obstacle
+from dipecs_action.android import ActivityManager, UnsupportedOnPhone, app_files, release_obstacle
 from dipecs_collector.android import Adb, collector_file_size, dumpsys, summarize_event_log
 from dipecs_daemon.hosts.android import CANNOT_KEEP
 from dipecs_spec import PhoneGone
@@ -67,7 +67,7 @@ async def _readings(adb: Adb) -> dict[str, Ability]:
 async def _warming(adb: Adb, package: str) -> Ability:
     try:
         files = await app_files(adb, package)
-    except Unsupported as error:
+    except UnsupportedOnPhone as error:
         return Ability(False, str(error))
     if not files and package != _ALWAYS_INSTALLED:  # removed since, or of a work profile
         return await _warming(adb, _ALWAYS_INSTALLED)
@@ -83,6 +83,6 @@ async def _releasing(adb: Adb) -> Ability:
         return Ability(False, f"`{dumpsys.STATES}` shows no cached app")
     try:
         await ActivityManager(adb).probe("send-trim-memory")
-    except Unsupported as error:
+    except UnsupportedOnPhone as error:
         return Ability(False, str(error))
     return Ability(True, f"{len(cached)} cached processes can be asked to trim")

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 import click
 
-from dipecs_agent import RULES, Route
+from dipecs_agent import RULE_ROUTE, Route
 from dipecs_collector import EventRow
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import config_option, json_option
@@ -24,7 +24,7 @@ from dipecs_daemon.views.text import window_sentence
 from dipecs_spec import (
     DecisionRoute,
     GoldenTrace,
-    Ids,
+    IdSource,
     Router,
     StructuredContext,
     WindowLine,
@@ -83,7 +83,7 @@ def replay(
         config,
         emit,
         early_close=not fixed_windows,
-        predict=routes != (RULES,),
+        predict=routes != (RULE_ROUTE,),
         advised=_with_llm(config) if backend == "llm" else lambda router, _: router,
     )
     for item in read_recording(file, clock):
@@ -112,15 +112,15 @@ def replay(
 
 def _routes(backend: str, config: Config) -> tuple[Route, ...]:
     local = local_routes(config)
-    return {"rules": (RULES,), "local": local}.get(backend, (RULES, *local))
+    return {"rules": (RULE_ROUTE,), "local": local}.get(backend, (RULE_ROUTE, *local))
 
 
-def _with_llm(config: Config) -> Callable[[Router, Ids], Router]:
-    from dipecs_agent.llm import Consultant, WaitingRouter
+def _with_llm(config: Config) -> Callable[[Router, IdSource], Router]:
+    from dipecs_agent.llm import LlmBackend, ReplayRouter
     from dipecs_daemon.cli.models import llm_client
 
     client = llm_client(config)
-    return lambda router, ids: WaitingRouter(router, Consultant(client, {}, ids))
+    return lambda router, ids: ReplayRouter(router, LlmBackend(client, {}, ids))
 
 
 def _count_requests(window: WindowLine, counts: Counter[str]) -> None:

@@ -9,12 +9,12 @@ import trio
 from dipecs_action import ActionExecutor
 from dipecs_action.android import (
     ActivityManager,
-    Bridge,
+    CollectorBridge,
     ForcedBuckets,
     PhoneReleaser,
     PhoneWarmer,
     is_collector_target,
-    on_package,
+    package_executor,
     release_obstacle,
 )
 from dipecs_collector.android import PhoneApps
@@ -50,7 +50,7 @@ class PhoneHost:
     def __init__(
         self,
         shell: Shell,
-        bridge: Bridge | None,
+        bridge: CollectorBridge | None,
         journal: Table[BucketLease],
         config: Config,
         *,
@@ -68,9 +68,9 @@ class PhoneHost:
             ActivityManager(shell), self.apps.read_compaction, self.apps.processes, config.memory
         )
         through_adb = {
-            ActionType.PRE_WARM_PROCESS: on_package(self._warmer),
+            ActionType.PRE_WARM_PROCESS: package_executor(self._warmer),
             ActionType.KEEP_ALIVE: _cannot_keep,
-            ActionType.RELEASE_MEMORY: on_package(self._release),
+            ActionType.RELEASE_MEMORY: package_executor(self._release),
         }
         self.executor = ActionExecutor(
             {kind: self._routed(executor) for kind, executor in through_adb.items()}

@@ -11,11 +11,11 @@ import trio
 
 from dipecs_action import (
     ActionExecutor,
-    CacheShare,
-    LatestLaunch,
-    Leases,
+    CacheQuota,
+    LaunchActivity,
+    LaunchReads,
+    LeaseTable,
     MemoryActions,
-    Reads,
     Warmer,
 )
 from dipecs_collector import AppTracker, read_resources
@@ -58,7 +58,7 @@ class LocalHost:
         database: Database,
         records: RecordStore,
         tracker: AppTracker,
-        leases: Leases,
+        leases: LeaseTable,
         plugin_actions: Mapping[str, Executor],
         scrub: Scrubber,
     ) -> None:
@@ -72,11 +72,11 @@ class LocalHost:
         self._plugin_actions = plugin_actions
         self._reported: Resources | None = None
         self._reported_at = 0.0
-        self._latest_launch = LatestLaunch(self._catalog)
+        self._latest_launch = LaunchActivity(self._catalog)
         self._forgotten: dict[str | None, int] = {}
         self._latest_app: str | None = None
-        self._early_reads: dict[tuple[str, int], Reads | None] = {}
-        self._share = CacheShare()
+        self._early_reads: dict[tuple[str, int], LaunchReads | None] = {}
+        self._share = CacheQuota()
         self._warmer = Warmer(self._catalog, room=self._room)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
         self.handles = self._catalog.handles
@@ -109,8 +109,8 @@ class LocalHost:
             while True:
                 await trio.sleep(GIVE_WAY_SECS)
                 for app in self._latest_launch.reading():
-                    self.executor.give_way()
-                    self._warmer.give_way(app)
+                    self.executor.preempt()
+                    self._warmer.preempt(app)
 
         async def watched(authorized: AuthorizedAction) -> Effect:
             if not authorized.is_predicted:
@@ -183,7 +183,7 @@ class LocalHost:
         """A running app is warm when its own pages are in; any other, when its files are."""
         if not self.runs(authorized.action.target or ""):
             return await self._warmer.prewarm(authorized)
-        paged_in = await self._memory.bring_back(authorized)
+        paged_in = await self._memory.swap_in(authorized)
         if authorized.route is DecisionRoute.LOCAL_EVALUATOR:
             return paged_in
         loaded = await self._warmer.prewarm(authorized)

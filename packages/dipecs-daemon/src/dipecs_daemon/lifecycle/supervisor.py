@@ -9,7 +9,7 @@ from typing import TypeVar
 import trio
 
 from dipecs_core import ActionBus, Envelope
-from dipecs_spec import Owner, Source, SourceStatus, StepDown, Unavailable
+from dipecs_spec import Owner, Source, SourceStatus, Unavailable
 from dipecs_spec.raw import RawEvent
 from dipecs_spec.vocabulary import SourceTier
 
@@ -78,8 +78,8 @@ class Supervisor:
             restarts=self._restarts,
         )
 
-    def ready(self, note: str | None = None) -> None:
-        self._report(True, note and str(note), note.remedy if isinstance(note, StepDown) else None)
+    def ready(self, note: str | None = None, remedy: str | None = None) -> None:
+        self._report(True, note, remedy)
 
     def standby(self, reason: str) -> None:
         self._report(False, reason)

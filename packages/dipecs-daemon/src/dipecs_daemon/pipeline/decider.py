@@ -8,7 +8,7 @@ from typing import TypeAlias
 import attrs
 import trio
 
-from dipecs_agent import RULES, DecisionRouter
+from dipecs_agent import RULE_ROUTE, DecisionRouter
 from dipecs_core import Decision, build_context, deciding, known_targets, simulate
 from dipecs_core.stores import RecordStore
 from dipecs_daemon.clock import now_ms
@@ -84,7 +84,7 @@ class Decider:
 
     def configure(self, config: Config) -> None:
         self._settings = config.policy
-        self.router = DecisionRouter((RULES, *local_routes(config)))
+        self.router = DecisionRouter((RULE_ROUTE, *local_routes(config)))
 
     async def survey(self, told: Situation) -> Situation:
         with trio.move_on_after(SURVEY_SECS):

@@ -6,7 +6,15 @@ import attrs
 
 from dipecs_daemon.plugins.manifest import Role
 from dipecs_daemon.plugins.versions import Version
-from dipecs_spec import NAME, FormatError, Outcome, Probability, Unsigned, parse_json, structure
+from dipecs_spec import (
+    PLUGIN_NAME,
+    FormatError,
+    Outcome,
+    Probability,
+    Unsigned,
+    parse_json,
+    structure,
+)
 from dipecs_spec.raw import RawEvent
 
 MAX_FIGURES = 8
@@ -66,7 +74,7 @@ def parse_line(text: bytes, version: Version) -> Line:
     if isinstance(line, Propose) and line.action not in version.manifest.may_propose:
         raise FormatError("the action is not in may_propose")
     if isinstance(line, Result) and not (
-        len(line.evidence) <= MAX_FIGURES and all(map(NAME.fullmatch, line.evidence))
+        len(line.evidence) <= MAX_FIGURES and all(map(PLUGIN_NAME.fullmatch, line.evidence))
     ):
         raise FormatError(f"evidence has up to {MAX_FIGURES} numbers, named by plain words")
     return line

@@ -10,7 +10,14 @@ import referencing
 
 from dipecs_daemon.config.spelling import match_choice, nearest_key, structure_settings
 from dipecs_daemon.config.toml_text import read_toml
-from dipecs_spec import BUILT_IN_ACTIONS, NAME, FormatError, RiskLevel, decode_text, parse_json
+from dipecs_spec import (
+    BUILT_IN_ACTIONS,
+    PLUGIN_NAME,
+    FormatError,
+    RiskLevel,
+    decode_text,
+    parse_json,
+)
 
 MAX_SCHEMA_BYTES = 2**20
 
@@ -52,7 +59,8 @@ def _checked(manifest: Manifest) -> Manifest:
             bool(manifest.provides) and Role.ACTION not in manifest.capabilities
         ),
         "a name in provides is a built-in action, or no plain word": any(
-            name in BUILT_IN_ACTIONS or not NAME.fullmatch(name) for name in manifest.provides
+            name in BUILT_IN_ACTIONS or not PLUGIN_NAME.fullmatch(name)
+            for name in manifest.provides
         ),
     }
     for problem, holds in problems.items():

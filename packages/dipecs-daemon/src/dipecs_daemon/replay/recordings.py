@@ -12,7 +12,7 @@ from typing import TypeAlias, cast
 import attrs
 import click
 
-from dipecs_agent.evaluation import MAX_PROBLEMS, Usage
+from dipecs_agent.evaluation import MAX_PROBLEMS, UsageLog
 from dipecs_collector import MAX_ROW_BYTES, EventRow, LineSplitter, parse_event_row
 from dipecs_collector.android import SavedLog, is_saved_log
 from dipecs_daemon.errors import BadInput
@@ -98,7 +98,7 @@ def is_recording(path: Path) -> bool:
     return is_saved_log(head) or bool(_JSON_LINES.match(text))
 
 
-def read_switches(path: Path, clock: LogClock) -> Usage:
+def read_switches(path: Path, clock: LogClock) -> UsageLog:
     """A recording's switches of app, as those of one user."""
     uses: list[tuple[str, int]] = []
     problems: list[str] = []
@@ -113,7 +113,7 @@ def read_switches(path: Path, clock: LogClock) -> Usage:
                 problems.append(f"line {item.line}: {item.problem}")
         else:
             counts["skipped"] += 1
-    return Usage(
+    return UsageLog(
         users={"": sorted(uses, key=lambda use: use[1])},
         skipped=counts["skipped"],
         invalid=counts["invalid"],

@@ -5,7 +5,7 @@ import logging
 import attrs
 import trio
 
-from dipecs_agent.llm import Consultant, LlmClient, LlmSetupError, NotAsked, Question, Spending
+from dipecs_agent.llm import DailyRequests, LlmBackend, LlmClient, LlmSetupError, NotAsked, Question
 from dipecs_core import deciding
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.pipeline.decider import empty_context
@@ -37,8 +37,8 @@ async def run(runtime: Runtime) -> None:
     except LlmSetupError as error:
         log.error("the language model is off: %s", error)
         return
-    spending = runtime.database.table("switches", runtime.uid, Spending)
-    desk = _Desk(runtime, Consultant(client, spending, random_id), settings.timeout_secs)
+    spending = runtime.database.table("switches", runtime.uid, DailyRequests)
+    desk = _Desk(runtime, LlmBackend(client, spending, random_id), settings.timeout_secs)
     runtime.advisers.append(desk.hear)
     log.info("%s will be asked where the local model is unsure", settings.provider)
     try:
@@ -59,7 +59,7 @@ class _Case:
 class _Desk:
     """One request at a time. Meanwhile only each owner's latest window waits."""
 
-    def __init__(self, runtime: Runtime, consultant: Consultant, timeout_secs: float) -> None:
+    def __init__(self, runtime: Runtime, consultant: LlmBackend, timeout_secs: float) -> None:
         self._runtime = runtime
         self._consultant = consultant
         self._patience_ms = (timeout_secs + _SLACK_SECS) * 1000

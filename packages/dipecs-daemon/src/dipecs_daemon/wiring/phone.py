@@ -5,7 +5,7 @@ from pathlib import Path
 
 import trio
 
-from dipecs_action.android import Bridge
+from dipecs_action.android import CollectorBridge
 from dipecs_collector import EventFileSource
 from dipecs_collector.android import Adb, AdbSource, CollectorAppReader, DuplicateFilter
 from dipecs_daemon.hosts.android import PhoneHost
@@ -18,7 +18,9 @@ from dipecs_spec.raw import RawEvent
 class Phone:
     """``serial`` is None without adb, and empty for whichever phone is attached."""
 
-    def __init__(self, serial: str | None, bridge: Bridge | None, events_file: Path | None) -> None:
+    def __init__(
+        self, serial: str | None, bridge: CollectorBridge | None, events_file: Path | None
+    ) -> None:
         self._has_shell = serial is not None
         self._adb = Adb(serial)
         self._bridge = bridge
@@ -106,8 +108,8 @@ class _PhoneFeed:
     def emit(self, event: RawEvent, owner: Owner | None = None) -> None:
         self._phone.deliver(event, self._feed, self)
 
-    def ready(self, note: str | None = None) -> None:
-        self._feed.ready(note)
+    def ready(self, note: str | None = None, remedy: str | None = None) -> None:
+        self._feed.ready(note, remedy)
 
     def standby(self, reason: str) -> None:
         self._feed.standby(reason)

@@ -7,10 +7,9 @@ import attrs
 
 from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import HeldBack, IntentBatch, Proposal
-from dipecs_spec.decisions.memory import AppMemory
 from dipecs_spec.decisions.warming import Allowance, LaunchCost
 from dipecs_spec.fields import OPTIONAL, Probability
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import AppMemory, Resources
 from dipecs_spec.sanitized import SystemStatus
 
 

@@ -59,13 +59,6 @@ class Allowance:
 
 
 @attrs.frozen(kw_only=True)
-class WarmingSettings:
-    """The ``[warming]`` table of the config."""
-
-    hourly_budget_mb: Unsigned = 2048
-
-
-@attrs.frozen(kw_only=True)
 class Settlement:
     """What became of one warm-up. It is a ``hit`` if a launch used bytes that it had read."""
 

@@ -1,9 +1,13 @@
-"""Live processes, and the apps that they make up."""
+"""Live processes, the apps that they make up, and a parser of ``/proc/PID/stat``."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import attrs
+
+_PF_EXITING = 0x4
+_PF_FORKNOEXEC = 0x40
+_PF_KTHREAD = 0x200000
 
 
 @attrs.frozen
@@ -33,3 +37,47 @@ class ProcessTable(Protocol):
 
     def running(self, uid: int) -> Mapping[str, Sequence[AppProcess]]:
         """A user's apps with all their processes, as of now."""
+
+
+@attrs.frozen(kw_only=True)
+class ProcStat:
+    """The kernel cuts ``name`` at 15 bytes, even within a character."""
+
+    id: ProcessId
+    name: bytes = attrs.field(repr=False)
+    parent: int
+    group: int
+    session: int
+    minor_faults: int
+    major_faults: int
+    cpu_ticks: int
+    is_kernel_thread: bool
+    has_executed: bool
+    is_exiting: bool
+    has_ended: bool
+
+
+def parse_stat(line: bytes) -> ProcStat:
+    """Raises ``ProcessLookupError`` for a short line, which a process leaves as it goes."""
+    # A name may hold spaces, newlines and brackets. No later field does.
+    head, _, tail = line.rpartition(b")")
+    fields = tail.split()
+    if len(fields) < 20:
+        raise ProcessLookupError
+    pid, _, name = head.partition(b"(")
+    flags = int(fields[6])
+    return ProcStat(
+        id=ProcessId(int(pid), int(fields[19])),
+        name=name,
+        parent=int(fields[1]),
+        group=int(fields[2]),
+        session=int(fields[3]),
+        minor_faults=int(fields[7]),
+        major_faults=int(fields[9]),
+        cpu_ticks=int(fields[11]) + int(fields[12]),
+        is_kernel_thread=bool(flags & _PF_KTHREAD),
+        has_executed=not flags & _PF_FORKNOEXEC,
+        is_exiting=bool(flags & _PF_EXITING),
+        # A process whose main thread has exited is a zombie while its other threads run.
+        has_ended=fields[0] in b"ZX" and int(fields[17]) <= 1,
+    )

@@ -1,6 +1,6 @@
 """The one protocol of all sources."""
 
-from typing import Protocol, Self
+from typing import Protocol
 
 import attrs
 
@@ -22,22 +22,11 @@ class Unavailable(Exception):
         self.lasting = lasting
 
 
-class StepDown(str):
-    """A note that comes with a remedy. To a feed that knows of no remedies it is plain text."""
-
-    remedy: str | None
-
-    def __new__(cls, note: str, remedy: str | None = None) -> Self:
-        self = super().__new__(cls, note)
-        self.remedy = remedy
-        return self
-
-
 class Feed(Protocol):
     """A source's line to the daemon. No method blocks; call them from the trio thread."""
 
-    def ready(self, note: str | None = None) -> None:
-        """The source works. ``note`` says how, and is a ``StepDown`` if it could work better."""
+    def ready(self, note: str | None = None, remedy: str | None = None) -> None:
+        """Report that the source works. ``note`` says how, and ``remedy`` how to improve it."""
 
     def standby(self, reason: str) -> None:
         """The source is sound but not in use, as when a better one does its job."""

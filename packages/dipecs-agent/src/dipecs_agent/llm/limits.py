@@ -1,8 +1,15 @@
-"""Stops asking a model that keeps failing."""
+"""Limits requests to a language model: a circuit breaker and a daily budget."""
+
+import attrs
+
+from dipecs_spec.fields import Unsigned
+from dipecs_spec.protocols.catalog import Table
 
 FAILURES_TO_OPEN = 5
 FIRST_PAUSE_MS = 30_000
 LONGEST_PAUSE_MS = 3_600_000
+_DAY_MS = 86_400_000
+_KEY = "llm-requests"
 
 
 class Breaker:
@@ -31,3 +38,27 @@ class Breaker:
             back_off_ms = FIRST_PAUSE_MS << (self.failures - FAILURES_TO_OPEN)
             pause_ms = max(pause_ms, min(back_off_ms, LONGEST_PAUSE_MS))
         self._pause = range(now_ms, now_ms + pause_ms)
+
+
+@attrs.frozen
+class DailyRequests:
+    """``day`` counts UTC days since 1970."""
+
+    day: int
+    requests: Unsigned
+
+
+@attrs.frozen
+class Budget:
+    daily_requests: int
+    table: Table[DailyRequests]
+
+    def take(self, now_ms: int) -> bool:
+        """Count one request if the day has room for it. Raises ``OSError`` if it cannot count."""
+        day = now_ms // _DAY_MS
+        spent = self.table.get(_KEY)
+        requests = spent.requests if spent and spent.day == day else 0
+        if requests >= self.daily_requests:
+            return False
+        self.table[_KEY] = DailyRequests(day, requests + 1)
+        return True

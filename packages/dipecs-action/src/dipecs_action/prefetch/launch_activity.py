@@ -8,7 +8,7 @@ from contextlib import suppress
 import attrs
 import trio
 
-from dipecs_action.linux.process import field, pin_each
+from dipecs_action.linux.process import open_processes, status_field
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from dipecs_spec.protocols.catalog import Resolver
 
@@ -23,7 +23,7 @@ _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
 
 @attrs.frozen
-class Reads:
+class LaunchReads:
     """The bytes that a launch fetched from storage, and those that it got from read() calls."""
 
     stored: int
@@ -38,7 +38,7 @@ class _Launch:
     read_at: float = -math.inf
 
 
-class LatestLaunch:
+class LaunchActivity:
     """The kernel's average of I/O stalls takes seconds to show a cold launch. Its reads do not."""
 
     def __init__(self, resolver: Resolver) -> None:
@@ -68,25 +68,27 @@ class LatestLaunch:
         while self.reading():  # noqa: ASYNC110 (no event tells of a process's reads)
             await trio.sleep(QUIET_SECS)
 
-    def reads_since(self, app: str, started_ms: int) -> Reads | None:
+    def reads_since(self, app: str, started_ms: int) -> LaunchReads | None:
         """Those of the app's processes that began with this launch. None if all have ended."""
         began = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.time() - started_ms / 1000)
         ticks = (began - 0.1) * _TICKS_PER_SEC  # both times are rounded
         started = [p for p in self._resolver.running().get(app, ()) if p.id.start_ticks >= ticks]
         if not (reads := self._reads(started).values()):
             return None
-        return Reads(sum(each.stored for each in reads), sum(each.copied for each in reads))
+        return LaunchReads(sum(each.stored for each in reads), sum(each.copied for each in reads))
 
     def _drop_old(self) -> None:
         now = time.monotonic()
         self._launches = {app: each for app, each in self._launches.items() if now < each.ends_by}
 
-    def _reads(self, processes: list[AppProcess]) -> dict[ProcessId, Reads]:
+    def _reads(self, processes: list[AppProcess]) -> dict[ProcessId, LaunchReads]:
         reads = {}
         for process in processes:
-            for pinned in pin_each([process], self._resolver.uid):
+            for pinned in open_processes([process], self._resolver.uid):
                 with suppress(OSError):  # it has ended, or it hides its counts
                     counts = b"\n" + pinned.read("io")
-                    stored, copied = (field(counts, name)[0] for name in (b"read_bytes", b"rchar"))
-                    reads[process.id] = Reads(int(stored), int(copied))
+                    stored, copied = (
+                        status_field(counts, name)[0] for name in (b"read_bytes", b"rchar")
+                    )
+                    reads[process.id] = LaunchReads(int(stored), int(copied))
         return reads

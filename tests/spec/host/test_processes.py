@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dipecs_spec.host.proc_stat import parse_stat
+from dipecs_spec.host.processes import parse_stat
 
 
 @pytest.mark.parametrize("name", [b"(sd-pam)", b"a b) (c", b"a\n) Z 1", b"caf\xc3"])

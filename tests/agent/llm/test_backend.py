@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dipecs_agent.llm.breaker import Breaker
+from dipecs_agent.llm.backend import LlmBackend, NotAsked
 from dipecs_agent.llm.client import LlmClient
-from dipecs_agent.llm.consultant import Consultant, NotAsked
+from dipecs_agent.llm.limits import Breaker
 from dipecs_agent.llm.proposals import propose
 from dipecs_agent.llm.question import Pick, Question, Verb
 from dipecs_core.policy import LOW_RISK_RELEASE_BYTES
@@ -18,10 +18,9 @@ from dipecs_core.privacy.air_gap import PrivacyAirGap
 from dipecs_core.windows import build_context
 from dipecs_spec.codec import structure
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute, SkipReason
-from dipecs_spec.decisions.memory import AppMemory
 from dipecs_spec.decisions.situation import Prediction, Situation
 from dipecs_spec.decisions.warming import Allowance, LaunchCost
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import AppMemory, Resources
 from dipecs_spec.ids import counted_ids
 from dipecs_spec.raw import RawEvent
 from tests.support.daemon import foreground, notification
@@ -51,7 +50,7 @@ def server(tmp_path):
 
 def consultant(server, table=None, **keys):
     client = LlmClient(server.settings(**keys))
-    return Consultant(client, {} if table is None else table, counted_ids())
+    return LlmBackend(client, {} if table is None else table, counted_ids())
 
 
 async def consult(asker, context=SWITCH, situation=UNSURE):

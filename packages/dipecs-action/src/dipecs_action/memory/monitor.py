@@ -9,12 +9,18 @@ import trio
 from dipecs_action.linux.cgroups import oomd_is_running, own_cgroups
 from dipecs_action.linux.process import TICKS_PER_SEC
 from dipecs_action.memory import paging
-from dipecs_action.memory.activity import Reading, activity, read_app, sound_card_users
-from dipecs_action.memory.cooldowns import History
+from dipecs_action.memory.activity import (
+    AppHistory,
+    AppSample,
+    activity,
+    read_app,
+    sound_card_users,
+)
 from dipecs_action.memory.keep import Keeper
 from dipecs_spec.decisions.intents import SkipReason
-from dipecs_spec.decisions.memory import RANKS, AppMemory, MemorySettings
+from dipecs_spec.host.memory import RANKS, AppMemory
 from dipecs_spec.host.processes import AppProcess
+from dipecs_spec.settings.actions import MemorySettings
 
 MAX_ENTRIES = 16
 #: Activity is the difference of two readings that lie this far apart.
@@ -23,7 +29,7 @@ _MIN_GAP_MS, _MAX_GAP_MS = 200, 30_000
 Apps = Mapping[str, Sequence[AppProcess]]
 
 
-class Surveyor:
+class MemoryMonitor:
     def __init__(self, uid: int, keeper: Keeper, clock: Callable[[], int]) -> None:
         self._uid = uid
         self._keeper = keeper
@@ -34,13 +40,13 @@ class Surveyor:
             trio.to_thread.run_sync, abandon_on_cancel=True, limiter=trio.CapacityLimiter(2)
         )
         self._focused: str | None = None
-        self._histories: dict[str, History] = {}
-        self._activity: dict[str, tuple[Reading, SkipReason | None]] = {}
+        self._histories: dict[str, AppHistory] = {}
+        self._activity: dict[str, tuple[AppSample, SkipReason | None]] = {}
 
-    def history(self, app: str) -> History:
-        return self._histories.setdefault(app, History())
+    def history(self, app: str) -> AppHistory:
+        return self._histories.setdefault(app, AppHistory())
 
-    def read(self, processes: Sequence[AppProcess]) -> Reading:
+    def read(self, processes: Sequence[AppProcess]) -> AppSample:
         return read_app(processes, self._uid, self._clock(), None)
 
     async def survey(
@@ -99,11 +105,11 @@ class Surveyor:
             anon = self.read(running[self._focused]).usage.anon
             left.used_bytes = max(left.used_bytes or 0, anon)
         if focused and focused in running:
-            self._histories[focused] = History(used_ms=self._clock())
+            self._histories[focused] = AppHistory(used_ms=self._clock())
         self._focused = focused
 
-    async def _watch(self, apps: Apps, settings: MemorySettings) -> dict[str, Reading]:
-        def read_all() -> dict[str, Reading]:
+    async def _watch(self, apps: Apps, settings: MemorySettings) -> dict[str, AppSample]:
+        def read_all() -> dict[str, AppSample]:
             users = sound_card_users()
             return {app: read_app(apps[app], self._uid, self._clock(), users) for app in apps}
 
@@ -146,7 +152,7 @@ class Surveyor:
         self,
         app: str,
         processes: Sequence[AppProcess],
-        reading: Reading,
+        reading: AppSample,
         settings: MemorySettings,
         *,
         short: bool,

@@ -1,15 +1,32 @@
-"""The memory of a running app."""
-
-from typing import Annotated
+"""The memory figures of the machine and of each running app."""
 
 import attrs
 
 from dipecs_spec.decisions.intents import SkipReason
-from dipecs_spec.fields import OPTIONAL, Range, Unsigned
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.fields import OPTIONAL, Unsigned
 
 #: How many apps hold a rank: the one in use, and the likeliest next two.
 RANKS = 3
+
+
+@attrs.frozen
+class Resources:
+    """Memory and stall figures, within the memory limit of the cgroup where there is one.
+
+    A stall is the share of recent time in which some task waited (PSI), or None without PSI.
+    """
+
+    total_bytes: Unsigned
+    available_bytes: Unsigned
+    swap_total_bytes: Unsigned
+    swap_free_bytes: Unsigned
+    memory_stall_pct: float | None = None
+    io_stall_pct: float | None = None
+
+    @property
+    def memory_is_tight(self) -> bool:
+        """Under a tenth is available, or tasks wait for memory 5% of the time."""
+        return self.available_bytes * 10 < self.total_bytes or (self.memory_stall_pct or 0) >= 5
 
 
 @attrs.frozen(kw_only=True)
@@ -31,15 +48,6 @@ class AppMemory:
     spared: SkipReason | None = attrs.field(default=None, metadata=OPTIONAL)
     cooled: bool = attrs.field(default=False, metadata=OPTIONAL)
     just_released: bool = attrs.field(default=False, metadata=OPTIONAL)
-
-
-@attrs.frozen(kw_only=True)
-class MemorySettings:
-    """The ``[memory]`` table of the config. ``protected`` apps are never shrunk."""
-
-    protected: frozenset[str] = frozenset()
-    lease_secs: Annotated[int, Range(1, 86_400)] = 600
-    cooldown_secs: Annotated[int, Range(1, 3600)] = 10
 
 
 def memory_is_short(resources: Resources | None) -> bool:

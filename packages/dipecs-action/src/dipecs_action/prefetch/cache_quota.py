@@ -3,13 +3,13 @@
 import time
 from collections import deque
 
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import Resources
 
 #: In this time a user may fill a quarter of the memory that is available.
 SHARE_SECS = 3600
 
 
-class CacheShare:
+class CacheQuota:
     """The pages are charged to the daemon's cgroup, so the user's own limits do not bound them."""
 
     def __init__(self) -> None:

@@ -1,21 +1,21 @@
-"""Decides whether a window goes to the model, and makes a batch of what comes back."""
+"""Decides whether to ask the language model about a window, and turns its answer into intents."""
 
 from collections.abc import Callable
 from enum import StrEnum
 
 import attrs
+import trio
 
-from dipecs_agent.llm.breaker import FAILURES_TO_OPEN, Breaker
-from dipecs_agent.llm.budget import Budget, Spending
 from dipecs_agent.llm.client import LlmClient
 from dipecs_agent.llm.errors import LlmError
+from dipecs_agent.llm.limits import FAILURES_TO_OPEN, Breaker, Budget, DailyRequests
 from dipecs_agent.llm.proposals import propose
 from dipecs_agent.llm.question import Question
 from dipecs_agent.router import as_intent
 from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import DecisionRoute, HeldBack, IntentBatch, Proposal, Routing
-from dipecs_spec.decisions.situation import Situation
-from dipecs_spec.ids import Ids
+from dipecs_spec.decisions.situation import Router, Situation
+from dipecs_spec.ids import IdSource
 from dipecs_spec.protocols.catalog import Table
 from dipecs_spec.sanitized import AppLaunched, AppTransition, Notification
 from dipecs_spec.settings.llm import LlmSettings
@@ -40,10 +40,10 @@ def is_unsure(situation: Situation, settings: LlmSettings) -> bool:
     return max((each.probability for each in situation.forecast), default=0) < settings.ask_below
 
 
-class Consultant:
+class LlmBackend:
     """``question``, then ``admit``, then ``ask``. Daemon and replay differ only in the clock."""
 
-    def __init__(self, client: LlmClient, spending: Table[Spending], ids: Ids) -> None:
+    def __init__(self, client: LlmClient, spending: Table[DailyRequests], ids: IdSource) -> None:
         self._client = client
         self._settings = client.settings
         self._budget = Budget(client.settings.daily_requests, spending)
@@ -120,3 +120,31 @@ class Consultant:
             model=f"{self._settings.provider}:{self._settings.model}",
             routes=(routing,),
         )
+
+
+@attrs.frozen
+class ReplayRouter:
+    """The model's intents follow those of ``local``, which stand whatever the model does."""
+
+    local: Router
+    consultant: LlmBackend
+
+    def decide(self, context: StructuredContext, situation: Situation) -> IntentBatch:
+        batch = self.local.decide(context, situation)
+        advice = self._advice(context, situation)
+        return attrs.evolve(
+            batch,
+            intents=batch.intents + advice.intents,
+            model=f"{batch.model}+{advice.model}",
+            routes=batch.routes + advice.routes,
+            held_back=batch.held_back + advice.held_back,
+        )
+
+    def _advice(self, context: StructuredContext, situation: Situation) -> IntentBatch:
+        consultant, now_ms = self.consultant, context.window_end_ms
+        question = consultant.question(context, situation)
+        if isinstance(question, NotAsked):
+            return consultant.not_asked(context, question)
+        if why := consultant.admit(now_ms):
+            return consultant.not_asked(context, why)
+        return trio.run(consultant.ask, question, context, situation, lambda: now_ms)

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from dipecs_action.prefetch import latest_launch
-from dipecs_action.prefetch.latest_launch import QUIET_SECS, LatestLaunch
+from dipecs_action.prefetch import launch_activity
+from dipecs_action.prefetch.launch_activity import QUIET_SECS, LaunchActivity
 from dipecs_spec.host.processes import AppProcess
 from tests.support.memory_world import identify
 from tests.support.pagecache import cold_file
@@ -35,7 +35,7 @@ def app(tmp_path):
         known = identify(process.pid)
         processes = [AppProcess(id=known, app="app", uid=os.geteuid(), executable=None)]
         resolver = SimpleNamespace(uid=os.geteuid(), running=lambda: {"app": processes})
-        yield SimpleNamespace(read=read, root=processes[0], launch=LatestLaunch(resolver))
+        yield SimpleNamespace(read=read, root=processes[0], launch=LaunchActivity(resolver))
 
 
 async def test_a_launch_is_over_once_it_has_stopped_reading(app, autojump_clock, nursery):
@@ -52,7 +52,7 @@ async def test_a_launch_is_over_once_it_has_stopped_reading(app, autojump_clock,
 
 
 async def test_a_launch_that_reads_nothing_is_not_waited_for(app, autojump_clock, monkeypatch):
-    monkeypatch.setattr(latest_launch, "COLD_BYTES", 64 << 20)  # the interpreter may be cold
+    monkeypatch.setattr(launch_activity, "COLD_BYTES", 64 << 20)  # the interpreter may be cold
     app.launch.began(app.root)
     app.read(0)
     await app.launch.wait_until_over()
@@ -60,7 +60,7 @@ async def test_a_launch_that_reads_nothing_is_not_waited_for(app, autojump_clock
 
 
 async def test_an_old_launch_is_not_waited_for(app, autojump_clock, monkeypatch):
-    monkeypatch.setattr(latest_launch, "MAX_LAUNCH_SECS", 0)
+    monkeypatch.setattr(launch_activity, "MAX_LAUNCH_SECS", 0)
     app.launch.began(app.root)
     app.read(0)
     await app.launch.wait_until_over()
