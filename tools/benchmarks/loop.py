@@ -1,7 +1,7 @@
 """The whole loop, unattended: a real usage log, played with real launches in little memory.
 
 Small machines play the same launches side by side: with no prefetcher, with Debian's preload and
-with dipecsd. Needs root. See docs/benchmarks/loop.md.
+with dipecsd. Needs root. See docs/benchmarks.md.
 """
 
 import argparse

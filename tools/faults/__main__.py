@@ -1,4 +1,4 @@
-"""Puts real daemons through faults and long runs. Needs root. See docs/benchmarks/faults.md.
+"""Puts real daemons through faults and long runs. Needs root. See docs/benchmarks.md.
 
 Each scenario is a module whose ``run(folder, quick)`` yields its findings.
 """

@@ -56,7 +56,7 @@ def install(user: bool) -> Outcome:
             )
     if config.llm:
         needs = "its key" if user else "its key and the network"
-        notes.append(f"For [llm], a drop-in must give the service {needs}: see docs/service.md.")
+        notes.append(f"For [llm], a drop-in must give the service {needs}: see docs/install.md.")
     for unit, text in texts.items():
         _write(unit.path, text)
     for unit in units:
