@@ -8,8 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from dipecs_core.payoff.ledger import Ledger, Payoff
-from dipecs_core.stores.database import FORMAT_VERSION, Database
+from dipecs_core.stores import Database
 from dipecs_core.stores.records import Query, RecordStore
+from dipecs_core.stores.schema import FORMAT_VERSION
 from dipecs_daemon.cli import main
 from dipecs_daemon.pipeline.model_store import ModelStore, StoredModel
 from dipecs_daemon.status_items import Cost

@@ -13,7 +13,7 @@ from typing import Any
 
 import attrs
 
-from dipecs_core.stores.salvage import CHECKED_WHOLE_BYTES
+from dipecs_core.stores.recovery.salvage import FULL_CHECK_BYTES
 from dipecs_daemon.control import Keep, Undo, Warm
 from dipecs_daemon.control.client import daemon_answers
 from dipecs_daemon.paths import DaemonPaths
@@ -189,7 +189,7 @@ def _garbage_met_while_running(case: _Case) -> None:
     case.store()
     case.daemon.stop()
     overwrite(case.database, root_of(case.database, "decisions_by_time"))
-    os.truncate(case.database, CHECKED_WHOLE_BYTES)  # too long to be read through at the start
+    os.truncate(case.database, FULL_CHECK_BYTES)  # too long to be read through at the start
     case.start()
     assert not case.daemon.status().troubles
     case.expect_nothing_lost()

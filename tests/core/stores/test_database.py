@@ -5,9 +5,9 @@ import sqlite3
 import pytest
 import trio
 
-from dipecs_core.stores import scrubbing
 from dipecs_core.stores.database import Database
 from dipecs_core.stores.records import Query, RecordStore
+from dipecs_core.stores.recovery import scrubbing
 from dipecs_spec.codec import to_json
 from tests.support.damage import record
 from tools.benchmarks.made_up_decisions import decisions
@@ -49,7 +49,7 @@ def test_a_table_keeps_each_owners_values_in_order_of_writing(database, path):
         assert [(key, reopened.get(key)) for key in reopened] == [("b", 2), ("a", 3)]
 
 
-def test_a_damaged_row_is_passed_over(database):
+def test_a_damaged_row_is_skipped(database):
     database.table("models", 0, str)["a"] = "text"
     assert database.table("models", 0, int).get("a") is None
 
@@ -141,3 +141,22 @@ async def test_a_file_that_another_program_has_open_is_scrubbed_in_place(databas
         assert b"zq7secret" not in b"".join(file.read_bytes() for file in path.parent.iterdir())
         table["later"] = "y"
         assert list(other.table("models", 0, str)) == ["other", "later"]
+
+
+async def test_a_failed_scrub_leaves_no_copy_and_can_be_run_again(database, path, monkeypatch):
+    table = database.table("models", 0, int)
+    table["kept"] = 1
+
+    def fill_the_disk(_, copy):
+        copy.touch()
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(scrubbing, "_vacuum_into", fill_the_disk)
+        with pytest.raises(OSError, match="No space"):
+            async with database.erasing():
+                pass
+    assert not scrubbing.copy_path(path).exists()
+    async with database.erasing():
+        table["new"] = 2
+    assert list(table) == ["kept", "new"]

@@ -7,14 +7,15 @@ import pytest
 import trio
 import trio.testing
 
-from dipecs_core.stores import ResilientDatabase, quarantine, salvage
-from dipecs_core.stores.database import FORMAT_VERSION, Database, StateError
+from dipecs_core.stores import Database, ResilientDatabase, StateError
 from dipecs_core.stores.records import Query, RecordStore
+from dipecs_core.stores.recovery import quarantine, salvage
+from dipecs_core.stores.schema import FORMAT_VERSION
 from tests.support.damage import PAGE, overwrite, record, root_of
 from tests.support.plain_user import NOBODY, as_nobody, public_folder
 
 
-class Heard(list):
+class Reports(list):
     def cannot_save(self, reason):
         self.append(reason)
 
@@ -40,9 +41,9 @@ def path(tmp_path):
 
 @contextlib.contextmanager
 def opened(path):
-    heard = Heard()
-    with contextlib.closing(ResilientDatabase(path, heard)) as database:
-        yield database, heard
+    reports = Reports()
+    with contextlib.closing(ResilientDatabase(path, reports)) as database:
+        yield database, reports
 
 
 def as_after_a_kill(folder):
@@ -68,35 +69,35 @@ def test_a_newer_format_is_refused_and_left_alone(path):
         database.read(f"PRAGMA user_version={FORMAT_VERSION + 1}")
     before = path.read_bytes()
     with pytest.raises(StateError, match="upgrade DiPECS"):
-        ResilientDatabase(path, Heard())
+        ResilientDatabase(path, Reports())
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
 
 
-def test_a_file_that_is_no_database_is_set_aside_and_only_a_few_are_kept(path):
-    for _ in range(quarantine.KEPT_WRECKS + 1):
+def test_a_file_that_is_no_database_is_quarantined_and_only_a_few_are_kept(path):
+    for _ in range(quarantine.MAX_FILES + 1):
         overwrite(path, 0)
         damaged = path.read_bytes()
-        with opened(path) as (database, heard):
+        with opened(path) as (database, reports):
             database.table("models", 0, int)["a"] = 1
     kept = sorted(path.parent.glob("*corrupt*[0-9]"))
-    assert (len(kept), kept[-1].read_bytes()) == (quarantine.KEPT_WRECKS, damaged)
-    assert kept[-1].name in heard[0]
+    assert (len(kept), kept[-1].read_bytes()) == (quarantine.MAX_FILES, damaged)
+    assert kept[-1].name in reports[0]
 
 
 @pytest.mark.parametrize("checked_bytes", [0, 2**30], ids=["while running", "at the start"])
 async def test_a_repair_keeps_the_undo_journal_and_the_records(path, monkeypatch, checked_bytes):
-    monkeypatch.setattr(salvage, "CHECKED_WHOLE_BYTES", checked_bytes)
+    monkeypatch.setattr(salvage, "FULL_CHECK_BYTES", checked_bytes)
     overwrite(path, root_of(path, "decisions_by_time"))
-    with opened(path) as (database, heard):
-        assert bool(heard) == bool(checked_bytes)
+    with opened(path) as (database, reports):
+        assert bool(reports) == bool(checked_bytes)
         RecordStore(database).add(record("new", 1000, "kate"))
         assert database.table("leases", 0, int).get("undo") == 7
         await finish_repairs(database)
         assert len(RecordStore(database).find(Query(app="kate", limit=1000))) == 101
-        assert "corrupt" in heard[0]
+        assert "corrupt" in reports[0]
 
 
-async def test_what_is_forgotten_does_not_come_back_out_of_a_wreck(path):
+async def test_what_is_forgotten_does_not_come_back_from_quarantine(path):
     overwrite(path, root_of(path, "decisions_by_time"))
     with opened(path) as (database, _):
         async with database.erasing():
@@ -139,13 +140,13 @@ async def test_erasing_through_a_link_rewrites_its_target(path):
 def test_a_file_restored_from_an_sql_dump_opens_whole(path):
     with contextlib.closing(Database(path)) as database:
         database.read("PRAGMA user_version=0")
-    with opened(path) as (database, heard):
+    with opened(path) as (database, reports):
         RecordStore(database).add(record("new"))
-        assert (len(RecordStore(database)), heard) == (101, [])
+        assert (len(RecordStore(database)), reports) == (101, [])
 
 
 def test_another_programs_lock_is_waited_for_only_once(path):
-    with opened(path) as (database, heard), contextlib.closing(Database(path)) as other:
+    with opened(path) as (database, reports), contextlib.closing(Database(path)) as other:
         table = database.table("models", 0, int)
         with other.transaction():
             with pytest.raises(StateError, match="locked"):
@@ -153,7 +154,7 @@ def test_another_programs_lock_is_waited_for_only_once(path):
             assert database.read("PRAGMA busy_timeout") == [(0,)]
         table["a"] = 1
         assert database.read("PRAGMA busy_timeout") == [(2000,)]
-    assert heard[1:] == ["saves again after 1"]
+    assert reports[1:] == ["saves again after 1"]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -170,28 +171,28 @@ async def test_garbage_anywhere_leaves_a_database_that_works(path, seed):
 
 
 @pytest.mark.parametrize("offset", [None, 0, 3 * PAGE])
-def test_damage_to_the_write_ahead_log_is_told(tmp_path, offset):
+def test_damage_to_the_write_ahead_log_is_reported(tmp_path, offset):
     path = as_after_a_kill(tmp_path)
     if offset is not None:
         overwrite(tmp_path / "state.db-wal", offset, 64)
-    with opened(path) as (database, heard):
+    with opened(path) as (database, reports):
         is_whole = database.table("leases", 0, int).get("undo") == 8
-    assert is_whole == (not heard) == (offset is None)
+    assert is_whole == (not reports) == (offset is None)
 
 
 @pytest.mark.parametrize("suffix", ["", "-wal", "-shm"])
-def test_a_folder_in_a_files_place_is_set_aside(path, suffix):
+def test_a_folder_in_a_files_place_is_quarantined(path, suffix):
     folder = path.with_name(path.name + suffix)
     folder.unlink(missing_ok=True)
     folder.mkdir()
-    with opened(path) as (database, heard):
+    with opened(path) as (database, reports):
         RecordStore(database).add(record("new"))
         assert len(RecordStore(database)) == (101 if suffix else 1)
-    assert "no file" in heard[0]
+    assert "no file" in reports[0]
 
 
-def test_an_outage_is_told_once_and_ends_when_there_is_room(path):
-    with opened(path) as (database, heard):
+def test_an_outage_is_reported_once_and_ends_when_there_is_room(path):
+    with opened(path) as (database, reports):
         table = database.table("models", 0, str)
         database.read("VACUUM")
         database.read("PRAGMA max_page_count=1")
@@ -200,7 +201,7 @@ def test_an_outage_is_told_once_and_ends_when_there_is_room(path):
                 table["large"] = "x" * 100_000
         database.read("PRAGMA max_page_count=100000")
         table["large"] = "x" * 100_000
-    assert heard[1:] == ["saves again after 3"]
+    assert reports[1:] == ["saves again after 3"]
 
 
 def test_a_read_only_folder_is_read_with_its_log_and_written_once_it_can_be():
@@ -209,7 +210,7 @@ def test_a_read_only_folder_is_read_with_its_log_and_written_once_it_can_be():
         for file in folder.iterdir():
             file.chmod(0o400)
         folder.chmod(0o500)
-        with opened(path) as (database, heard):
+        with opened(path) as (database, reports):
             leases = database.table("leases", 0, int)
             assert leases.get("undo") == 8
             with pytest.raises(StateError, match="read-only"):
@@ -217,10 +218,10 @@ def test_a_read_only_folder_is_read_with_its_log_and_written_once_it_can_be():
             for file in (folder, *folder.iterdir()):
                 file.chmod(0o700)
             leases["new"] = 1
-            return list(leases), list(heard)
+            return list(leases), list(reports)
 
     with public_folder() as folder:
         os.chown(folder, NOBODY, NOBODY)
-        keys, heard = as_nobody(work)
+        keys, reports = as_nobody(work)
     assert keys == ["undo", "new"]
-    assert heard == ["the state folder is read-only", "saves again after 1"]
+    assert reports == ["the state folder is read-only", "saves again after 1"]

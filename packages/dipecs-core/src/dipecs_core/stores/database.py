@@ -9,20 +9,17 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from dipecs_core.stores import quarantine, scrubbing
 from dipecs_core.stores.connections import (
-    CorruptState,
     StateError,
     as_state_error,
     connect,
     connect_to_read,
     with_side_files,
 )
-from dipecs_core.stores.schema import FORMAT_VERSION, TABLES, TableName
+from dipecs_core.stores.recovery import quarantine, scrubbing
+from dipecs_core.stores.schema import TABLES, TableName
 from dipecs_spec.codec import FormatError, from_json, to_json
 from dipecs_spec.fields import Owner
-
-__all__ = ["FORMAT_VERSION", "CorruptState", "Database", "StateError", "StoredTable"]
 
 T = TypeVar("T")
 
@@ -38,21 +35,24 @@ class Database:
 
     def __init__(self, path: Path | None, *, read_only: bool = False) -> None:
         self._path = path and path.resolve()  # replacing a link would leave its target behind
-        self._upkeep = trio.Lock()
-        #: Why the file is open only to read.
-        self._refusal: str | None = None
+        self._maintenance = trio.Lock()
+        #: Why the file is read-only, if it is.
+        self._read_only_reason: str | None = None
         if read_only and self._path:
-            self._connection, self._refusal = connect_to_read(self._path), "it is open only to read"
+            self._connection, self._read_only_reason = (
+                connect_to_read(self._path),
+                "it is open only to read",
+            )
         else:
             self._open()
 
     def _open(self) -> None:
         try:
-            self._connection, self._refusal = connect(self._path), None
+            self._connection, self._read_only_reason = connect(self._path), None
         except StateError as error:
             if self._path is None or type(error) is not StateError:
                 raise
-            self._connection, self._refusal = connect_to_read(self._path), str(error)
+            self._connection, self._read_only_reason = connect_to_read(self._path), str(error)
 
     def read(self, query: str, *parameters: object) -> list[Any]:
         with as_state_error(self._path):
@@ -60,8 +60,8 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        if self._refusal:
-            raise StateError(self._refusal)
+        if self._read_only_reason:
+            raise StateError(self._read_only_reason)
         with as_state_error(self._path), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
@@ -70,16 +70,16 @@ class Database:
         return StoredTable(self, name, owner, kind)
 
     def owners(self) -> set[Owner]:
-        """Everyone of whom something is stored."""
+        """Return every owner that has a row in any table."""
         names = ("decisions", *TABLES)
         rows = self.read(" UNION ".join(f"SELECT owner FROM {name}" for name in names))
         return {owner for (owner,) in rows}
 
     @contextlib.asynccontextmanager
     async def erasing(self) -> AsyncIterator[None]:
-        """Of what is deleted in this block, no copy stays in the file or its log."""
-        async with self._upkeep:
-            if self.has_unfinished_repair():  # its records would come back
+        """Rewrite the file after this block, so that no deleted row leaves a trace on disk."""
+        async with self._maintenance:
+            if self.has_unfinished_repair():  # salvage would bring the deleted records back
                 raise StateError("a repair is unfinished; start dipecsd, which finishes it")
             yield
             if self._path:
@@ -89,27 +89,36 @@ class Database:
         return bool(self._path and quarantine.unread(self._path))
 
     def damaged_copies(self) -> int:
-        """How many corrupt state files are set aside. They hold every owner's data."""
-        return len(quarantine.of(self._path)) if self._path else 0
+        """Count the quarantined state files, which hold every owner's data."""
+        return len(quarantine.files(self._path)) if self._path else 0
 
     def delete_damaged_copies(self) -> None:
-        for wreck in quarantine.of(self._path) if self._path else ():
-            quarantine.remove(wreck)
+        for file in quarantine.files(self._path) if self._path else ():
+            quarantine.remove(file)
 
     async def _scrub(self, path: Path) -> None:
-        if self._refusal:
-            raise StateError(self._refusal)
+        if self._read_only_reason:
+            raise StateError(self._read_only_reason)
+        copy = scrubbing.copy_path(path)
         with as_state_error(path):
-            async with scrubbing.clean_copy(self._connection, path) as copy:
+            try:
+                await scrubbing.make_clean_copy(self._connection, path, copy)
                 self.close()
-                try:
-                    # The last connection to close takes the log with it.
-                    if not (is_shared := with_side_files(path)[1].exists()):
-                        copy.replace(path)
-                finally:
-                    self._open()
-            if is_shared:
-                scrubbing.in_place(self._connection)
+                # SQLite deletes the write-ahead log when the last connection closes.
+                if not (is_open_elsewhere := with_side_files(path)[1].exists()):
+                    copy.replace(path)
+            except sqlite3.ProgrammingError:  # a repair closed the connection
+                raise StateError("the state file was reopened meanwhile; try again") from None
+            finally:
+                copy.unlink(missing_ok=True)
+                self.close()
+                self._open()
+            if is_open_elsewhere:  # so it cannot be replaced
+                self._connection.execute("VACUUM")
+                if self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    raise StateError(
+                        "another program is reading the state file; close it and try again"
+                    )
 
     def close(self) -> None:
         self._connection.close()
@@ -131,7 +140,7 @@ class StoredTable(Generic[T]):
                 value: T = from_json(body, self._kind)
                 return value
             except FormatError as error:
-                log.warning("a damaged row of %s is passed over: %s", self._name, error)
+                log.warning("a damaged row of %s is skipped: %s", self._name, error)
         return None
 
     def __setitem__(self, key: str, value: T, /) -> None:

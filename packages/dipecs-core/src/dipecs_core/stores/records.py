@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import attrs
 
-from dipecs_core.stores.database import CorruptState, Database
+from dipecs_core.stores.connections import CorruptState
+from dipecs_core.stores.database import Database
 from dipecs_core.stores.erasure import without_app
 from dipecs_core.stores.zlib_dictionary import ZLIB_DICTIONARY
 from dipecs_spec.codec import FormatError, from_json, to_json, unstructure

@@ -1,6 +1,7 @@
-"""The state file as a daemon needs it: it outlasts a full disk, a read-only one and damage."""
+"""The daemon's database, which survives a full disk, a read-only one and corruption."""
 
 import contextlib
+import logging
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any, NoReturn, Protocol
 
 import trio
 
-from dipecs_core.stores import quarantine, salvage, scrubbing
 from dipecs_core.stores.connections import (
     BUSY_SECS,
     CorruptState,
@@ -21,15 +21,17 @@ from dipecs_core.stores.connections import (
     with_side_files,
 )
 from dipecs_core.stores.database import Database
-from dipecs_core.stores.takeover import take_over
+from dipecs_core.stores.recovery import quarantine, salvage, scrubbing
 
 RETRY_SECS = 2
 #: About what a decision writes. A smaller write may fit where the next one will not.
 _PROBE_BYTES = 64 << 10
 _TRY_AGAIN = "the state file was corrupt and has been repaired; try again"
 
+log = logging.getLogger(__name__)
 
-class Witness(Protocol):
+
+class StorageListener(Protocol):
     def cannot_save(self, reason: str) -> None: ...
 
     def saves_again(self, reason: str, failed_writes: int) -> None: ...
@@ -38,28 +40,28 @@ class Witness(Protocol):
 
 
 class ResilientDatabase(Database):
-    """Reads go on whatever happens. A write that cannot be saved raises ``StateError``.
+    """Reads always work. A write that cannot be saved raises ``StateError``.
 
-    Only a newer format, or a file that may be sound but cannot be read, fails to open: what the
-    daemon learned without it would later take the place of what it holds.
+    Opening fails only for a newer format, or for a file that is unreadable but may be intact:
+    starting empty would later overwrite its data.
     """
 
     _path: Path
 
-    def __init__(self, path: Path, witness: Witness) -> None:
-        self._witness = witness
+    def __init__(self, path: Path, listener: StorageListener) -> None:
+        self._listener = listener
         self._outage: str | None = None
         self._failed_writes = 0
         self._is_suspect = False
         self._was_repaired = False
-        self._troubled = trio.Event()
+        self._has_work = trio.Event()
         super().__init__(path)
         with contextlib.suppress(OSError):
-            scrubbing.copy_of(self._path).unlink()
+            scrubbing.copy_path(self._path).unlink()
         self._probe()
 
     async def run(self, after_repair: Callable[[], object]) -> NoReturn:
-        """Finish each repair, and try to end each outage. With neither, no timer runs."""
+        """Salvage records after a repair, and retry during a write outage. Otherwise sleep."""
         while True:
             if self._was_repaired:
                 self._was_repaired = False
@@ -69,13 +71,12 @@ class ResilientDatabase(Database):
                 self._retry()
             elif quarantine.unread(self._path):
                 try:
-                    async with self._upkeep:
-                        await self._take_over_records()
-                except StateError:  # the witness has heard of it
+                    await self._salvage_records()
+                except StateError:  # already reported to the listener
                     await trio.sleep(RETRY_SECS)
             else:
-                self._troubled = trio.Event()
-                await self._troubled.wait()
+                self._has_work = trio.Event()
+                await self._has_work.wait()
 
     def read(self, query: str, *parameters: object) -> list[Any]:
         try:
@@ -101,8 +102,7 @@ class ResilientDatabase(Database):
     @contextlib.asynccontextmanager
     async def erasing(self) -> AsyncIterator[None]:
         self._retry()
-        async with self._upkeep:
-            await self._take_over_records()
+        await self._salvage_records()
         async with super().erasing():
             yield
 
@@ -126,23 +126,23 @@ class ResilientDatabase(Database):
         except NewerState:
             raise
         except StateError as error:
-            self._connection, self._refusal = self._stand_in(), str(error)
+            self._connection, self._read_only_reason = self._read_only_fallback(), str(error)
             self._begin_outage(str(error))
         else:
-            self._refusal, self._is_suspect = None, False
+            self._read_only_reason, self._is_suspect = None, False
 
     def _connect(self) -> sqlite3.Connection:
         with as_state_error(self._path), contextlib.ExitStack() as stack:
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             for file in with_side_files(self._path)[1:]:
                 if file.exists() and not file.is_file():
-                    name = quarantine.set_aside(file).name
-                    self._witness.damaged(f"{file.name} was no file; it is kept as {name}")
-            promised = salvage.frames_promised(self._path)
+                    name = quarantine.add(file).name
+                    self._listener.damaged(f"{file.name} was no file; it is kept as {name}")
+            expected = salvage.committed_wal_frames(self._path)
             connection = stack.enter_context(contextlib.closing(connect(self._path)))
-            if promised and connection.execute("PRAGMA wal_checkpoint").fetchone()[1] < promised:
+            if expected and connection.execute("PRAGMA wal_checkpoint").fetchone()[1] < expected:
                 self._is_suspect = True
-                self._witness.damaged(
+                self._listener.damaged(
                     "the state file's write-ahead log was corrupt, so the latest writes are lost"
                 )
             salvage.check(connection, self._path, is_suspect=self._is_suspect)
@@ -150,7 +150,7 @@ class ResilientDatabase(Database):
         return connection
 
     def _replace(self, error: CorruptState) -> None:
-        """The new file gets its name only once it holds the undo journal."""
+        """Quarantine the file, but only once its replacement holds the undo journal."""
         new = Path(f"{self._path}.new")
         with as_state_error(self._path):
             try:
@@ -158,17 +158,17 @@ class ResilientDatabase(Database):
                 with contextlib.closing(connect(new)) as connection:
                     salvage.copy_tables(self._path, connection)
                     connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # closing hides errors
-                wreck = quarantine.set_aside(self._path, is_unread=True)
+                moved = quarantine.add(self._path, is_unread=True)
                 new.replace(self._path)
             finally:
                 quarantine.remove(new)
         self._was_repaired = True
-        self._troubled.set()
-        self._witness.damaged(
-            f"{error}; it is kept as {wreck.name}, and what can be read of it goes into a new one"
+        self._has_work.set()
+        self._listener.damaged(
+            f"{error}; it is kept as {moved.name}, and what can be read of it goes into a new one"
         )
 
-    def _stand_in(self) -> sqlite3.Connection:
+    def _read_only_fallback(self) -> sqlite3.Connection:
         if not self._is_suspect:
             with contextlib.suppress(CorruptState):
                 return connect_to_read(self._path)
@@ -185,17 +185,17 @@ class ResilientDatabase(Database):
         try:
             self._open()
         except StateError as error:
-            self._connection, self._refusal = connect(None), str(error)
+            self._connection, self._read_only_reason = connect(None), str(error)
             self._begin_outage(str(error))
 
     def _retry(self) -> None:
         if self._outage and not why_unwritable(self._path):
-            if self._refusal:
+            if self._read_only_reason:
                 self._reopen()
             self._probe()
 
     def _probe(self) -> None:
-        """Write something and take it back."""
+        """Test whether writes work, by adding a row and deleting it."""
         try:
             with super().transaction() as connection:
                 connection.execute(
@@ -209,17 +209,21 @@ class ResilientDatabase(Database):
         else:
             if self._outage:
                 self._connection.execute(f"PRAGMA busy_timeout={BUSY_SECS * 1000}")
-                self._witness.saves_again(self._outage, self._failed_writes)
+                self._listener.saves_again(self._outage, self._failed_writes)
             self._outage, self._failed_writes = None, 0
 
     def _begin_outage(self, reason: str) -> None:
-        # If it is another program's lock, each further wait for it would hold the daemon up.
+        # If another program holds the lock, waiting at every write would stall the daemon.
         self._connection.execute("PRAGMA busy_timeout=0")
         if reason != self._outage:
             self._outage = reason
-            self._troubled.set()
-            self._witness.cannot_save(reason)
+            self._has_work.set()
+            self._listener.cannot_save(reason)
 
-    async def _take_over_records(self) -> None:
-        while unread := quarantine.unread(self._path):
-            await take_over(unread[0], self)
+    async def _salvage_records(self) -> None:
+        async with self._maintenance:
+            while unread := quarantine.unread(self._path):
+                await salvage.copy_records(unread[0], self)
+                with as_state_error(self._path):
+                    quarantine.unread_marker(unread[0]).unlink(missing_ok=True)
+                log.info("copied the readable records from %s", unread[0].name)

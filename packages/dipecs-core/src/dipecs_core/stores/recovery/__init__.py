@@ -1,0 +1,1 @@
+"""Survives a corrupt or unwritable state file, and scrubs deleted rows out of it."""
