@@ -80,10 +80,10 @@ class _Case:
     def expect_undone(self) -> None:
         self.checks["undoes the last run's change"] = not self.is_changed
 
-    def expect_told(self, words: str) -> None:
+    def expect_reported(self, words: str) -> None:
         troubles = json.loads(self.daemon.cli("status", "--json").stdout).get("troubles")
-        places = (self.daemon.log.read_text(), self.daemon.cli("status").stdout, str(troubles))
-        self.checks["says so"] = all(words in place for place in places)
+        outputs = (self.daemon.log.read_text(), self.daemon.cli("status").stdout, str(troubles))
+        self.checks["says so"] = all(words in place for place in outputs)
 
     def expect_no_change(self) -> None:
         outcome = self.daemon.call(Keep(app="a")).outcome
@@ -115,7 +115,7 @@ def _full_at_the_first_start(case: _Case) -> None:
     case.remount("nr_inodes=2")  # so that not even the folder can be made
     case.fill()
     case.start()
-    case.expect_told("is full")
+    case.expect_reported("is full")
     case.expect_no_change()
     (case.disk / "filler").unlink()
     case.remount("nr_inodes=100")
@@ -127,7 +127,7 @@ def _full_at_a_start_after_a_crash(case: _Case) -> None:
     case.fill()
     case.start()
     case.expect_undone()
-    case.expect_told("is full")
+    case.expect_reported("is full")
     case.expect_no_change()
     (case.disk / "filler").unlink()
     case.expect_nothing_lost()
@@ -138,7 +138,7 @@ def _full_while_running(case: _Case) -> None:
     case.store()
     case.fill()
     case.expect_no_change()
-    case.expect_told("is full")
+    case.expect_reported("is full")
     (case.disk / "filler").unlink()
     case.expect_nothing_lost()
 
@@ -148,7 +148,7 @@ def _read_only_after_a_crash(case: _Case) -> None:
     case.remount("ro")
     case.start()
     case.expect_undone()
-    case.expect_told("is read-only")
+    case.expect_reported("is read-only")
     case.expect_no_change()
     case.expect_nothing_lost()
     case.remount("rw")
@@ -158,7 +158,7 @@ def _garbage_for_a_database(case: _Case) -> None:
     case.daemon.state.mkdir()
     case.database.write_bytes(b"garbage" * 9999)
     case.start()
-    case.expect_told("corrupt")
+    case.expect_reported("corrupt")
 
 
 def _garbage_in_an_index_after_a_crash(case: _Case) -> None:
@@ -166,7 +166,7 @@ def _garbage_in_an_index_after_a_crash(case: _Case) -> None:
     overwrite(case.database, root_of(case.database, "decisions_by_id"))
     case.start()
     case.expect_undone()
-    case.expect_told("corrupt")
+    case.expect_reported("corrupt")
     case.expect_nothing_lost()
 
 
@@ -180,7 +180,7 @@ def _garbage_in_the_write_ahead_log(case: _Case) -> None:
     case.daemon.stop(signal.SIGKILL)
     overwrite(Path(f"{case.database}-wal"), 2 * PAGE)
     case.start()
-    case.expect_told("write-ahead log was corrupt")
+    case.expect_reported("write-ahead log was corrupt")
     case.expect_nothing_lost()  # of those from before that log
 
 
@@ -193,14 +193,14 @@ def _garbage_met_while_running(case: _Case) -> None:
     case.start()
     assert not case.daemon.status().troubles
     case.expect_nothing_lost()
-    case.expect_told("corrupt")
+    case.expect_reported("corrupt")
 
 
 def _folders_in_place_of_files(case: _Case) -> None:
     for name in ("dipecs.db", "dipecs.db-wal", "dipecs.db-shm", "dipecsd.pid", "control.sock"):
         (case.daemon.state / name).mkdir(parents=True)
     case.start()
-    case.expect_told("no file")
+    case.expect_reported("no file")
 
 
 def _newer_format(case: _Case) -> None:
@@ -216,33 +216,33 @@ def _newer_format(case: _Case) -> None:
 
 
 @attrs.frozen
-class _Trouble:
+class _Fault:
     cause: Callable[[_Case], None]
     is_in_quick: bool = False
 
 
-_TROUBLES = (
-    _Trouble(_full_at_the_first_start),
-    _Trouble(_full_at_a_start_after_a_crash, is_in_quick=True),
-    _Trouble(_full_while_running),
-    _Trouble(_read_only_after_a_crash, is_in_quick=True),
-    _Trouble(_garbage_for_a_database),
-    _Trouble(_garbage_in_an_index_after_a_crash),
-    _Trouble(_garbage_in_the_write_ahead_log),
-    _Trouble(_garbage_met_while_running, is_in_quick=True),
-    _Trouble(_folders_in_place_of_files),
-    _Trouble(_newer_format, is_in_quick=True),
+_FAULTS = (
+    _Fault(_full_at_the_first_start),
+    _Fault(_full_at_a_start_after_a_crash, is_in_quick=True),
+    _Fault(_full_while_running),
+    _Fault(_read_only_after_a_crash, is_in_quick=True),
+    _Fault(_garbage_for_a_database),
+    _Fault(_garbage_in_an_index_after_a_crash),
+    _Fault(_garbage_in_the_write_ahead_log),
+    _Fault(_garbage_met_while_running, is_in_quick=True),
+    _Fault(_folders_in_place_of_files),
+    _Fault(_newer_format, is_in_quick=True),
 )
 
 
 def run(folder: Path, quick: bool) -> Iterator[Finding]:
     _keep_mounts_private()
-    for trouble in (each for each in _TROUBLES if each.is_in_quick or not quick):
-        name = trouble.cause.__name__.strip("_")
+    for fault in (each for each in _FAULTS if each.is_in_quick or not quick):
+        name = fault.cause.__name__.strip("_")
         (folder / name).mkdir()
         with _small_disk(folder / name / "disk"), scoped_daemon(folder / name) as daemon:
             case = _Case(folder / name, daemon)
-            trouble.cause(case)
+            fault.cause(case)
             if daemon.process:
                 case.expect_saving()
         yield all_of(name.replace("_", " ").capitalize(), case.checks)

@@ -69,7 +69,7 @@ def test_a_document_opened_once_does_not_stay():
     assert ranges(learn(COLD, with_document, warm, warm)).keys() == LEARNED.keys()
 
 
-def test_a_warm_launch_that_saw_less_does_not_wreck_a_cold_profile():
+def test_a_warm_launch_that_saw_less_does_not_shrink_a_cold_profile():
     glimpse = launch(file("/app", (0, 4096)), LIBRARY, cached=[file("/app", *WHOLE)])
     assert ranges(learn(COLD, glimpse)) == LEARNED
 

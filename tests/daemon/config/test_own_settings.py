@@ -92,7 +92,7 @@ def database():
         yield database
 
 
-def test_the_file_is_followed_and_outlasts_a_home_that_is_locked(home, database):
+def test_the_file_is_followed_and_survives_a_home_that_is_locked(home, database):
     file = home / ".config/dipecs/config.toml"
     file.write_text("policy.mode = 'ask'\nsources.exclude_folders = ['~/tax']")
     config = user_config.UserConfig(ONE, database).apply_to(Config())

@@ -66,7 +66,7 @@ def test_a_daemon_whose_folder_takes_no_socket_or_lock_is_found_and_stays_alone(
     assert (daemon.stop(), fallback_folder(daemon.state)) == (0, None)
 
 
-def test_a_spare_folder_that_others_can_write_is_not_trusted(tmp_path):
+def test_a_fallback_folder_that_others_can_write_is_not_trusted(tmp_path):
     folder = make_fallback_folder(tmp_path)
     try:
         folder.chmod(0o777)
@@ -95,7 +95,7 @@ def test_the_log_file_is_bounded(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("hours", "told"), [(2, "forward by 2 h"), (-48, "back by 2 d")])
-def test_a_step_of_the_clock_is_told(monkeypatch, hours, told):
+def test_a_step_of_the_clock_is_reported(monkeypatch, hours, told):
     troubles, real = HealthMonitor(), time.time_ns
     assert troubles.latest() == ()
     monkeypatch.setattr(time, "time_ns", lambda: real() + round(hours * 3.601e12))

@@ -1,4 +1,4 @@
-"""What outlasts a window: the focused app, whether the user is there, the last readings."""
+"""Tracks state across windows: the focused app, the screen lock and the latest readings."""
 
 from dipecs_spec.decisions.situation import Prediction, Situation
 from dipecs_spec.host.memory import Resources
@@ -29,7 +29,7 @@ class Presence:
             if self.focused == event.package_name:
                 self.focused = None
         elif isinstance(event, Screen):
-            # A screen that lights up under its lock does not bring the user back.
+            # A screen that turns on while locked still counts as away.
             self._screen_off = event.state is ScreenMode.NON_INTERACTIVE
             if event.state in (ScreenMode.KEYGUARD_SHOWN, ScreenMode.KEYGUARD_HIDDEN):
                 self._locked = event.state is ScreenMode.KEYGUARD_SHOWN
@@ -43,7 +43,7 @@ class Presence:
             self.focused = None
 
     def situation(self, forecast: tuple[Prediction, ...] = (), *, idle: bool = False) -> Situation:
-        """The situation as far as events alone tell it. ``idle``: there has long been none."""
+        """Build a ``Situation`` from events alone. ``idle`` means none has come for a while."""
         return Situation(
             focused=self.focused,
             away=idle or self._screen_off or self._locked,

@@ -1,4 +1,4 @@
-"""Groups sanitized events into windows, and sums each one up."""
+"""Groups sanitized events into windows, and summarizes each one."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ from dipecs_spec.vocabulary import (
     Transition,
 )
 
-#: An urgent event waits this long for its companions.
+#: An urgent event waits this long for related events.
 DEBOUNCE_MS = 150
 #: Early closes come no closer together than this, whatever the event rate.
 MIN_SPACING_MS = 500
@@ -70,7 +70,7 @@ class WindowAggregator:
         return not self._events
 
     def push(self, event: SanitizedEvent, now_ms: int) -> bool:
-        """Add an event that arrived at ``now_ms``. False if it was only counted."""
+        """Add an event that arrived at ``now_ms``. False if the window is full."""
         if self.closes_at_ms is None:
             self._start_ms = now_ms
             self.closes_at_ms = now_ms + self._length_ms
@@ -95,7 +95,7 @@ class WindowAggregator:
         return self.closes_at_ms is not None and now_ms >= self.closes_at_ms
 
     def close(self, now_ms: int) -> StructuredContext | None:
-        """The open window, if any. However the clock has jumped, it lasts 0 to ``window_secs``."""
+        """Close and return the open window. It lasts 0 to ``window_secs``, even if time jumped."""
         if self.closes_at_ms is None:
             return None
         end_ms = max(self._start_ms, min(now_ms, self.closes_at_ms))
@@ -137,7 +137,7 @@ def _summarize(events: Sequence[SanitizedEvent]) -> ContextSummary:
             files[kind.extension_category] = files.get(kind.extension_category, 0) + 1
         elif isinstance(kind, SystemStatus):
             status = kind
-        elif event.app_package and _is_at_work(kind):
+        elif event.app_package and _shows_activity(kind):
             foreground[event.app_package] = None
     return ContextSummary(
         foreground_apps=tuple(foreground),
@@ -149,8 +149,8 @@ def _summarize(events: Sequence[SanitizedEvent]) -> ContextSummary:
     )
 
 
-def _is_at_work(event: EventType) -> bool:
-    """A sleeping process whose memory changed is not."""
+def _shows_activity(event: EventType) -> bool:
+    """Whether the event shows its app active. An idle process's memory change does not."""
     if isinstance(event, AppTransition):
         return event.transition is Transition.FOREGROUND
     if isinstance(event, ProcessResource):

@@ -13,6 +13,7 @@ import platformdirs
 from dipecs_daemon.errors import BadInput
 
 SOCKET_NAME = "control.sock"
+SYSTEM_SOCKET = Path("/run/dipecs/control.sock")
 
 
 @attrs.frozen
@@ -26,7 +27,7 @@ class DaemonPaths:
 
     @classmethod
     def of(cls, state_dir: Path | None) -> Self:
-        """The given folder; else the system's places for root, and the user's own for others."""
+        """Use the given folder, or else the system paths for root and the XDG paths for others."""
         if state_dir is not None:
             return cls(state_dir.absolute(), state_dir.absolute() / SOCKET_NAME)
         if os.geteuid() == 0:
@@ -38,12 +39,12 @@ class DaemonPaths:
 
     @property
     def sockets(self) -> list[Path]:
-        """A daemon links its socket from the state folder, for callers with another environment."""
+        """Where the socket may be. The state folder links to it, for callers without XDG set."""
         folders = filter(None, (self.state_dir, fallback_folder(self.state_dir)))
         return list(dict.fromkeys((self.socket, *(folder / SOCKET_NAME for folder in folders))))
 
     def create(self) -> None:
-        """Root's daemon serves everyone, so others may pass through to its socket, but not list."""
+        """Create the folders. Other users may traverse root's to its socket, but not list them."""
         mode = 0o711 if os.geteuid() == 0 else 0o700
         for folder in (self.socket.parent, self.state_dir):
             for parent in reversed(folder.parents):  # parents=True would leave them to the umask
@@ -60,17 +61,17 @@ class DaemonPaths:
                 link.symlink_to(self.socket)
 
 
-def _spare_path(state_dir: Path) -> Path:
+def _fallback_path(state_dir: Path) -> Path:
     digest = hashlib.sha256(os.fsencode(state_dir.resolve())).hexdigest()
     return Path(f"/dev/shm/dipecs-{os.geteuid()}-{digest[:16]}")
 
 
 def fallback_folder(state_dir: Path) -> Path | None:
-    """Holds the lock, socket or log that the state folder could not take.
+    """Find the /dev/shm folder for the lock, socket and log when the state folder is unwritable.
 
-    Anyone can make a folder of that name, so it counts only if it is this user's alone.
+    Anyone can make a folder of that name, so it counts only if it is private to this user.
     """
-    folder = _spare_path(state_dir)
+    folder = _fallback_path(state_dir)
     with contextlib.suppress(OSError):
         status = folder.lstat()
         if (status.st_uid, status.st_mode) == (os.geteuid(), stat.S_IFDIR | 0o700):
@@ -80,17 +81,14 @@ def fallback_folder(state_dir: Path) -> Path | None:
 
 def make_fallback_folder(state_dir: Path) -> Path:
     with contextlib.suppress(OSError):
-        _spare_path(state_dir).mkdir(0o700)
+        _fallback_path(state_dir).mkdir(0o700)
     if (folder := fallback_folder(state_dir)) is None:
-        raise BadInput(f"cannot use the state folder {state_dir}, nor {_spare_path(state_dir)}")
+        raise BadInput(f"cannot use the state folder {state_dir}, nor {_fallback_path(state_dir)}")
     return folder
 
 
-SYSTEM_SOCKET = Path("/run/dipecs/control.sock")
-
-
 def sockets_to_try(state_dir: Path | None) -> list[Path]:
-    """Without a folder, the user's daemon comes first and then the system's."""
+    """List a client's candidate sockets: without a folder, the user's and then the system's."""
     return DaemonPaths.of(state_dir).sockets + ([] if state_dir else [SYSTEM_SOCKET])
 
 

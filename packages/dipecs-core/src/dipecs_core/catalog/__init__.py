@@ -1,1 +1,1 @@
-"""Paths and pids, which backends never see."""
+"""Maps app ids and handles to paths and pids, which backends never see."""

@@ -1,4 +1,4 @@
-"""Tells an app's files from its user's, by an allow-list of places. It looks only at paths."""
+"""Tells an app's own files from the user's documents, by an allow-list of paths."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ _SHARED = re.compile(
     r"(fonts|fontconfig|icons|themes|mime|glib-2\.0|dconf|gtk-[\d.]+|gstreamer-[\d.]+"
     r"|mesa_shader_cache\w*|flatpak/(app|runtime))/"
 )
-#: Makers whose apps have their folders one level down, as in ``~/.mozilla/firefox``.
+#: Vendors whose apps have their folders one level down, as in ``~/.mozilla/firefox``.
 _VENDORS = frozenset({"bravesoftware", "google", "jetbrains", "microsoft", "mozilla"})
 _NAME_SUFFIX = re.compile(
     r"(\.(bin|cfg|conf|d|ini|jar|js|json|py|sh|toml)|(?<=..)rc|[-_. ]\d+"
@@ -51,7 +51,7 @@ _DOCUMENTS_COMPARED = 64
 class AppFiles:
     """The files of one app: the system's, its install folder, and its config, cache and data.
 
-    ``read`` is what its launches have read, which shows what its documents are called.
+    ``read`` lists the files that its launches read. Document names are taken from it.
     """
 
     def __init__(self, app: str, layout: AppLayout, read: Iterable[FileRanges] = ()) -> None:
@@ -65,8 +65,8 @@ class AppFiles:
         self._runs_python = any(_base_name(path).startswith("python") for path in self._programs)
         packages = (match[0] for path in own if (match := _PACKAGE_FOLDER.match(path)))
         names = (app, app.rpartition(".")[2], *map(_base_name, (*own, *packages)))
-        self._names = set(map(_plain_name, names)) - {""}
-        # A script among documents is there to work on them.
+        self._names = set(map(_normalized, names)) - {""}
+        # A script in a documents folder does not make that folder an install folder.
         among_documents = {
             script
             for script in layout.scripts
@@ -76,14 +76,14 @@ class AppFiles:
         self._installed.update(
             filter(None, map(self._install_folder, self._programs - among_documents))
         )
-        spelt = (r"[\W_]+".join(map(re.escape, f"{home}/".split("/"))) for home in self._homes)
-        self._spelt_home = re.compile("|".join(spelt) or "(?!)")
+        encoded = (r"[\W_]+".join(map(re.escape, f"{home}/".split("/"))) for home in self._homes)
+        self._encoded_home = re.compile("|".join(encoded) or "(?!)")
         self._documents: list[str] = []
-        others = (file.path for file in read if "/." not in file.path and not self.holds(file))
+        others = (file.path for file in read if "/." not in file.path and not self.includes(file))
         self._documents = [name for name in map(_base_name, others) if "." in name]
         del self._documents[_DOCUMENTS_COMPARED:]
 
-    def holds(self, file: FileRanges) -> bool:
+    def includes(self, file: FileRanges) -> bool:
         path = file.path
         is_loaded_library = file.ranges and _LIBRARY.search(path)
         if path in self._programs or is_loaded_library:
@@ -107,14 +107,14 @@ class AppFiles:
         folder = program.rpartition("/")[0]
         package = _PACKAGE_FOLDER.match(program)
         above = package[0] if package else _PROGRAM_FOLDER.sub("", folder)
-        # ~/.cargo/bin holds many apps, and ~/.cargo is none's folder.
+        # ~/.cargo/bin holds many apps, and ~/.cargo belongs to none of them.
         if any(re.fullmatch(rf"{re.escape(home)}/\.[^/]+", above) for home in self._homes):
             above = folder
         fitting = (each for each in (above, folder) if each not in self._mixed)
         return next((each for each in fitting if not _MIXED.fullmatch(each)), None)
 
     def _own_folders(self, path: str) -> Iterator[str]:
-        """The folders that hold this path as one of the app's."""
+        """Yield the app's own folders that contain this path."""
         around = [folder for folder in self._mixed if is_within(path, folder)]
         for folder in self._installed:
             # A portable app may have a home inside its install folder.
@@ -123,7 +123,7 @@ class AppFiles:
         for folder in around:
             rest = path[len(folder) + 1 :]
             if folder in self._bases or (folder in self._homes and rest.startswith(".")):
-                first, second, *_ = map(_plain_name, f"{rest}/".split("/"))
+                first, second, *_ = map(_normalized, f"{rest}/".split("/"))
                 is_named = first in self._names or (first in _VENDORS and second in self._names)
                 if is_named or _SHARED.match(rest.removeprefix(".")):
                     yield folder
@@ -132,7 +132,7 @@ class AppFiles:
         name = _base_name(part)
         return bool(
             _PRIVATE_PART.search(part)
-            or self._spelt_home.search(part)
+            or self._encoded_home.search(part)
             or any(document in name for document in self._documents)
         )
 
@@ -141,6 +141,6 @@ def _base_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _plain_name(name: str) -> str:
-    """The same for ``gimp-2.10``, ``GIMP``, ``.gimprc`` and ``gimp.conf``."""
+def _normalized(name: str) -> str:
+    """Reduce ``gimp-2.10``, ``GIMP``, ``.gimprc`` and ``gimp.conf`` to ``gimp``."""
     return re.sub(r"[\W_]", "", _NAME_SUFFIX.sub("", name.lower()))

@@ -22,7 +22,7 @@ _CACHED_PROFILES = 10
 
 
 class Catalog:
-    """The ``Resolver`` that executors are given.
+    """Resolves one user's apps and handles for the executors.
 
     ``executable_of`` finds an installed app that was never seen to start.
     """
@@ -42,14 +42,14 @@ class Catalog:
         self._cache: dict[str, LaunchProfile | None] = {}
         self._names: set[str] | None = None
         self._excluded: tuple[str, ...] = ()
-        #: The names of exclusions under which nothing is stored.
+        #: Excluded paths that have already been purged from the stored profiles.
         self._purged: frozenset[str] = frozenset()
 
     def knows(self, target: str) -> bool:
         return bool(self.path(target) or self.profile(target))
 
     def has_learned(self, app: str) -> bool:
-        """Asked at every exec, so it neither decodes a profile nor disturbs the cache."""
+        """Whether a profile is stored. Called at every exec, so it decodes nothing."""
         if self._names is None:
             self._names = set(self._profiles)
         return app in self._names
@@ -74,22 +74,22 @@ class Catalog:
         return self.handles.hot_files(app)
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
-        """Refine the app's profile. Past the limit, the least recently launched app's goes."""
+        """Update the app's profile, and evict the least recently launched beyond the limit."""
         old = self._learned(seen.app)
-        is_mere_notice = seen.provisional and not seen.files
-        if is_mere_notice and old is None:
+        has_no_data = seen.provisional and not seen.files
+        if has_no_data and old is None:
             return LaunchProfile()
         exclusions, mounts = Exclusions(self._excluded), read_mounts()
 
-        def is_barred(file: FileRanges) -> bool:
-            return exclusions.hides_file(file.path) or (
+        def is_excluded(file: FileRanges) -> bool:
+            return exclusions.excludes_file(file.path) or (
                 seen.unattended
                 and file.origin is FileOrigin.TAUGHT
                 and _was_deleted(file.path, self.uid, mounts)
             )
 
-        profile = _without(exclusions, refine(old, seen, is_barred))
-        if is_mere_notice and profile == old:
+        profile = _without(exclusions, refine(old, seen, is_excluded))
+        if has_no_data and profile == old:
             return profile or LaunchProfile()
         self._store(seen.app, profile)
         for app in list(self._profiles)[:-MAX_PROFILES]:
@@ -102,17 +102,17 @@ class Catalog:
         return {file.path for file in files if file.origin is not FileOrigin.APP}
 
     def exclude(self, folders: Sequence[str]) -> bool:
-        """Replace the user's excluded folders and files, and delete what is held of them.
+        """Replace the user's excluded folders and files, and purge them from profiles.
 
         The paths are absolute. Returns whether a stored path was deleted. After an ``OSError``
-        from the store the exclusions hold all the same, and the next call deletes the rest.
+        from the store the exclusions still apply, and the next call deletes the rest.
         """
         self._excluded = tuple(folders)
         exclusions = Exclusions(self._excluded)
         has_deleted = False
         if not exclusions.names <= self._purged:
             self._purged = frozenset()
-            self.handles.forget_paths(exclusions.hides)
+            self.handles.forget_paths(exclusions.excludes)
             for app in list(self._profiles):
                 stored = self._profiles.get(app)
                 if stored and (rest := _without(exclusions, stored)) != stored:
@@ -122,7 +122,7 @@ class Catalog:
         return has_deleted
 
     def is_excluded(self, path: str) -> bool:
-        return Exclusions(self._excluded).hides(path)
+        return Exclusions(self._excluded).excludes(path)
 
     def forget(self, app: str | None) -> None:
         self.handles.forget(app)
@@ -149,10 +149,10 @@ class Catalog:
 
 
 def _without(exclusions: Exclusions, profile: LaunchProfile) -> LaunchProfile | None:
-    """None if that leaves no path."""
-    files = tuple(file for file in profile.files if not exclusions.hides_file(file.path))
+    """Drop the excluded paths from a profile. Returns None if no path is left."""
+    files = tuple(file for file in profile.files if not exclusions.excludes_file(file.path))
     executable = profile.executable
-    if executable and exclusions.hides(executable):
+    if executable and exclusions.excludes(executable):
         executable = None
     return (
         attrs.evolve(profile, executable=executable, files=files) if files or executable else None
@@ -160,7 +160,7 @@ def _without(exclusions: Exclusions, profile: LaunchProfile) -> LaunchProfile | 
 
 
 def _was_deleted(path: str, uid: int, mounts: MountTable) -> bool:
-    """Only from a folder of this user's or everyone's: a root daemon must not tell of others."""
+    """Whether the file is gone. False in other users' folders, which root must not reveal."""
     real = mounts.resolve(path, os.readlink)
     if real is None or os.path.lexists(real):
         return False

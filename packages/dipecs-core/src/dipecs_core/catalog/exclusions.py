@@ -1,4 +1,4 @@
-"""The folders and files that a user has excluded, under every name that they have."""
+"""Matches paths against a user's excluded folders, through symlinks and bind mounts."""
 
 import functools
 import os
@@ -15,7 +15,7 @@ def read_mounts() -> MountTable:
 
 
 class Exclusions:
-    """Holds the mounts and links of one moment, so make a new one for each piece of work."""
+    """Caches mounts and symlinks, so make a new one for each operation."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         mounts = read_mounts() if paths else MountTable(b"")
@@ -23,12 +23,12 @@ class Exclusions:
         self._prefixes = tuple(f"{name.rstrip('/')}/" for name in self.names)
         self._real = functools.cache(lambda path: mounts.resolve(path, os.readlink) or path)
 
-    def hides(self, path: str) -> bool:
-        """For any path, also that of a symbolic link."""
+    def excludes(self, path: str) -> bool:
+        """Whether a path, or the target of a symlink, is excluded."""
         return bool(self.names) and self._covers(path, self._real(path))
 
-    def hides_file(self, path: str) -> bool:
-        """For a path that ends in no link, as in a profile. Each folder is resolved once."""
+    def excludes_file(self, path: str) -> bool:
+        """A faster ``excludes`` for a path that is not itself a symlink, as in a profile."""
         folder, _, name = path.rpartition("/")
         return bool(self.names) and self._covers(path, f"{self._real(folder).rstrip('/')}/{name}")
 

@@ -1,4 +1,4 @@
-"""How one more launch changes a launch profile."""
+"""Updates an app's launch profile with the files and ranges that a launch read."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -17,24 +17,24 @@ from dipecs_spec.profiles import (
 )
 
 MAX_RANGES = 16384
-#: Ranges that no launch has vouched for go after one to two rounds of this many launches.
+#: Ranges that no launch confirms are dropped after one to two rounds of this many launches.
 ROUND_LAUNCHES = 4
 
 _USE_CREDIT = 4
 _MAX_CREDIT = 12
 # A page fault reads about this far to each side, and the next launch never touches quite the
 # same pages as the last.
-_NEIGHBOURHOOD = 256 << 10
+_READAROUND_BYTES = 256 << 10
 
 
 def refine(
     old: LaunchProfile | None,
     seen: LaunchObservation,
-    is_barred: Callable[[FileRanges], bool] = lambda _: False,
+    is_excluded: Callable[[FileRanges], bool] = lambda _: False,
 ) -> LaunchProfile:
-    """The profile after this launch. A provisional observation is not counted.
+    """Return the profile after this launch. A provisional observation is not counted.
 
-    Files that it may not hold go last, as what the launch read of them is part of ``read_bytes``.
+    Private and excluded files are dropped last, because ``read_bytes`` includes reads of them.
     """
     old = old or LaunchProfile()
     profile = _updated(old, seen)
@@ -44,12 +44,12 @@ def refine(
     used = {file.path: file for file in seen.files}
 
     def origin(file: FileRanges) -> FileOrigin | None:
-        if file.origin is FileOrigin.APP or app_files.holds(used.get(file.path, file)):
+        if file.origin is FileOrigin.APP or app_files.includes(used.get(file.path, file)):
             return FileOrigin.APP
         return FileOrigin.TAUGHT if file.path in used and not seen.unattended else file.origin
 
-    judged = (attrs.evolve(file, origin=origin(file)) for file in profile.files)
-    files = _bounded(file for file in judged if file.origin and not is_barred(file))
+    classified = (attrs.evolve(file, origin=origin(file)) for file in profile.files)
+    files = _within_limits(file for file in classified if file.origin and not is_excluded(file))
     return attrs.evolve(profile, files=files)
 
 
@@ -60,20 +60,20 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
     used = {file.path: file for file in seen.files}
     cached = {f.path: within(f.ranges, used[f.path].size) for f in seen.cached if f.path in used}
     before = {path: _carried_over(known.get(path), file) for path, file in used.items()}
-    # A cached page proves nothing by itself: DiPECS or another program may have loaded it. It is
-    # the launch's own if the launch read about that much, be it all or all that is new.
+    # A cached page proves nothing by itself: DiPECS or another program may have loaded it. Cached
+    # pages count only if the launch read about as many bytes as all of them, or as the new ones.
     new = {path: subtract(cached.get(path, ()), file.ranges) for path, file in before.items()}
-    was_cold = _accounts_for(seen, cached)
-    read = cached if was_cold else new if _accounts_for(seen, new) else {}
+    was_cold = _was_read_by(seen, cached)
+    read = cached if was_cold else new if _was_read_by(seen, new) else {}
 
     launches = old.launches + (not seen.provisional)
     files = []
     for path, file in before.items():
-        vouched = _vouched_for(file, used[path], cached.get(path, ()), read.get(path, ()))
+        confirmed = _confirmed_ranges(file, used[path], cached.get(path, ()), read.get(path, ()))
         file = attrs.evolve(
             file,
-            ranges=merge(file.ranges + vouched),
-            unconfirmed=subtract(file.unconfirmed, vouched),
+            ranges=merge(file.ranges + confirmed),
+            unconfirmed=subtract(file.unconfirmed, confirmed),
         )
         files.append(file if seen.provisional else _credited(file, launches))
 
@@ -81,17 +81,17 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
     if _is_upgrade(old, seen, known, used):
         unused = []
     # A warm launch is over so soon that sampling misses some of its files.
-    is_thorough = was_cold or seen.saw_every_open
-    is_stub = sum(not file.elusive for file in unused) > len(used)  # as with --version
+    saw_all_files = was_cold or seen.saw_every_open
+    is_short_run = sum(not file.elusive for file in unused) > len(used)  # as with --version
     for file in unused:
         if seen.provisional:
             files.append(file)
             continue
         is_easily_missed = file.elusive or (seen.unattended and file.origin is FileOrigin.TAUGHT)
-        if is_easily_missed and not is_thorough:
+        if is_easily_missed and not saw_all_files:
             penalty = int(launches % ROUND_LAUNCHES == 0)
         else:
-            penalty = 1 if is_stub else _USE_CREDIT if is_thorough else _USE_CREDIT // 2
+            penalty = 1 if is_short_run else _USE_CREDIT if saw_all_files else _USE_CREDIT // 2
         if file.credit > penalty:
             files.append(attrs.evolve(file, credit=file.credit - penalty))
     return LaunchProfile(
@@ -99,7 +99,7 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
     )
 
 
-def _accounts_for(seen: LaunchObservation, parts: Mapping[str, Ranges]) -> bool:
+def _was_read_by(seen: LaunchObservation, parts: Mapping[str, Ranges]) -> bool:
     return 0 < sum(map(total, parts.values())) <= 2 * (seen.read_bytes or 0)
 
 
@@ -108,7 +108,7 @@ def _is_unchanged(old: FileRanges, new: FileRanges) -> bool:
 
 
 def _carried_over(old: FileRanges | None, new: FileRanges) -> FileRanges:
-    """The file as it is now, with what still holds of the old entry."""
+    """Keep the old entry's ranges if the file is unchanged, and else only credit and origin."""
     if old and _is_unchanged(old, new):
         return attrs.evolve(old, inode=new.inode, elusive=old.elusive and new.elusive)
     return attrs.evolve(
@@ -116,12 +116,12 @@ def _carried_over(old: FileRanges | None, new: FileRanges) -> FileRanges:
     )
 
 
-def _vouched_for(old: FileRanges, used: FileRanges, cached: Ranges, read: Ranges) -> Ranges:
+def _confirmed_ranges(old: FileRanges, used: FileRanges, cached: Ranges, read: Ranges) -> Ranges:
     touched = within(used.ranges, used.size)
     # A file that is new to the profile was not loaded by DiPECS.
     plausible = old.ranges or cached
     if touched:
-        plausible = intersect(plausible, widen(touched, _NEIGHBOURHOOD, used.size))
+        plausible = intersect(plausible, widen(touched, _READAROUND_BYTES, used.size))
     else:
         # read() leaves no trace, except that what is not cached was not read.
         plausible = intersect(plausible, cached)
@@ -151,8 +151,8 @@ def _is_upgrade(
     return path != old.executable and old.executable not in used
 
 
-def _bounded(files: Iterable[FileRanges]) -> tuple[FileRanges, ...]:
-    """Often used files come first, then small ones, which save the most seeks per byte."""
+def _within_limits(files: Iterable[FileRanges]) -> tuple[FileRanges, ...]:
+    """Trim to the limits, preferring often used files, then small ones (most seeks per byte)."""
     ranked = sorted(
         (file for file in files if file.ranges),
         key=lambda file: (-file.credit, total(file.ranges), file.path),

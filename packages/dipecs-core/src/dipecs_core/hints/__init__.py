@@ -1,4 +1,4 @@
-"""What may be known of a text once the text is gone: its script, its length and its topics."""
+"""Reduces notification text to hints: its script, its length and its topics."""
 
 from dipecs_core.hints.script import text_hint
 from dipecs_core.hints.semantic import SCAN_LIMIT, semantic_hints

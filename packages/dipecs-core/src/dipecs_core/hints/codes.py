@@ -4,11 +4,11 @@ import re
 
 from dipecs_core.hints.words import LETTER, any_of, terms
 
-CUES = terms("code codes код kod código codice")
-"""Words that make a text worth a look even when it holds no run of digits."""
+KEYWORDS = terms("code codes код kod código codice")
+"""A text with one of these is searched even if it has no run of digits."""
 
-_REACH = 80  # characters between a code and its word
-_YEAR_REACH = 12  # a number that could be a year must be closer
+_DISTANCE = 80  # characters between a code and its word
+_YEAR_DISTANCE = 12  # a number that could be a year must be closer
 
 # Matched at the end of a word, because Germanic and Finnic languages write compounds as one
 # (Bestätigungscode, engångskod, vahvistuskoodi).
@@ -26,7 +26,7 @@ _CODE_WORD = re.compile(
     + f"(?!(?<=[{LETTER}])[{LETTER}])"
 )
 
-# These name no code, but say that a number beside them is one.
+# Phrases without the word "code" that mark a nearby number as one.
 _PURPOSE = re.compile(
     r"verif(?:y|ic|iz|ie)|vérifi|authenti|2fa\b|two-(?:factor|step)|подтвержд|підтвердж|doğrula"
     r"|to (?:log|sign)[ -]?(?:in|on)|confirm your (?:account|phone|number|identity|e-?mail)"
@@ -88,7 +88,7 @@ def is_bare_code(folded: str) -> bool:
 def has_code(folded: str, found: frozenset[str]) -> bool:
     """Whether the text holds a one-time code, or speaks of a code of no other kind."""
     has_digits = _DIGITS.search(folded) is not None
-    if not has_digits and found.isdisjoint(CUES):
+    if not has_digits and found.isdisjoint(KEYWORDS):
         return False
     other_kind = False
     for word in _CODE_WORD.finditer(folded):
@@ -125,16 +125,16 @@ def _is_another_kind(folded: str, start: int, end: int) -> bool:
 def _digits_near(folded: str, start: int, end: int) -> bool:
     return any(
         not _YEAR.fullmatch(digits[0])
-        or start - _YEAR_REACH <= digits.end() <= end + _YEAR_REACH + 4
-        for digits in _DIGITS.finditer(folded, max(0, start - _REACH), end + _REACH)
+        or start - _YEAR_DISTANCE <= digits.end() <= end + _YEAR_DISTANCE + 4
+        for digits in _DIGITS.finditer(folded, max(0, start - _DISTANCE), end + _DISTANCE)
     )
 
 
 def _is_unqualified(folded: str, start: int, end: int) -> bool:
-    """English "code" with nothing to say what kind. The hint keeps a window local, so it counts."""
+    """Whether this is a bare English "code". It counts, as the hint keeps data from an LLM."""
     if folded[start:end] not in ("code", "codes") or "a" <= folded[start - 1 : start] <= "z":
         return False
     return bool(
         _FOR_SIGNING_IN.search(folded, max(0, start - 16), end)
-        or not _OTHER_SUBJECT.search(folded, max(0, start - _REACH), end + _REACH)
+        or not _OTHER_SUBJECT.search(folded, max(0, start - _DISTANCE), end + _DISTANCE)
     )

@@ -4,7 +4,7 @@ import re
 
 from dipecs_core.hints.words import LETTER, terms
 
-_REACH = 40  # characters between an amount and a word of banking
+_DISTANCE = 40  # characters between an amount and a word of banking
 
 _CURRENCY_WORDS = terms("""
     usd eur gbp inr rs cny rmb jpy krw hkd twd ntd sgd aud cad nzd chf sek nok dkk isk pln czk huf
@@ -34,7 +34,7 @@ _BANKING = terms("""
 
 _AMOUNT_MARKS = _CURRENCY_WORDS | terms("bal amt saldo kontostand баланс")
 
-CUES = _CURRENCY_WORDS | _WORDLIKE_CURRENCIES | _BANKING
+KEYWORDS = _CURRENCY_WORDS | _WORDLIKE_CURRENCIES | _BANKING
 
 # Each pattern begins with a character class, which lets `re` skip ahead to it.
 _SIGNED = re.compile(
@@ -58,7 +58,7 @@ def has_money(folded: str, found: frozenset[str]) -> bool:
     """Whether the text holds an amount of money. `found` is the known terms in it."""
     if _SIGNED.search(folded):
         return True
-    if found.isdisjoint(CUES) and "a/c" not in folded:
+    if found.isdisjoint(KEYWORDS) and "a/c" not in folded:
         return False
     if any(_beside_a_number(folded, word) for word in found & _AMOUNT_MARKS):
         return True
@@ -69,7 +69,7 @@ def has_money(folded: str, found: frozenset[str]) -> bool:
         return True
     for amount in _PRECISE.finditer(folded):
         start, end = amount.span()
-        around = folded[max(0, start - _REACH) : end + _REACH]
+        around = folded[max(0, start - _DISTANCE) : end + _DISTANCE]
         touching = folded[max(0, start - 5) : end + 5]
         if any(word in around for word in banking) or any(
             _beside_a_number(touching, word) for word in found & _WORDLIKE_CURRENCIES

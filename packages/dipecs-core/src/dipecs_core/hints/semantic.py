@@ -1,4 +1,4 @@
-"""The semantic hints of a notification."""
+"""Finds a notification's topics, such as a file, a payment or a one-time code."""
 
 import re
 
@@ -12,11 +12,11 @@ SCAN_LIMIT = 2048
 _ORDER = tuple(SemanticHint)
 _PLAIN = {term: hint for hint, listed in topics.PLAIN.items() for term in listed}
 _PHRASES = {
-    cue: [(hint, pattern) for hint, cues, pattern in topics.PHRASES if cue in cues]
+    keyword: [(hint, pattern) for hint, keywords, pattern in topics.PHRASES if keyword in keywords]
     for _, listed, _ in topics.PHRASES
-    for cue in listed
+    for keyword in listed
 }
-_LEXICON = Lexicon([*_PLAIN, *_PHRASES, *topics.DECOYS, *codes.CUES, *money.CUES])
+_LEXICON = Lexicon([*_PLAIN, *_PHRASES, *topics.FALSE_MATCHES, *codes.KEYWORDS, *money.KEYWORDS])
 
 # ASCII, Arabic, Persian and Devanagari. Naming them is quicker than `\d`.
 _DIGIT = re.compile("[0-9\u0660-\u0669\u06f0-\u06f9\u0966-\u096f]")
@@ -50,7 +50,7 @@ def semantic_hints(title: str, text: str) -> tuple[SemanticHint, ...]:
     if has_digit and SemanticHint.FINANCIAL_CONTEXT not in hints and money.has_money(folded, found):
         hints.add(SemanticHint.FINANCIAL_CONTEXT)
     if (
-        (has_digit or not found.isdisjoint(codes.CUES))
+        (has_digit or not found.isdisjoint(codes.KEYWORDS))
         and SemanticHint.VERIFICATION_CODE not in hints
         and (codes.has_code(folded, found) or codes.is_bare_code(body))
     ):

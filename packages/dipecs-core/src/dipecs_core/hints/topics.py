@@ -5,7 +5,7 @@ import re
 from dipecs_core.hints.words import any_of, terms
 from dipecs_spec.vocabulary import SemanticHint
 
-# One of these is enough.
+# Any one of these terms gives the hint.
 PLAIN = {
     SemanticHint.FILE_MENTION: terms("""
         attachment attachments doc docs docx document documents file files pdf pdfs ppt ppts pptx
@@ -51,8 +51,10 @@ PLAIN = {
     """),
 }
 
-# These mean nothing, and hide the terms inside them: Mandarin is no call, a voice chat no message.
-DECOYS = terms("普通话 普通話 交通话 语音聊天 語音聊天 邀请码 邀請碼 個人檔案 会议员 會議員 日程序")
+# These give no hint and mask the terms inside them: 普通话 (Mandarin) contains 通话 (call).
+FALSE_MATCHES = terms(
+    "普通话 普通話 交通话 语音聊天 語音聊天 邀请码 邀請碼 個人檔案 会议员 會議員 日程序"
+)
 
 
 def _unless(word: str, *, after: str = "", before: str = "") -> str:
@@ -99,4 +101,6 @@ _PHRASES = (
 )  # fmt: skip
 
 # A pattern is searched for only in a text that holds one of its terms.
-PHRASES = tuple((hint, terms(cues), re.compile(pattern)) for hint, cues, pattern in _PHRASES)
+PHRASES = tuple(
+    (hint, terms(keywords), re.compile(pattern)) for hint, keywords, pattern in _PHRASES
+)

@@ -1,4 +1,4 @@
-"""Folding a text and cutting it into words, so that most questions become set lookups."""
+"""Normalizes text and splits it into words, so that most matching is a set lookup."""
 
 import re
 import unicodedata
@@ -22,19 +22,19 @@ def fold(text: str) -> str:
 
 
 def terms(listing: str) -> frozenset[str]:
-    """The terms of a listing, which white space separates."""
+    """Split a whitespace-separated list of terms."""
     return frozenset(listing.split())
 
 
 def any_of(listing: str) -> str:
-    """A pattern for any item of a listing of patterns, which white space separates."""
+    """Join whitespace-separated patterns into one alternation."""
     return f"(?:{'|'.join(listing.split())})"
 
 
 class Lexicon:
     """Finds known terms: whole words, or substrings in Chinese, Japanese and Korean.
 
-    The longest substring wins, so a long term that means nothing hides a short one inside it.
+    The longest substring wins, so a long term masks a short one inside it.
     """
 
     def __init__(self, known: Iterable[str]) -> None:

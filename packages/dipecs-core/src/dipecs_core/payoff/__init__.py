@@ -1,4 +1,4 @@
-"""What each warm-up cost and saved."""
+"""Measures what each warm-up cost and saved. ``Ledger`` is the state that ``Payoff`` stores."""
 
 from dipecs_core.payoff.ledger import Ledger, Payoff
 

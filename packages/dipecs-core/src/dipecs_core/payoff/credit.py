@@ -1,4 +1,4 @@
-"""How many of the bytes that warm-ups read a launch can be shown to have used."""
+"""Counts the bytes read by warm-ups that a launch provably used."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from dipecs_spec.profiles import FileRanges, LaunchObservation
 
 @attrs.frozen
 class Credit:
-    """``unproved`` are further bytes that the launch may have used."""
+    """Bytes of a warm-up that a launch provably ``used``, and further bytes that it may have."""
 
     used: int
     unproved: int
@@ -20,7 +20,7 @@ class Credit:
 def credit_launch(
     warm_ups: Sequence[Sequence[FetchedFile]], seen: LaunchObservation, copied_bytes: int | None
 ) -> list[Credit]:
-    """A credit for each warm-up. No two of them may hold the same range.
+    """Return a credit for each warm-up. Their ranges must not overlap.
 
     ``copied_bytes`` is what the launch got from read() calls, if that is known.
     """
@@ -32,13 +32,13 @@ def credit_launch(
     # that we read of the files that it opened, after everything else that is cached of them.
     shortfall = max(0, sum(map(total, opened.values())) - (copied_bytes or 0))
     copied_all = shortfall * 10 <= sum(in_opened)
-    # Whatever the launch read from storage may have been ours, and evicted.
+    # Whatever the launch read from storage may have been warmed and then evicted.
     evicted = (seen.read_bytes or 0) + shortfall * copied_all
     credits = []
     for files, by_faults, by_reads in zip(warm_ups, touched, in_opened, strict=True):
         fetched = sum(total(file.ranges) for file in files)
         needed = by_faults + by_reads * copied_all
-        if not seen.files:  # it was not looked at closely
+        if not seen.files:  # the launch was not profiled
             at_most = fetched
         else:
             at_most = min(fetched, by_faults + (by_reads if copied_bytes is None else copied_bytes))

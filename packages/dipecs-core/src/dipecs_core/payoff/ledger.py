@@ -1,4 +1,4 @@
-"""Ties each warm-up to what happened next, and limits predicted warming by the result."""
+"""Scores each warm-up as a hit or a miss, and keeps the hourly budget and the back-off."""
 
 import heapq
 import logging
@@ -40,6 +40,8 @@ _KEY = "ledger"
 
 @attrs.frozen(kw_only=True)
 class OpenWarmUp:
+    """A finished warm-up that is not yet a hit or a miss."""
+
     record_id: str
     app: str
     predicted: bool
@@ -70,7 +72,7 @@ class Ledger:
 
 
 class Payoff:
-    """One user's account of warming. It writes to its table only when something has changed."""
+    """Keeps one user's ``Ledger``, and writes it only when it changes."""
 
     def __init__(self, table: Table[Ledger], settings: WarmingSettings) -> None:
         self.settings = settings
@@ -88,7 +90,7 @@ class Payoff:
         took_ms: int,
         now_ms: int,
     ) -> None:
-        """A warm-up has ended. One that read nothing is neither hit nor miss."""
+        """Record a finished warm-up. One that read nothing is neither hit nor miss."""
         if not read_bytes:
             return
         warm_up = OpenWarmUp(
@@ -98,10 +100,10 @@ class Payoff:
             read_bytes=read_bytes,
             took_ms=max(0, took_ms),
             ended_ms=now_ms,
-            files=_longest(fetched.files),
+            files=_longest_ranges(fetched.files),
             disk_ms=fetched.disk_ms,
         )
-        # What had to be read again had been evicted, so no earlier warm-up can be thanked for it.
+        # Ranges that were read again had been evicted, so earlier warm-ups get no credit for them.
         earlier = (_without(each, fetched.files) for each in self._ledger.open)
         ledger = attrs.evolve(self._ledger, open=(*earlier, warm_up))
         if predicted:
@@ -109,16 +111,15 @@ class Payoff:
         self._save(ledger)
 
     def charge(self, read_bytes: int, now_ms: int) -> None:
-        """Charge the hourly budget for a predicted read that no launch can settle: a hot file."""
+        """Charge the hourly budget for prefetching a hot file, which no launch will score."""
         if read_bytes:
             self._save(_charge(self._ledger, read_bytes, now_ms))
 
     def has_open_warm_up(self, app: str) -> bool:
-        """Whether a launch of this app would settle anything."""
         return any(warm_up.app == app for warm_up in self._ledger.open)
 
     def score_launch(self, seen: LaunchObservation, copied_bytes: int | None) -> list[Settlement]:
-        """Settle the app's warm-ups against a launch, which got ``copied_bytes`` from read()."""
+        """Score the app's warm-ups against a launch, which got ``copied_bytes`` from read()."""
         now_ms = seen.started_ms
         expired = self.expire_warm_ups(now_ms)
         warm_ups = [
@@ -130,17 +131,17 @@ class Payoff:
             credits = [Credit(0, each.read_bytes) for each in warm_ups]
         else:
             credits = credit_launch([each.files for each in warm_ups], seen, copied_bytes)
-        return expired + self._settle(list(zip(warm_ups, credits, strict=True)), now_ms)
+        return expired + self._close(list(zip(warm_ups, credits, strict=True)), now_ms)
 
     def expire_warm_ups(self, now_ms: int) -> list[Settlement]:
-        """Settle as misses the warm-ups that have waited too long, or that are too many."""
+        """Score as misses the warm-ups older than ``EXPIRY_MS``, or beyond ``MAX_OPEN``."""
         waiting = self._ledger.open
         outcomes = [
             (warm_up, Credit(0, 0))
             for index, warm_up in enumerate(waiting)
             if abs(now_ms - warm_up.ended_ms) >= EXPIRY_MS or index < len(waiting) - MAX_OPEN
         ]
-        return self._settle(outcomes, now_ms)
+        return self._close(outcomes, now_ms)
 
     def allowance(self, now_ms: int) -> Allowance:
         ledger = self._ledger
@@ -154,7 +155,7 @@ class Payoff:
         return self._ledger.totals
 
     def history(self) -> tuple[PayoffDay, ...]:
-        """The latest days on which something was settled, oldest first."""
+        """Return the totals of the latest days with a scored warm-up, oldest first."""
         return self._ledger.days
 
     def forget(self, app: str | None) -> None:
@@ -163,7 +164,7 @@ class Payoff:
         self._ledger = Ledger() if app is None else attrs.evolve(self._ledger, open=kept)
         self._table[_KEY] = self._ledger
 
-    def _settle(
+    def _close(
         self, outcomes: Sequence[tuple[OpenWarmUp, Credit]], now_ms: int
     ) -> list[Settlement]:
         if not outcomes:
@@ -176,10 +177,10 @@ class Payoff:
                 settlements.append(_settlement(warm_up, credit.used, now_ms))
             rest = tuple(other for other in ledger.open if other is not warm_up)
             ledger = attrs.evolve(ledger, open=rest)
-            # What was begun before a pause has been judged already. Lack of proof causes no pause.
+            # Results during a pause do not extend it. Unproved bytes count as used here.
             if warm_up.predicted and not _is_paused(ledger, now_ms):
                 at_best = _settlement(warm_up, credit.used + credit.unproved, now_ms)
-                ledger = _judge(ledger, at_best, now_ms)
+                ledger = _update_back_off(ledger, at_best, now_ms)
         if settlements:
             ledger = attrs.evolve(
                 ledger,
@@ -194,10 +195,12 @@ class Payoff:
         try:
             self._table[_KEY] = ledger
         except OSError as error:
-            log.warning("the account of warming is kept in memory for now: %s", error.strerror)
+            log.warning(
+                "the warming ledger cannot be saved, and stays in memory: %s", error.strerror
+            )
 
 
-def _longest(files: Sequence[FetchedFile]) -> tuple[FetchedFile, ...]:
+def _longest_ranges(files: Sequence[FetchedFile]) -> tuple[FetchedFile, ...]:
     parts = ((part[1], index, part) for index, file in enumerate(files) for part in file.ranges)
     kept: dict[int, list[tuple[int, int]]] = {}
     for _, index, part in heapq.nlargest(MAX_CREDITED_RANGES, parts):
@@ -245,13 +248,13 @@ def _is_paused(ledger: Ledger, now_ms: int) -> bool:
     return abs(now_ms - ledger.paused_at_ms) < ledger.pause_ms
 
 
-def _judge(ledger: Ledger, settlement: Settlement, now_ms: int) -> Ledger:
-    """A failed trial pauses predicted warming, for twice as long as the failed one before it."""
+def _update_back_off(ledger: Ledger, settlement: Settlement, now_ms: int) -> Ledger:
+    """Add a result to the trial. Each failed trial in a row doubles the pause in warming."""
     trial = ledger.trial.plus(settlement)
     if trial.hits + trial.misses < TRIAL_WARM_UPS:
         return attrs.evolve(ledger, trial=trial)
-    paid = trial.used_bytes * 9 >= trial.wasted_bytes
-    pause_ms = 0 if paid else min(_LONGEST_PAUSE_MS, 2 * ledger.pause_ms or _HOUR_MS)
+    paid_off = trial.used_bytes * 9 >= trial.wasted_bytes
+    pause_ms = 0 if paid_off else min(_LONGEST_PAUSE_MS, 2 * ledger.pause_ms or _HOUR_MS)
     return attrs.evolve(ledger, trial=PayoffTotals(), paused_at_ms=now_ms, pause_ms=pause_ms)
 
 

@@ -1,4 +1,4 @@
-"""Where private text stops: a raw event goes in, and ids, enums and counts come out."""
+"""Turns a raw event into a sanitized one, with only ids, enums and counts."""
 
 from dipecs_core.hints import semantic_hints, text_hint
 from dipecs_core.privacy.handles import Handles
@@ -40,7 +40,7 @@ class PrivacyAirGap:
         self._handles = handles or Handles()
 
     def sanitize(self, event: raw.RawEvent, tier: SourceTier | None = None) -> SanitizedEvent:
-        """With no ``tier``, the event gets the least that its kind needs."""
+        """Strip private text and paths. ``tier`` defaults to the lowest that yields this event."""
         if tier is None:
             from_daemon = isinstance(event, _NEEDS_A_DAEMON)
             tier = SourceTier.DAEMON if from_daemon else SourceTier.PUBLIC_API
@@ -55,7 +55,7 @@ class PrivacyAirGap:
         )
 
     def _strip(self, event: raw.RawEvent) -> tuple[EventType, str | None, int | None]:
-        """What is left of the event, with the app and the uid that it is about."""
+        """Return the sanitized payload, with the event's app and uid."""
         app: str | None
         match event:
             case raw.AppTransition():

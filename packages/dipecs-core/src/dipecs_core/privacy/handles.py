@@ -12,7 +12,7 @@ _PATH_MAX = 4096
 
 
 class Handles:
-    """The most recently seen files. Paths stay in memory; a handle lapses with the process."""
+    """Maps handles to the most recently seen paths. Nothing is stored on disk."""
 
     def __init__(self, is_excluded: Callable[[str], bool] = lambda _: False) -> None:
         self._is_excluded = is_excluded
@@ -21,7 +21,7 @@ class Handles:
         self._by_handle: dict[str, FileSystemAccess] = {}
 
     def register(self, access: FileSystemAccess) -> str | None:
-        """The file's handle, or None if the path is excluded or no file can have it."""
+        """Return the file's handle, or None if the path is excluded or invalid."""
         path = access.file_path
         if redacted := HANDLE.match(path):
             return redacted[0]

@@ -1,4 +1,4 @@
-"""Raw events without their private text, for recordings and for the feeder."""
+"""Removes private text from raw events, before they are recorded or forwarded."""
 
 import attrs
 
@@ -15,7 +15,7 @@ _METHODS = {kind: part for part, kind in BINDER_METHODS.items()}
 
 
 def redact(event: raw.RawEvent, clean: sanitized.SanitizedEvent) -> raw.RawEvent:
-    """An event that sanitizes to ``clean`` again, whose strings all come from ``clean``."""
+    """Return a raw event that sanitizes to ``clean``, and has only strings from ``clean``."""
     kept = clean.event_type
     if isinstance(event, raw.NotificationPosted) and isinstance(kept, sanitized.Notification):
         return attrs.evolve(

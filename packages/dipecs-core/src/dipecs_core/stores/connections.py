@@ -1,4 +1,4 @@
-"""Opens the state file, to write or only to read, and puts SQLite's errors into words."""
+"""Opens and migrates the state file, and turns SQLite's errors into ``StateError``."""
 
 import contextlib
 import os
@@ -9,11 +9,11 @@ from pathlib import Path
 
 from dipecs_core.stores.schema import FORMAT_VERSION, MIGRATIONS
 
-#: How long another program's lock is waited for. The daemon stands still meanwhile.
+#: How long to wait for another program's lock. The daemon is blocked meanwhile.
 BUSY_SECS = 2
-_LITTLE_ROOM_BYTES = 256 << 10
+_MIN_FREE_BYTES = 256 << 10
 # In WAL mode, NORMAL loses no commit when the process dies. A power cut may, but that also ends
-# every process that the undo journal speaks of.
+# every process in the undo journal.
 _PRAGMAS = (
     *("journal_mode=WAL", "synchronous=NORMAL", "foreign_keys=ON", "secure_delete=ON"),
     *("cache_size=-512", "temp_store=MEMORY", f"journal_size_limit={4 << 20}"),
@@ -25,11 +25,11 @@ class StateError(OSError):
 
 
 class CorruptState(StateError):
-    pass
+    """The state file is corrupt."""
 
 
 class NewerState(StateError):
-    pass
+    """A newer DiPECS wrote the state file."""
 
 
 def with_side_files(path: Path) -> tuple[Path, Path, Path]:
@@ -38,14 +38,14 @@ def with_side_files(path: Path) -> tuple[Path, Path, Path]:
 
 
 def why_unwritable(path: Path) -> str | None:
-    """What plainly keeps the file from being written."""
+    """Say whether permissions or a full disk keep the file from being written."""
     with contextlib.suppress(OSError):
         folder = next(each for each in path.absolute().parents if each.exists())
         if not os.access(folder, os.W_OK, effective_ids=True):
             return "the state folder is read-only"
         if path.exists() and not os.access(path, os.W_OK, effective_ids=True):
             return "the state file is read-only"
-        if shutil.disk_usage(folder).free < _LITTLE_ROOM_BYTES:
+        if shutil.disk_usage(folder).free < _MIN_FREE_BYTES:
             return "the disk that holds the state file is full"
     return None
 
@@ -56,7 +56,7 @@ def as_state_error(path: Path | None) -> Iterator[None]:
         yield
     except (sqlite3.IntegrityError, sqlite3.ProgrammingError, StateError):
         raise
-    except UnicodeDecodeError as error:  # of a message that quotes a damaged schema
+    except UnicodeDecodeError as error:  # SQLite's message quoted a corrupt schema
         raise CorruptState("the state file is corrupt") from error
     except (sqlite3.DatabaseError, OSError) as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -71,14 +71,14 @@ def connect(path: Path | None) -> sqlite3.Connection:
     """Creates or migrates the file. With None, the database is in memory."""
     with as_state_error(path), contextlib.ExitStack() as stack:
         if path and not path.exists():
-            # SQLite would make it readable to all. It gives its side files the same mode.
+            # SQLite would make it world-readable. It gives its side files the same mode.
             path.touch(0o600)
         elif path and not path.is_file():
             raise CorruptState("something that is no file has the state file's name")
         connection = stack.enter_context(contextlib.closing(_open(path)))
         version = _version(connection)
         for file in with_side_files(path) if path else ():
-            with contextlib.suppress(OSError):  # a copy from a backup may be open to all
+            with contextlib.suppress(OSError):  # a copy from a backup may be world-readable
                 if file.stat().st_mode & 0o077:
                     file.chmod(0o600)
         for pragma in _PRAGMAS:
@@ -89,17 +89,17 @@ def connect(path: Path | None) -> sqlite3.Connection:
 
 
 def connect_to_read(path: Path) -> sqlite3.Connection:
-    """Writes no byte, so it works on a full or read-only disk. It sees no later change."""
+    """Open a snapshot without writing anything, so it works on a full or read-only disk."""
     with as_state_error(None), contextlib.ExitStack() as stack:
         if not path.is_file():
             return _empty()
-        # ``immutable`` ignores the write-ahead log. To read one, SQLite makes an index of it in a
-        # file, unless it has the database to itself, which it believes where nothing is locked.
+        # ``immutable`` ignores the write-ahead log. To read the log, SQLite writes a -shm file
+        # unless it has an exclusive lock, which the lock-free ``unix-none`` VFS always grants.
         has_log = with_side_files(path)[1].is_file()
         options = "?mode=ro&" + ("vfs=unix-none" if has_log else "immutable=1")
         connection = stack.enter_context(contextlib.closing(_open(path, options)))
         connection.execute("PRAGMA locking_mode=EXCLUSIVE")
-        connection.execute("PRAGMA writable_schema=ON")  # or none of a shortened file is read
+        connection.execute("PRAGMA writable_schema=ON")  # or a truncated file cannot be read
         if not _version(connection):
             return _empty()
         stack.pop_all()
@@ -141,5 +141,5 @@ def _migrate(connection: sqlite3.Connection, version: int) -> None:
                     f"BEGIN IMMEDIATE; {script}; PRAGMA user_version={number}; COMMIT"
                 )
         except sqlite3.OperationalError:
-            if _version(connection) < number:  # else another process was quicker
+            if _version(connection) < number:  # else another process migrated it first
                 raise

@@ -39,10 +39,8 @@ class Database:
         #: Why the file is read-only, if it is.
         self._read_only_reason: str | None = None
         if read_only and self._path:
-            self._connection, self._read_only_reason = (
-                connect_to_read(self._path),
-                "it is open only to read",
-            )
+            self._connection = connect_to_read(self._path)
+            self._read_only_reason = "it is open only to read"
         else:
             self._open()
 
@@ -110,7 +108,8 @@ class Database:
             except sqlite3.ProgrammingError:  # a repair closed the connection
                 raise StateError("the state file was reopened meanwhile; try again") from None
             finally:
-                copy.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    copy.unlink()
                 self.close()
                 self._open()
             if is_open_elsewhere:  # so it cannot be replaced

@@ -1,4 +1,4 @@
-"""Takes every trace of one app out of a decision record."""
+"""Removes every mention of one app from a decision record."""
 
 import re
 from typing import Any
@@ -8,27 +8,27 @@ import attrs
 from dipecs_spec.decisions.records import DecisionRecord
 from dipecs_spec.decisions.situation import Situation
 
-_GONE = object()
+_REMOVED = object()
 #: These hold DiPECS's own words, which an app called "user" or "rules" would share.
 _NEVER_AN_APP = frozenset({"model", "kind", "reason", "error", "detail", "owner"})
 
 
 def without_app(record: DecisionRecord, app: str) -> DecisionRecord | None:
-    """The record less each part that names the app; None if it was about that app alone."""
+    """Drop each part that names the app. Returns None if the record was only about that app."""
     if record.subjects == {app}:
         return None
     # Sentences name apps too, as in "often follows kate".
     mention = re.compile(rf"(?<![^\s(]){re.escape(app)}(?![^\s,;:)])")
     left = _strip(record, mention)
-    return None if left is _GONE else left
+    return None if left is _REMOVED else left
 
 
 def _strip(value: Any, mention: re.Pattern[str]) -> Any:
     if type(value) is str:  # not the enums, whose spelling an app may share
-        return _GONE if mention.search(value) else value
+        return _REMOVED if mention.search(value) else value
     if isinstance(value, tuple | frozenset):
         items = (_strip(item, mention) for item in value)
-        return type(value)(item for item in items if item is not _GONE)
+        return type(value)(item for item in items if item is not _REMOVED)
     if not attrs.has(type(value)):
         return value
     fields = {}
@@ -37,9 +37,9 @@ def _strip(value: Any, mention: re.Pattern[str]) -> Any:
             continue
         held = getattr(value, field.name)
         fields[field.name] = held if field.name in _NEVER_AN_APP else _strip(held, mention)
-        if fields[field.name] is _GONE:
-            # These two stand without the part. Anything smaller was about the app.
+        if fields[field.name] is _REMOVED:
+            # These two survive losing an optional field. Anything smaller is dropped whole.
             if not isinstance(value, DecisionRecord | Situation) or field.default is not None:
-                return _GONE
+                return _REMOVED
             fields[field.name] = None
     return type(value)(**fields)

@@ -1,4 +1,4 @@
-"""Decision records in the state file."""
+"""Stores, finds, trims and erases decision records in the state file."""
 
 import contextlib
 import logging
@@ -17,17 +17,17 @@ from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord
 from dipecs_spec.decisions.warming import Settlement
 from dipecs_spec.fields import Owner
 
-_STEP = 25
+_BATCH = 25
 _DAY_MS = 86_400_000
-#: How many records go as one is added. A much lower ``keep`` is reached in short steps.
-_MOST_TRIMMED = 1000
+#: One insert deletes at most this many old records, so lowering ``keep`` never blocks for long.
+_MAX_TRIMMED = 1000
 
 log = logging.getLogger(__name__)
 
 
 @attrs.frozen(kw_only=True)
 class Query:
-    """None, or no outcome, matches all. Both times are inclusive."""
+    """A filter for records. An unset field matches all, and both times are inclusive."""
 
     owner: Owner | None = None
     app: str | None = None
@@ -39,23 +39,23 @@ class Query:
 
 @attrs.frozen
 class Audit:
-    """One step of a check of the stored evidence. ``damaged`` holds record ids."""
+    """The result of checking one batch of records. ``damaged`` holds record ids."""
 
     checked: int
     damaged: tuple[str, ...]
 
 
 def _encode(record: DecisionRecord) -> tuple[str, bytes]:
-    """The record's keys, shared out between plain JSON and deflated JSON."""
+    """Return the ``body`` column (id and time as JSON) and ``reasoning`` (the rest, deflated)."""
     rest = unstructure(record)
     body = {key: rest.pop(key) for key in ("record_id", "time_ms")}
     deflater = zlib.compressobj(zdict=ZLIB_DICTIONARY)
     return to_json(body), deflater.compress(to_json(rest).encode()) + deflater.flush()
 
 
-def _text(body: str, reasoning: bytes) -> str:
-    """The whole record's JSON again. A damaged one gives text that is no JSON."""
-    inflater = zlib.decompressobj(zdict=ZLIB_DICTIONARY)  # a row of format 1 does not ask for it
+def _inflate(body: str, reasoning: bytes) -> str:
+    """Join the two columns into the record's JSON. A corrupt row gives invalid JSON."""
+    inflater = zlib.decompressobj(zdict=ZLIB_DICTIONARY)  # a row of format 1 does not use it
     with contextlib.suppress(zlib.error, TypeError, UnicodeDecodeError):
         rest = inflater.decompress(reasoning).decode()
         if inflater.eof:
@@ -64,14 +64,14 @@ def _text(body: str, reasoning: bytes) -> str:
 
 
 def decode(body: str, reasoning: bytes) -> DecisionRecord | None:
-    return _parse(_text(body, reasoning))
+    return _parse(_inflate(body, reasoning))
 
 
 def _parse(text: str) -> DecisionRecord | None:
     try:
         return from_json(text, DecisionRecord)
     except FormatError as error:
-        log.warning("a damaged decision record is passed over: %s", error)
+        log.warning("a damaged decision record is skipped: %s", error)
         return None
 
 
@@ -111,7 +111,7 @@ class RecordStore:
     def _trim(self, connection: sqlite3.Connection, newest: DecisionRecord) -> None:
         owner = newest.owner
         [(count,)] = connection.execute("SELECT n FROM decision_count WHERE owner = ?", (owner,))
-        excess = min(_MOST_TRIMMED, count - self.limits.get(owner, self.keep))
+        excess = min(_MAX_TRIMMED, count - self.limits.get(owner, self.keep))
         if excess <= 0:
             return
         # Once the clock has been set back, the oldest record by time is the one just made. Those
@@ -131,7 +131,8 @@ class RecordStore:
                     _rewrite(connection, seq, attrs.evolve(record, settlements=settlements))
 
     def find(self, query: Query) -> list[DecisionRecord]:
-        # Either table's index holds all that a filter needs, so no body is read in vain.
+        """Return the matching records, newest first."""
+        # Either table's index holds all that a filter needs, so only matching rows are read.
         table = "decisions" if query.app is None else "decision_subjects"
         filters = {
             "subject = ?": query.app,
@@ -154,8 +155,9 @@ class RecordStore:
         return [record for stored in rows if (record := decode(*stored))]
 
     def forget(self, owner: Owner, app: str | None) -> Iterator[None]:
+        """Erase an app, or all, from an owner's records. Yields after each batch."""
         name = "" if app is None else to_json(app)[1:-1]
-        for rows in self._in_steps(owner):
+        for rows in self._batches(owner):
             with self._database.transaction() as connection:
                 for seq, _, text in (row for row in rows if name in row[2]):
                     record = None if app is None else _parse(text)
@@ -168,8 +170,8 @@ class RecordStore:
             yield
 
     def audit(self, owner: Owner | None) -> Iterator[Audit]:
-        """Check each piece of evidence against its SHA-256, in short steps."""
-        for rows in self._in_steps(owner):
+        """Check each piece of evidence against its SHA-256, a batch at a time."""
+        for rows in self._batches(owner):
             records = [(record_id, _parse(text)) for _, record_id, text in rows]
             yield Audit(
                 len(records),
@@ -181,33 +183,33 @@ class RecordStore:
             )
 
     def outcomes(self, owner: Owner | None) -> dict[str, int]:
-        """How many of the kept records ended in each way."""
+        """Count the kept records by outcome."""
         query = (
             "SELECT outcome, count(*) FROM decisions WHERE owner = coalesce(?, owner) GROUP BY 1"
         )
         return dict(self._database.read(query, owner))
 
     def mentions(self, owner: Owner, app: str | None) -> Iterator[bool]:
-        """For each short step through an owner's records, whether one names the app, or any app."""
+        """Yield, for each batch of an owner's records, whether it names the app (None: any)."""
         if app is None:
             query = "SELECT 1 FROM decision_subjects WHERE owner = ? LIMIT 1"
             yield bool(self._database.read(query, owner))
             return
         name = to_json(app)[1:-1]
-        for rows in self._in_steps(owner):
+        for rows in self._batches(owner):
             records = filter(None, (_parse(text) for _, _, text in rows if name in text))
             yield any(without_app(record, app) != record for record in records)
 
-    def _in_steps(self, owner: Owner | None) -> Iterator[list[tuple[int, str, str]]]:
-        """Each record's sequence number, id and JSON, a few at a time."""
-        whose, owners = ("", ()) if owner is None else ("owner = ? AND", (owner,))
+    def _batches(self, owner: Owner | None) -> Iterator[list[tuple[int, str, str]]]:
+        """Yield batches of records as (sequence number, id, JSON), oldest first."""
+        owner_filter, owners = ("", ()) if owner is None else ("owner = ? AND", (owner,))
         position = (-(2**63), 0)
         while rows := self._database.read(
-            f"SELECT time_ms, seq, record_id, body, reasoning FROM decisions WHERE {whose}"
+            f"SELECT time_ms, seq, record_id, body, reasoning FROM decisions WHERE {owner_filter}"
             " (time_ms, seq) > (?, ?) ORDER BY time_ms, seq LIMIT ?",
-            *(*owners, *position, _STEP),
+            *(*owners, *position, _BATCH),
         ):
-            yield [(seq, record_id, _text(*stored)) for _, seq, record_id, *stored in rows]
+            yield [(seq, record_id, _inflate(*stored)) for _, seq, record_id, *stored in rows]
             position = rows[-1][:2]
 
     def __len__(self) -> int:

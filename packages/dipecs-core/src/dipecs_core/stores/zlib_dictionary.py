@@ -1,7 +1,7 @@
 """zlib's preset dictionary for decision records. It is part of format 2, so it never changes.
 
-A record is too short to teach zlib its keys. The likeliest phrases come last, where they are
-cheapest to point at.
+One record is too short to compress well alone. The most common strings come last, where
+back-references are shortest.
 """
 
 ZLIB_DICTIONARY = (

@@ -1,4 +1,4 @@
-"""The config keys that restrain DiPECS, and the stricter of two values for each."""
+"""Merges a user's config into the system's, taking the stricter value of each key."""
 
 import operator
 from collections.abc import Callable
@@ -14,7 +14,7 @@ STRICTEST_FIRST = (Mode.OBSERVE, Mode.ASK, Mode.AUTO, Mode.UNATTENDED)
 #: Without these the policy cannot see memory pressure or the battery, so it would do more.
 SAFETY_SOURCES = frozenset({SourceName.PRESSURE, SourceName.SYSTEM})
 
-#: The restraining keys that a config file sets, dotted, with their values as JSON data.
+#: The keys of ``STRICTER`` that a config file sets, with their values as JSON data.
 Restrictions: TypeAlias = dict[str, Any]
 
 STRICTER: dict[str, Callable[[Any, Any], Any]] = {
@@ -39,9 +39,9 @@ STRICTER: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def restrictions_in(document: dict[str, Any]) -> Restrictions:
-    """Those of a parsed config file. A key that it leaves out restricts nothing.
+    """Extract the restrictions from a parsed config. An unset key restricts nothing.
 
-    Raises ``FormatError`` if the file is no valid config.
+    Raises ``FormatError`` if the file is not a valid config.
     """
     config, written = structure_settings(document, Config), set()
     for name, value in document.items():
@@ -53,7 +53,7 @@ def restrictions_in(document: dict[str, Any]) -> Restrictions:
 
 
 def restricted(config: Config, restrictions: Restrictions) -> Config:
-    """The config with the stricter value of each key. Raises ``FormatError`` for a bad one."""
+    """Apply each restriction that is stricter. Raises ``FormatError`` for an invalid one."""
     for key, data in restrictions.items():
         if key not in STRICTER:
             raise FormatError(f"expected keys out of {', '.join(STRICTER)}")

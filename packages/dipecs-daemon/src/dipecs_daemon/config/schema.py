@@ -82,7 +82,7 @@ def load_config(path: Path | None) -> Config:
 
 
 def read_config_file(path: Path, read: Callable[[dict[str, Any]], T]) -> T:
-    """What ``read`` makes of the parsed file. Raises ``BadInput``."""
+    """Parse the file and pass it to ``read``. Raises ``BadInput``."""
     try:
         return read(read_toml(path))
     except OSError as error:

@@ -63,7 +63,7 @@ def _is_deeper(value: object, levels: int) -> bool:
 
 
 def _remedy(text: str, problem: str) -> str:
-    """What is pasted from a web page has spaces and quotes that only look like ASCII's."""
+    """Suggest a fix for a syntax error, such as a non-ASCII quote pasted from a web page."""
     if place := re.search(r"line (\d+), column (\d+)\)$", problem):
         line, column = map(int, place.groups())
         found = text.split("\n")[line - 1][column - 1 : column]

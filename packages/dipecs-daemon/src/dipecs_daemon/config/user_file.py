@@ -1,7 +1,7 @@
-"""A user's own config file, as the system daemon sees it.
+"""Reads a user's own config file for the system daemon.
 
 The daemon reads the file with the user's rights. It cannot always: the home may be encrypted or on
-NFS. So it stores the restrictions that it last read or was sent, and those hold in the meantime.
+NFS. So it stores the restrictions that it last read or was sent, and those apply in the meantime.
 """
 
 import contextlib
@@ -66,7 +66,7 @@ class UserConfig:
 
     @property
     def problem(self) -> str | None:
-        """What is wrong with a file. Its wishes are then unknown, so DiPECS only observes."""
+        """Why a file is invalid, if one is. DiPECS then only observes for this user."""
         return next(iter(self._problems.values()), None)
 
     def apply_to(self, config: Config) -> Config:
@@ -78,7 +78,7 @@ class UserConfig:
         return restricted(config, {"policy.mode": "observe"}) if self.problem else config
 
     def report_file(self, path: str, restrictions: Restrictions) -> None:
-        """Take the user's word on a file. Raises ``FormatError`` or ``OSError``."""
+        """Store the restrictions that a client sent. Raises ``FormatError`` or ``OSError``."""
         restricted(Config(), self._with_home(restrictions))
         self._check_due = 0
         self._problems.clear()
@@ -94,7 +94,7 @@ class UserConfig:
             self._stored_folders[_FOLDERS_KEY] = _Excluded(folders)
 
     def _with_home(self, restrictions: Restrictions) -> Restrictions:
-        """``~`` is this user's home, not the daemon's."""
+        """Expand ``~`` in excluded folders to this user's home, not the daemon's."""
         folders = restrictions.get(_FOLDERS, [])
         if not isinstance(folders, list) or len(folders) > MAX_FOLDERS:
             raise FormatError(f"expected a list of at most {MAX_FOLDERS} as {_FOLDERS}")
@@ -113,11 +113,11 @@ class UserConfig:
                 self._problems[path] = f"{path} is no valid config: {error}"
             except OSError:
                 continue
-        with contextlib.suppress(OSError):  # they hold in memory
+        with contextlib.suppress(OSError):  # they still apply from memory
             self._save(files)
 
     def _read_if_changed(self, path: str) -> Restrictions | None:
-        """Raises ``OSError`` if the file is out of reach, and ``FormatError`` if it is bad."""
+        """Raises ``OSError`` if the file is unreadable, and ``FormatError`` if it is bad."""
         files = UserFiles(self._uid)
         try:
             real = files.real_path(path)

@@ -1,4 +1,4 @@
-"""The address of a Unix socket, however long its folder's path is."""
+"""Addresses a Unix socket whose path is too long for ``sun_path``."""
 
 import contextlib
 import os

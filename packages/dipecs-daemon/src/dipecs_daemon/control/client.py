@@ -28,7 +28,7 @@ class Client:
 
     def call(self, request: Request[R]) -> R:
         identifier = str(uuid.uuid4())
-        # A daemon that turns a connection away says why before it closes.
+        # A daemon that rejects a connection sends the reason first, so read on.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             self._socket.sendall(request_line(identifier, request))
         line = self._replies.readline()

@@ -1,4 +1,4 @@
-"""The operations of the control socket: each one's arguments, and what it answers."""
+"""The operations of the control socket: each one's arguments and reply."""
 
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
@@ -27,9 +27,9 @@ MAX_FED_EVENTS = 32
 
 @attrs.frozen(kw_only=True)
 class Status:
-    """``pid`` and ``cost`` are None when no daemon runs. ``changes`` counts those in force.
+    """``pid`` and ``cost`` are None when no daemon runs. ``changes`` counts active changes.
 
-    ``unrestored`` describes those of them that could not be undone. ``own_config_file`` is set
+    ``unrestored`` describes the changes that could not be undone. ``own_config_file`` is set
     for a user of the system daemon, and is the file whose stricter settings hold for their apps.
     """
 
@@ -69,7 +69,7 @@ class Verification:
 
 @attrs.frozen
 class Forecast:
-    """``phone`` is set if the guess is that phone's."""
+    """``phone`` names the phone if the predictions are for one."""
 
     predictions: tuple[Prediction, ...]
     phone: str | None = attrs.field(default=None, metadata=OPTIONAL)
@@ -108,7 +108,7 @@ class Resolved:
 
 @attrs.frozen
 class OwnConfig:
-    """A user's config file, and the keys in it that restrain DiPECS, as in ``policy.mode``."""
+    """A user's config file, and its keys that restrict DiPECS, such as ``policy.mode``."""
 
     file: str
     settings: dict[str, Any]
@@ -126,7 +126,7 @@ class Accepted:
 
 @attrs.frozen
 class Learned:
-    """Zeros until the last part has come."""
+    """The size of the updated profile. All are zero until the last part arrives."""
 
     files: Unsigned
     bytes: Unsigned
@@ -166,7 +166,7 @@ class Request(Generic[R]):
 
 @attrs.frozen(kw_only=True)
 class Actuation(Request[R]):
-    """Sent again with the same key, it returns the first answer and does nothing more."""
+    """A request that changes something. Repeated with the same key, it replays the first reply."""
 
     idempotency_key: str | None = attrs.field(default=None, metadata=OPTIONAL)
 
@@ -178,7 +178,7 @@ class GetStatus(Request[Status]):
 
 @attrs.frozen(kw_only=True)
 class Why(Request[Decisions]):
-    """Newest first. Both times are inclusive, and no outcome means any."""
+    """Find decisions, newest first. Both times are inclusive, and no outcome means any."""
 
     op = "why"
     app: str | None = None
@@ -190,7 +190,7 @@ class Why(Request[Decisions]):
 
 @attrs.frozen(kw_only=True)
 class Resolve(Request[Resolved]):
-    """The id that every operation takes this name for."""
+    """Map an app's name to the id that the other operations use."""
 
     op = "resolve"
     app: str
@@ -203,7 +203,7 @@ class Verify(Request[Verification]):
 
 @attrs.frozen(kw_only=True)
 class Predict(Request[Forecast]):
-    """The daemon's own user gets the phone's guess on request, or when there is no other."""
+    """Predict the next apps. The daemon's own user gets the phone's on request or as fallback."""
 
     op = "predict"
     phone: bool = attrs.field(default=False, metadata=OPTIONAL)
@@ -262,7 +262,7 @@ class Undo(Actuation[Switched]):
 
 @attrs.frozen(kw_only=True)
 class Forget(Actuation[Forgotten]):
-    """With no app, everything."""
+    """Erase what is stored about an app, or with no app, everything."""
 
     op = "forget"
     app: str | None = None
@@ -270,15 +270,14 @@ class Forget(Actuation[Forgotten]):
 
 @attrs.frozen(kw_only=True)
 class Reload(Actuation[Reloaded]):
-    """Read the config file again. If it is bad, the settings in force stay."""
+    """Read the config file again. If it is invalid, the current settings stay."""
 
     op = "reload"
 
 
 @attrs.frozen(kw_only=True)
 class FeedEvents(Actuation[Accepted]):
-    """Desktop events with hints in place of text, the state of their sources, and the caller's
-    own settings."""
+    """Forward redacted desktop events, their sources' state and the caller's own settings."""
 
     op = "feed"
     events: tuple[RawEvent, ...]
@@ -289,7 +288,7 @@ class FeedEvents(Actuation[Accepted]):
 
 @attrs.frozen(kw_only=True)
 class Study(Actuation[Studied]):
-    """Teach the phone's model these switches, in order of time."""
+    """Train the phone's model on these app switches, oldest first."""
 
     op = "study"
     uses: tuple[AppUse, ...]
@@ -297,7 +296,7 @@ class Study(Actuation[Studied]):
 
 @attrs.frozen(kw_only=True)
 class Learn(Actuation[Learned]):
-    """A launch that the caller recorded. Its JSON can exceed a request, so it comes in parts."""
+    """Upload a launch that the caller profiled, in parts because it can exceed one request."""
 
     op = "learn"
     upload: str

@@ -1,4 +1,4 @@
-"""The request by which a user tells the system daemon of their own config."""
+"""Adds a user's own config to the request that forwards their events to the system daemon."""
 
 import os
 from pathlib import Path
@@ -11,9 +11,9 @@ from dipecs_daemon.control.messages import FeedEvents, OwnConfig
 
 
 def with_own_config(request: FeedEvents, path: Path) -> FeedEvents:
-    """Raises ``BadInput`` if the file is bad. A missing one restricts nothing."""
+    """Attach the file's restrictions, if it exists. Raises ``BadInput`` if it is invalid."""
     restrictions = read_config_file(path, restrictions_in) if path.exists() else {}
-    # The daemon cannot follow a link on a mount that it does not enter, nor see this user's HOME.
+    # Resolved here, because the daemon lacks this user's HOME and avoids some mounts.
     folders = restricted(Config(), restrictions).sources.excluded
     return attrs.evolve(
         request,

@@ -1,4 +1,4 @@
-"""What has gone wrong around the daemon since it started, for its log and for ``status``."""
+"""Collects health warnings (storage, clock, socket) for the log and for ``status``."""
 
 import logging
 import time
@@ -7,14 +7,14 @@ from dipecs_daemon.clock import now_ms
 from dipecs_daemon.formatting import duration
 from dipecs_daemon.status_items import Trouble, TroubleKind
 
-#: NTP slews the boot clock along with the wall clock, so only a step sets the two apart.
-_LEAST_STEP_MS = 2000
+#: NTP slews the boot clock along with the wall clock, so only a step changes their offset.
+_MIN_STEP_MS = 2000
 
 log = logging.getLogger(__name__)
 
 
 class HealthMonitor:
-    """The latest of each kind. It is the database's ``Witness``."""
+    """Keeps the latest warning of each kind. It is the database's ``StorageListener``."""
 
     def __init__(self) -> None:
         self._latest: dict[TroubleKind, Trouble] = {}
@@ -42,12 +42,12 @@ class HealthMonitor:
         self.note(TroubleKind.DAMAGE, message)
 
     def check_clock(self) -> None:
-        """Called as the daemon wakes for something else, so that it takes no timer."""
+        """Warn if the wall clock was stepped. Called on other wake-ups, so it needs no timer."""
         if (booted_ms := _booted_ms()) is None:
             return
         step_ms = 0 if self._booted_ms is None else booted_ms - self._booted_ms
         self._booted_ms = booted_ms
-        if abs(step_ms) >= _LEAST_STEP_MS:
+        if abs(step_ms) >= _MIN_STEP_MS:
             way = "forward" if step_ms > 0 else "back"
             self.note(TroubleKind.CLOCK, f"the clock was set {way} by {duration(abs(step_ms))}")
 

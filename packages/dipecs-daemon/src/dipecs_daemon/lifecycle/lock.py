@@ -1,4 +1,4 @@
-"""One daemon for each state folder, in the foreground or detached."""
+"""The pid-file lock that allows one daemon per state folder, and forking into the background."""
 
 import contextlib
 import fcntl
@@ -15,7 +15,7 @@ _LOCK_NAME = "dipecsd.pid"
 
 @contextlib.contextmanager
 def instance_lock(state_dir: Path) -> Iterator[None]:
-    """The kernel drops the lock with the process, so no stale file can block a start."""
+    """Hold the folder's flock. The kernel drops it on exit, so a stale file blocks nothing."""
     flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
     other = fallback_folder(state_dir)
     try:
@@ -23,7 +23,7 @@ def instance_lock(state_dir: Path) -> Iterator[None]:
     except OSError:
         lock, other = os.open(make_fallback_folder(state_dir) / _LOCK_NAME, flags, 0o600), state_dir
     try:
-        if holder := _take(lock, fcntl.LOCK_EX) or (other and _holder(other)):
+        if holder := _try_lock(lock, fcntl.LOCK_EX) or (other and _holder(other)):
             raise Failure(f"dipecsd is already running for {state_dir} (pid {holder})")
         with contextlib.suppress(OSError):  # on a full disk the lock holds without the pid
             os.fchmod(lock, 0o600)
@@ -32,10 +32,10 @@ def instance_lock(state_dir: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            if spare := fallback_folder(state_dir):
-                with contextlib.suppress(OSError):  # a log stays
-                    (spare / _LOCK_NAME).unlink(missing_ok=True)
-                    spare.rmdir()
+            if fallback := fallback_folder(state_dir):
+                with contextlib.suppress(OSError):  # the folder stays if it holds a log
+                    (fallback / _LOCK_NAME).unlink(missing_ok=True)
+                    fallback.rmdir()
     finally:
         os.close(lock)
 
@@ -45,29 +45,29 @@ def is_locked(state_dir: Path) -> bool:
     return any(map(_holder, filter(None, (state_dir, fallback_folder(state_dir)))))
 
 
-def removal_check(places: DaemonPaths) -> Callable[[], bool]:
-    """Whether the lock or the state file that are there now have since been deleted."""
-    lock, had_database = _lock_inode(places), os.path.lexists(places.database)
+def removal_check(paths: DaemonPaths) -> Callable[[], bool]:
+    """Return a function that tells whether the lock or state file was deleted since this call."""
+    lock, had_database = _lock_inode(paths), os.path.lexists(paths.database)
     return lambda: (
-        lock not in (None, _lock_inode(places))
-        or (had_database and not os.path.lexists(places.database))
+        lock not in (None, _lock_inode(paths))
+        or (had_database and not os.path.lexists(paths.database))
     )
 
 
-def _lock_inode(places: DaemonPaths) -> int | None:
+def _lock_inode(paths: DaemonPaths) -> int | None:
     with contextlib.suppress(OSError):
-        return (places.state_dir / _LOCK_NAME).stat().st_ino
+        return (paths.state_dir / _LOCK_NAME).stat().st_ino
     return None
 
 
 def _holder(folder: Path) -> str | None:
     with contextlib.suppress(OSError), (folder / _LOCK_NAME).open("rb") as lock:
-        return _take(lock.fileno(), fcntl.LOCK_SH)
+        return _try_lock(lock.fileno(), fcntl.LOCK_SH)
     return None
 
 
-def _take(lock: int, how: int) -> str | None:
-    """None, or the pid that is in the way."""
+def _try_lock(lock: int, how: int) -> str | None:
+    """Take the lock and return None, or return its holder's pid."""
     try:
         fcntl.flock(lock, how | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -76,7 +76,7 @@ def _take(lock: int, how: int) -> str | None:
 
 
 def detach() -> Callable[[], None]:
-    """Go on in a child with a session of its own, and return what it calls once it is ready.
+    """Fork and setsid. In the child, return a function to call once the daemon is ready.
 
     Until then the child shares the terminal, and the parent waits, so that a failure to start
     reaches the user as a message and an exit status.
@@ -96,9 +96,9 @@ def detach() -> Callable[[], None]:
             return
         sys.stderr.flush()
         os.chdir("/")
-        with Path(os.devnull).open("r+b") as nothing:
+        with Path(os.devnull).open("r+b") as null:
             for standard in (0, 1, 2):
-                os.dup2(nothing.fileno(), standard)
+                os.dup2(null.fileno(), standard)
         with os.fdopen(waiting.pop(), "wb", buffering=0) as pipe:
             pipe.write(b"1")
 

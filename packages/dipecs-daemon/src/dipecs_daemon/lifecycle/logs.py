@@ -1,4 +1,4 @@
-"""Log lines that cannot carry private text by way of an exception."""
+"""Sets up logging so that exceptions cannot leak private text."""
 
 import logging
 import logging.handlers
@@ -10,7 +10,7 @@ _MAX_LOG_BYTES = 2**20
 
 
 class _Formatter(logging.Formatter):
-    """An exception's message may quote a path or a title. Its class and its frames cannot."""
+    """Logs an exception's class and frames but not its message, which may quote a path."""
 
     def formatException(self, ei: Any) -> str:
         return "\n".join(_describe(ei[1]))

@@ -1,4 +1,4 @@
-"""Keeps track of whether the state file may hold remains of private rows that were deleted."""
+"""Schedules the rewrite of the state file that removes remains of deleted private rows."""
 
 import contextlib
 import logging
@@ -11,13 +11,13 @@ from dipecs_core.stores import Database
 
 _KEY = "scrub-owed"
 #: A scrub rewrites the whole file, so the next one waits this many times as long as it took.
-_REST_FACTOR = 50
+_PAUSE_FACTOR = 50
 
 log = logging.getLogger(__name__)
 
 
 class Scrubber:
-    """A scrub that is owed is noted in the file, so it outlasts a crash or a full disk."""
+    """Stores a pending scrub as a flag in the file, so it survives a crash or a full disk."""
 
     def __init__(self, database: Database, uid: int) -> None:
         self._database = database
@@ -37,7 +37,7 @@ class Scrubber:
 
     @contextlib.asynccontextmanager
     async def erasing(self) -> AsyncIterator[None]:
-        """No copy of what is deleted in this block, or was before, stays in the file."""
+        """Scrub after this block, which also serves earlier requests."""
         async with self._database.erasing():
             self._switches[_KEY] = True
             yield
@@ -58,5 +58,5 @@ class Scrubber:
             self._requested = trio.Event()
             started = trio.current_time()
             await self.run_pending()
-            await trio.sleep(_REST_FACTOR * (trio.current_time() - started))
+            await trio.sleep(_PAUSE_FACTOR * (trio.current_time() - started))
             await self._requested.wait()

@@ -14,7 +14,7 @@ class Systemd:
     """Does nothing where systemd did not start this process."""
 
     def __init__(self) -> None:
-        # Taken out of the environment, so that no child speaks for the daemon.
+        # Removed from the environment, so that child processes cannot notify systemd.
         address = os.environ.pop("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
         self._watchdog_usec = int(os.environ.pop("WATCHDOG_USEC", 0))
@@ -28,7 +28,7 @@ class Systemd:
         self._send("STOPPING=1")
 
     async def ping_watchdog(self) -> None:
-        """From trio's thread, since that is the one whose standstill would stop everything."""
+        """Ping from the event loop, so that systemd notices when the loop hangs."""
         while self._watchdog_usec:
             self._send("WATCHDOG=1")
             await trio.sleep(self._watchdog_usec / 3e6)

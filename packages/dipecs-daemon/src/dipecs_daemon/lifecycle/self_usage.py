@@ -1,4 +1,4 @@
-"""What the daemon itself costs."""
+"""Measures the daemon's own CPU time and memory, and stores daily totals."""
 
 import contextlib
 import datetime
@@ -22,8 +22,8 @@ class CostMeter:
         self._resident_pages = 0
 
     def now(self) -> Cost:
-        """Since this process started."""
-        with contextlib.suppress(OSError):  # with no descriptor left, the last reading stands
+        """Return the usage since this process started."""
+        with contextlib.suppress(OSError):  # with no descriptor left, reuse the last reading
             self._resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
         return Cost(
             uptime_ms=round((time.monotonic() - self._started) * 1000),
@@ -46,7 +46,7 @@ class CostMeter:
             del self._days[day]
 
     def save_if_due(self, *_: object) -> None:
-        """A seat listener: it writes only beside a decision, so never while idle."""
+        """Save every ten minutes at most. Called after decisions, so never while idle."""
         if self.now().uptime_ms - self._saved.uptime_ms > 600_000:
             with contextlib.suppress(OSError):  # the next write adds it
                 self.save()

@@ -18,21 +18,21 @@ E = TypeVar("E", bound=Exception)
 PROBE_SECS = 5
 FIRST_RETRY_SECS = 1
 LAST_RETRY_SECS = 300
-#: A run this long was no part of a string of failures.
+#: A run this long resets the back-off.
 HEALTHY_SECS = 60
 
-#: These pass on what an app or a device tells any listener.
+#: Sources that need no privileges.
 _PUBLIC_SOURCES = frozenset({"events", "adb", "notifications", "screen", "focus"})
 
 log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    """The ``Feed`` of one source."""
+    """Runs one source, and publishes its events on the bus."""
 
     def __init__(self, source: Source, bus: ActionBus) -> None:
         self.name = source.name
-        #: Set once the source has first said whether it works.
+        #: Set once the source first reports whether it works.
         self.probed = trio.Event()
         self._source = source
         self._bus = bus
@@ -67,7 +67,7 @@ class Supervisor:
             self._restarts += 1
 
     def status(self, owner: Owner | None = None) -> SourceStatus:
-        """With an ``owner``, the events of others are not counted."""
+        """Report the source's state. With an ``owner``, others' events are not counted."""
         overload = self._bus.dropped[self.name] + self._bus.merged[self.name]
         return SourceStatus(
             active=self._active,
@@ -106,7 +106,7 @@ class Supervisor:
 async def start_sources(
     nursery: trio.Nursery, sources: Iterable[Source], bus: ActionBus
 ) -> list[Supervisor]:
-    """Returns when each has said whether it works, or has had its time to."""
+    """Start the sources, and wait up to ``PROBE_SECS`` for each to report its state."""
     supervisors = [Supervisor(source, bus) for source in sources]
     for supervisor in supervisors:
         nursery.start_soon(supervisor.run)
@@ -117,7 +117,7 @@ async def start_sources(
 
 
 def _cause(error: Exception) -> str:
-    """Never the exception's own text, which may name a path."""
+    """Describe an error without its message, which may name a path."""
     if isinstance(error, OSError) and error.errno:
         return f'"{os.strerror(error.errno)}"'
     return type(error).__name__
@@ -129,7 +129,7 @@ def _first(group: ExceptionGroup[E]) -> E:
 
 
 class DisabledSource:
-    """Stands in the place of a source that is not to run, so that status can say why."""
+    """A placeholder for a source that is turned off, so that status can say why."""
 
     def __init__(self, name: str, reason: str, remedy: str) -> None:
         self.name = name

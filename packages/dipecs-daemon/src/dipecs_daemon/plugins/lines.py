@@ -17,7 +17,7 @@ from dipecs_spec import (
 )
 from dipecs_spec.raw import RawEvent
 
-MAX_FIGURES = 8
+MAX_EVIDENCE_KEYS = 8
 
 
 @attrs.frozen
@@ -58,7 +58,7 @@ _KINDS: dict[str, tuple[type[Line], Role]] = {
 
 
 def parse_line(text: bytes, version: Version) -> Line:
-    """Raises ``FormatError``, which quotes nothing, for all that the manifest does not allow."""
+    """Parse a line and check it against the manifest. A ``FormatError`` never quotes it."""
     data = parse_json(text)
     name = data.get("type") if isinstance(data, dict) else None
     if name == "ready":
@@ -68,20 +68,20 @@ def parse_line(text: bytes, version: Version) -> Line:
     kind, role = _KINDS[name]
     if role not in version.manifest.capabilities:
         raise FormatError(f"{name} needs the capability {role}")
-    if not _fits(data, version):
+    if not _matches_schema(data, version):
         raise FormatError("it breaks the plugin's own output_schema")
     line: Line = structure(data, kind)
     if isinstance(line, Propose) and line.action not in version.manifest.may_propose:
         raise FormatError("the action is not in may_propose")
     if isinstance(line, Result) and not (
-        len(line.evidence) <= MAX_FIGURES and all(map(PLUGIN_NAME.fullmatch, line.evidence))
+        len(line.evidence) <= MAX_EVIDENCE_KEYS and all(map(PLUGIN_NAME.fullmatch, line.evidence))
     ):
-        raise FormatError(f"evidence has up to {MAX_FIGURES} numbers, named by plain words")
+        raise FormatError(f"evidence has up to {MAX_EVIDENCE_KEYS} numbers, named by plain words")
     return line
 
 
-def _fits(data: Any, version: Version) -> bool:
+def _matches_schema(data: Any, version: Version) -> bool:
     try:
         return version.schema.is_valid(data)
-    except Exception:  # a $ref that leads nowhere, or in a circle
+    except Exception:  # a dangling or circular $ref
         return False

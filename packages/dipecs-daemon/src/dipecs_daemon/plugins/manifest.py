@@ -1,4 +1,4 @@
-"""What a plugin declares, in its ``plugin.toml``."""
+"""Reads and validates a plugin's ``plugin.toml`` and its output schema."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -34,7 +34,7 @@ class Role(StrEnum):
 
 @attrs.frozen(kw_only=True)
 class Manifest:
-    """``may_propose`` names built-in actions or its own. ``provides`` gives its own their risk."""
+    """``provides`` maps the plugin's actions to risks. ``may_propose`` also takes built-ins."""
 
     command: tuple[str, ...]
     capabilities: frozenset[Role]

@@ -23,7 +23,7 @@ Listing: TypeAlias = tuple[tuple[str, int, int, int, int], ...]
 
 
 def listing(folder: Path) -> Listing:
-    """Differs after any edit. Empty if there is no such folder."""
+    """Stat everything in the folder, to detect edits. Empty if the folder is missing."""
     entries = []
     for parent, folders, files in os.walk(folder):
         folders[:] = sorted(set(folders) - {".git", "__pycache__"})
@@ -41,18 +41,18 @@ def listing(folder: Path) -> Listing:
 
 
 class Version:
-    """Raises ``PluginError`` if the folder is unsafe, too large or wrongly declared."""
+    """Copies a plugin's folder. Raises ``PluginError`` if it is unsafe, too large or invalid."""
 
     def __init__(self, source: Path) -> None:
-        #: One thread checks its lines, so a check that never ends is not repeated at each restart.
+        #: One validation thread, so that restarts cannot pile up threads that hang.
         self.checker = trio.CapacityLimiter(1)
-        self._held = contextlib.ExitStack()
+        self._resources = contextlib.ExitStack()
         try:
-            copy = self._held.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX))
-            self._held.enter_context(_locked(Path(copy), fcntl.LOCK_SH))
+            copy = self._resources.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX))
+            self._resources.enter_context(_locked(Path(copy), fcntl.LOCK_SH))
             self.folder = Path(copy, source.name)
             link, source = source.absolute(), source.resolve()
-            _check(source, link)
+            _check_safe(source, link)
             ignored = shutil.ignore_patterns(".git", "__pycache__")
             shutil.copytree(source, self.folder, symlinks=True, ignore=ignored)
             self.manifest = read_manifest(self.folder)
@@ -64,11 +64,11 @@ class Version:
             raise
 
     def close(self) -> None:
-        self._held.close()
+        self._resources.close()
 
 
 def remove_abandoned() -> None:
-    """The copies that a killed daemon left. An empty one may be about to be locked."""
+    """Delete copies left by a killed daemon, but not empty ones, which may be brand new."""
     for copy in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError), _locked(copy, fcntl.LOCK_EX | fcntl.LOCK_NB) as folder:
             if os.fstat(folder).st_uid == os.geteuid() and os.listdir(folder):  # noqa: PTH208
@@ -77,7 +77,7 @@ def remove_abandoned() -> None:
 
 @contextlib.contextmanager
 def _locked(folder: Path, how: int) -> Iterator[int]:
-    """The lock also keeps systemd-tmpfiles from ageing a copy away under a running plugin."""
+    """Hold a flock on the folder, which also keeps systemd-tmpfiles from deleting it."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, how)
@@ -86,8 +86,8 @@ def _locked(folder: Path, how: int) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _check(folder: Path, link: Path) -> None:
-    """Whoever can replace a link to the folder chooses what runs."""
+def _check_safe(folder: Path, link: Path) -> None:
+    """Check size and file types, and as root that no other user can alter the folder or link."""
     entries = listing(folder)
     if len(entries) > MAX_FILES or sum(size for _, _, _, size, _ in entries) > MAX_BYTES:
         raise PluginError(f"a plugin has {MAX_FILES} files and 64 MiB at most")
@@ -95,9 +95,9 @@ def _check(folder: Path, link: Path) -> None:
         raise PluginError("a plugin holds plain files and folders, and no links")
     if os.geteuid() != 0:
         return
-    rights = [(mode, uid) for _, mode, uid, *_ in entries]
+    permissions = [(mode, uid) for _, mode, uid, *_ in entries]
     for above in map(Path.stat, (*folder.parents, *link.parents)):
         # In a sticky folder such as /tmp, nobody can replace what is root's.
-        rights.append((0 if above.st_mode & stat.S_ISVTX else above.st_mode, above.st_uid))
-    if any(uid != 0 or mode & (stat.S_IWGRP | stat.S_IWOTH) for mode, uid in rights):
+        permissions.append((0 if above.st_mode & stat.S_ISVTX else above.st_mode, above.st_uid))
+    if any(uid != 0 or mode & (stat.S_IWGRP | stat.S_IWOTH) for mode, uid in permissions):
         raise PluginError("others than root can write to its folder, or to one above it")

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 
 class StorageListener(Protocol):
+    """Receives reports of write outages and of corruption."""
+
     def cannot_save(self, reason: str) -> None: ...
 
     def saves_again(self, reason: str, failed_writes: int) -> None: ...

@@ -1,11 +1,11 @@
-"""Has the kernel kill a process group when the daemon lets go of it, or dies."""
+"""Has the kernel kill a process group on request, or when the daemon dies."""
 
 import fcntl
 import os
 import signal
 
 
-class Tripwire:
+class GroupKiller:
     """A pipe that nothing is written to. The daemon holds both ends.
 
     When one end of a pipe closes, the kernel signals the owner of the other end, if that has
@@ -24,6 +24,6 @@ class Tripwire:
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
-    def trip(self) -> None:
+    def kill(self) -> None:
         while self._ends:
             os.close(self._ends.pop())
