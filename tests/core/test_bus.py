@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from dipecs_core.bus import ActionBus, Advice, Envelope
+from dipecs_core.bus import ActionBus, Advice, Broadcast, Envelope
 from tests.support import events
 
 
@@ -67,3 +67,15 @@ def test_both_queues_are_bounded():
         bus.push_intent(events.batch())
     assert len(taken(bus)) == 8
     assert bus.dropped == {"test": 92, "t": 2}
+
+
+async def test_each_subscriber_gets_what_fits_its_queue_and_then_the_end():
+    broadcast = Broadcast(2)
+    broadcast.publish("before anyone listened")
+    with broadcast.subscribe() as slow, broadcast.subscribe() as quick:
+        heard = []
+        for number in range(3):
+            broadcast.publish(number)
+            heard.append(await quick.receive())
+        broadcast.close()
+        assert (heard, [number async for number in slow]) == ([0, 1, 2], [0, 1])

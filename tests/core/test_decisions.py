@@ -6,7 +6,8 @@ import attrs
 import pytest
 import trio
 
-from dipecs_core.decisions import deciding
+from dipecs_core.decisions import recording_decision
+from dipecs_core.pipeline import judge
 from dipecs_core.stores import Database, Query, RecordStore
 from dipecs_spec.decisions.actions import ActionResult, Outcome
 from dipecs_spec.decisions.evidence import Kept
@@ -38,7 +39,15 @@ def store():
 
 
 def begin(store):
-    return deciding(store, 1000, Trigger.WINDOW, events.window(events.posted("app", "a file")))
+    return recording_decision(
+        store, 1000, Trigger.WINDOW, events.window(events.posted("app", "a file"))
+    )
+
+
+def rule_on(builder, proposed, gate):
+    decision = judge(proposed, Situation(), gate)
+    builder.decided(decision)
+    return decision.authorized
 
 
 def the_record(store):
@@ -82,7 +91,7 @@ def result(outcome):
 )
 def test_each_ordinary_way_out_writes_one_record(store, expected, proposed, gate, outcome):
     with begin(store) as decision:
-        for _ in decision.judge(proposed, gate):
+        for _ in rule_on(decision, proposed, gate):
             decision.did(result(outcome))
     assert the_record(store).outcome == expected
 
@@ -100,7 +109,7 @@ def test_an_exception_is_recorded_by_its_class_alone(store):
 )
 async def test_a_cancelled_decision_keeps_what_it_had_done(store, so_far, expected):
     with trio.CancelScope() as scope, begin(store) as decision:
-        decision.judge(PROPOSED, OPEN)
+        rule_on(decision, PROPOSED, OPEN)
         decision.did(result(so_far))
         scope.cancel()
         await trio.sleep_forever()
@@ -113,7 +122,7 @@ def test_a_record_holds_the_very_state_that_the_gate_saw():
     situation = Situation(forecast=(Prediction("app", 0.6),))
     with begin(store) as decision:
         decision.saw(situation)
-        decision.judge(PROPOSED, OPEN)
+        rule_on(decision, PROPOSED, OPEN)
     [record] = store.add.call_args.args
     assert record.situation is situation
     assert record.gate is OPEN
@@ -124,7 +133,7 @@ def test_a_record_holds_the_very_state_that_the_gate_saw():
 
 def test_a_path_with_no_gate_records_none(store):
     with begin(store) as decision:
-        decision.judge(batch(), OPEN)
+        rule_on(decision, batch(), OPEN)
     record = the_record(store)
     assert (record.gate, record.verdicts) == (None, ())
 

@@ -4,8 +4,8 @@ import contextlib
 import random
 from collections.abc import Iterator, Sequence
 
-from dipecs_agent.router import RULE_ROUTE, DecisionRouter
-from dipecs_core.decisions import deciding
+from dipecs_agent.router import RULES, DecisionRouter
+from dipecs_core import Pipeline, recording_decision
 from dipecs_core.stores import Database, RecordStore
 from dipecs_core.windows import build_context
 from dipecs_daemon.config.schema import Config
@@ -13,11 +13,11 @@ from dipecs_daemon.pipeline.routes import local_routes
 from dipecs_spec.decisions.actions import ActionResult, Outcome
 from dipecs_spec.decisions.evidence import Kept, Loaded
 from dipecs_spec.decisions.intents import ActionType, SuggestedAction
+from dipecs_spec.decisions.memory import AppMemory
 from dipecs_spec.decisions.records import DecisionRecord, Trigger
 from dipecs_spec.decisions.situation import Prediction, Situation
-from dipecs_spec.decisions.verdicts import Gate
 from dipecs_spec.decisions.warming import Allowance, LaunchCost
-from dipecs_spec.host.memory import AppMemory, Resources
+from dipecs_spec.host.resources import Resources
 from dipecs_spec.ids import random_id
 from dipecs_spec.sanitized import AppExited, AppTransition, EventType, SanitizedEvent
 from dipecs_spec.vocabulary import SourceTier, Transition
@@ -40,7 +40,9 @@ def _decisions(
     store: RecordStore, owner: int, time_ms: int, apps: Sequence[str]
 ) -> Iterator[DecisionRecord]:
     chance, config = random.Random(1), Config()
-    router = DecisionRouter((RULE_ROUTE, *local_routes(config)))
+    pipeline = Pipeline(
+        DecisionRouter((RULES, *local_routes(config))), config.policy, in_catalog=lambda _: True
+    )
     while True:
         focused, *others = chance.sample(apps, 9)
         kind: EventType = AppExited(package_name=others[-1])
@@ -55,14 +57,13 @@ def _decisions(
         )
         context = build_context(random_id(), time_ms, time_ms, [event])
         situation = _situation(chance, focused, others)
-        with deciding(store, owner, Trigger.WINDOW, context) as decision:
-            decision.saw(situation)
-            batch = router.decide(context, situation)
-            targets = (a.target for intent in batch.intents for a in intent.suggested_actions)
-            known = frozenset(filter(None, targets))
-            for authorized in decision.judge(batch, Gate(settings=config.policy, known=known)):
-                decision.did(_result(chance, authorized.action))
-        yield decision.record
+        with recording_decision(store, owner, Trigger.WINDOW, context) as builder:
+            builder.saw(situation)
+            decision = pipeline.decide(context, situation)
+            builder.decided(decision)
+            for authorized in decision.authorized:
+                builder.did(_result(chance, authorized.action))
+        yield builder.record
 
 
 def _situation(chance: random.Random, focused: str, others: Sequence[str]) -> Situation:

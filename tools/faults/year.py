@@ -32,8 +32,7 @@ from dipecs_daemon.config.schema import Config
 from dipecs_daemon.control import GetStatus, Warm
 from dipecs_daemon.lifecycle.health import HealthMonitor
 from dipecs_daemon.runtime import Runtime
-from dipecs_daemon.server.operations import Operations
-from dipecs_daemon.wiring.dispatch import finish, process
+from dipecs_daemon.wiring.dispatch import dispatch, drain
 from dipecs_spec import ActionType, DecisionRecord, Outcome, raw
 from dipecs_spec.profiles import FileRanges, LaunchObservation
 from tests.support.daemon import Scope, sleeper
@@ -99,8 +98,9 @@ def _simulate(folder: Path, quick: bool) -> tuple[list[Reading], Counter[str]]:
         ) as database,
         AppTracker(scope=scope.pid) as tracker,
     ):
-        runtime = Runtime(Config(keep_records=100 if quick else KEEP_RECORDS), database, tracker)
-        runtime.leases.clock = lambda: round(clock.current_time() * 1000)
+        config = Config(keep_records=100 if quick else KEEP_RECORDS)
+        runtime = Runtime(config, None, database, tracker, HealthMonitor())
+        runtime.machine.leases.clock = lambda: round(clock.current_time() * 1000)
         person = _Person(folder, scope, runtime, clock)
         return trio.run(person.live, 20 if quick else 365, clock=clock), person.count
 
@@ -109,31 +109,39 @@ class _Person:
     def __init__(self, folder: Path, scope: Any, runtime: Runtime, clock: Any) -> None:
         self.count: Counter[str] = Counter()
         self._folder, self._scope, self._runtime, self._clock = folder, scope, runtime, clock
-        self._perform: Any = Operations(runtime).perform
+        self._perform: Any = runtime.operations.perform
         self._chance = random.Random(9)
         self._pids: dict[str, int] = {}
-        runtime.listeners.append(lambda _, record, __: self._count_record(record))
         alarms = logging.Handler(logging.WARNING)
         alarms.addFilter(self._count_alarm)
         logging.getLogger().addHandler(alarms)
 
     async def live(self, days: int) -> list[Reading]:
-        readings, me = [], psutil.Process()
+        readings, me, runtime = [], psutil.Process(), self._runtime
         for app in _REGULARS:
             self._install(app)
         async with trio.open_nursery() as nursery:
-            await nursery.start(process, self._runtime)
+            nursery.start_soon(self._count_records)
+            nursery.start_soon(runtime.machine.leases.run)
+            nursery.start_soon(runtime.machine.scrubber.run)
+            await nursery.start(dispatch, runtime.bus, runtime.pipelines, HealthMonitor())
             for day in range(days):
                 await self._day(day)
                 await self._pass((day + 1) * 86_400 - trio.current_time())
                 stored = sum(file.stat().st_size for file in (self._folder / "state").iterdir())
                 readings.append(Reading(me.memory_info().rss, me.num_fds(), stored))
-            await finish(self._runtime, 0)
+            await drain(runtime.bus, runtime.pipelines, 0)
             nursery.cancel_scope.cancel()
         return readings
 
+    async def _count_records(self) -> None:
+        with self._runtime.bus.executed.subscribe() as windows:
+            async for window in windows:
+                self._count_record(window.record)
+                self._runtime.cost.save_if_due()
+
     async def _day(self, day: int) -> None:
-        chance, uid = self._chance, self._runtime.uid
+        chance, uid = self._chance, self._runtime.pipelines.uid
         if day % 5 == 0:
             self._install(chance.choice(_REGULARS))
             self.count["upgrades"] += 1
@@ -141,7 +149,11 @@ class _Person:
             with file.open("rb") as cached:
                 os.posix_fadvise(cached.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         if day:
-            warm = Warm(app=chance.choice(self._runtime.forecast(uid, 3)).app)
+            warm = Warm(
+                app=chance.choice(
+                    self._runtime.pipelines.forecast(uid, 3, phone=False).predictions
+                ).app
+            )
             if warm.app in _REGULARS:
                 self._count_record(await self._perform(warm, uid))
         strangers = [f"once{day}x{number}" for number in range(STRANGERS_A_DAY)]
@@ -185,10 +197,10 @@ class _Person:
             for path in sorted(program.parent.iterdir())
             for size, mtime_ns in [(path.stat().st_size, path.stat().st_mtime_ns)]
         )
-        self._runtime.learn(
+        self._runtime.pipelines.learn(
             LaunchObservation(
                 app=app,
-                uid=self._runtime.uid,
+                uid=self._runtime.pipelines.uid,
                 started_ms=now_ms,
                 executable=str(program),
                 files=files,
@@ -215,7 +227,7 @@ class _Person:
         self.count["notifications"] += 1
 
     def _emit(self, event: raw.RawEvent) -> None:
-        self._runtime.bus.push_raw_event(Envelope(event, owner=self._runtime.uid))
+        self._runtime.bus.push_raw_event(Envelope(event, owner=self._runtime.pipelines.uid))
 
     async def _pass(self, secs: float) -> None:
         """Time moves only while no thread works, or every survey would run out of it."""
@@ -225,7 +237,7 @@ class _Person:
         while trio.testing.active_thread_count():
             await trio.testing.wait_all_threads_completed()
             await trio.testing.wait_all_tasks_blocked()
-        self._runtime.tracker.settle()
+        self._runtime.machine.tracker.settle()
 
     def _count_record(self, record: object) -> None:
         assert isinstance(record, DecisionRecord)

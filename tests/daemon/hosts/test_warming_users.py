@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from dipecs_daemon.config.schema import Config
-from dipecs_daemon.hosts import linux as local_host
+from dipecs_daemon.hosts import linux
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute
 from dipecs_spec.host.memory import Resources
 from dipecs_spec.host.processes import AppProcess
@@ -29,7 +29,7 @@ MIB = 1 << 20
 @pytest.fixture
 def world():
     """Both users have learned the apps a, b and busy, of 16 MiB each."""
-    processes, children, hosts = [], [], []
+    processes, children, hosts = [], [], {}
     tracker = SimpleNamespace(
         scope=None,
         has_entry=lambda pid: False,
@@ -42,9 +42,9 @@ def world():
         database = SimpleNamespace(table=lambda name, *_: profiles if name == "profiles" else {})
 
         def host(uid, **config):
-            parts = (Config(**config), database, Mock(), tracker, Mock(), {}, Mock())
-            hosts.append(local_host.LocalHost(uid, *parts))
-            return hosts[-1]
+            machine = linux.Machine(database, Mock(), tracker, Mock(), Mock())
+            hosts[uid] = linux.LinuxHost(uid, Config(**config), machine)
+            return hosts[uid]
 
         def launch(uid, reads):
             script = f"head -c {reads} {files['busy']} >/dev/null; echo; read line"
@@ -54,8 +54,7 @@ def world():
             processes.append(
                 AppProcess(id=identify(child.pid), app="busy", uid=uid, executable=None)
             )
-            for each in hosts:
-                each.note_launch(processes[-1])
+            hosts[uid].note_launch(processes[-1])
 
         subprocess.run(["sh", "-c", "head -c 1 /dev/null"], check=True)  # so that they are cached
         yield SimpleNamespace(host=host, launch=launch)
@@ -81,7 +80,7 @@ async def test_a_guess_gives_way_only_to_its_own_users_cold_launch(
     def launch_meanwhile(*arguments):
         if launches:
             trio.from_thread.run_sync(world.launch, *launches.pop())
-            time.sleep(6 * local_host.GIVE_WAY_SECS)
+            time.sleep(6 * linux.PREEMPT_POLL_SECS)
         return read(*arguments)
 
     monkeypatch.setattr(os, "preadv", launch_meanwhile)
@@ -96,7 +95,7 @@ async def test_a_models_picks_stay_within_the_hourly_budget(world):
 
 
 async def test_typed_warm_ups_stop_at_the_users_own_share_of_the_cache(world, monkeypatch):
-    monkeypatch.setattr(local_host, "read_resources", lambda _: Resources(1 << 30, 80 * MIB, 0, 0))
+    monkeypatch.setattr(linux, "read_resources", lambda _: Resources(1 << 30, 80 * MIB, 0, 0))
     host = world.host(ONE)
     results = await warm(host, DecisionRoute.USER, "a", "b")
     assert sum(each.evidence.read_bytes for each in results) == pytest.approx(20 * MIB, rel=0.01)

@@ -105,7 +105,7 @@ def test_a_step_of_the_clock_is_reported(monkeypatch, hours, told):
 def test_the_model_goes_on_learning_after_the_clock_is_set_back(monkeypatch):
     table, start_ms = {}, now_ms()
     before = ModelStore(table, start_ms)
-    before.study([("kate", start_ms)])
+    before.train([("kate", start_ms)])
     before.save()
     habits = ModelStore(table, start_ms)
     monkeypatch.setattr(time, "time_ns", lambda: (start_ms - 10**9) * 10**6)

@@ -174,8 +174,8 @@ def test_the_focus_command_takes_a_window_class_for_its_app(daemon, tmp_path):
     (tmp_path / "applications/org.x.Editor.desktop").write_text(
         "[Desktop Entry]\nType=Application\nExec=ed\nStartupWMClass=My Editor\n"
     )
-    daemon.start()
-    assert daemon.cli("focus", "My Editor", env={"XDG_DATA_DIRS": str(tmp_path)}).returncode == 0
+    daemon.start(env={"XDG_DATA_DIRS": str(tmp_path)})
+    assert daemon.cli("focus", "My Editor").returncode == 0
     assert wait_for(lambda: daemon.status().focused) == "org.x.Editor"
 
 

@@ -130,19 +130,19 @@ def test_a_switch_is_learned_once_however_often_it_is_taught_or_seen():
             package_name=app, activity_class=None, transition=Transition.FOREGROUND
         )
         habits.learn(SimpleNamespace(event_type=switch, timestamp_ms=time))
-    assert [habits.study(part) for part in (uses[10:20], uses[10:20], uses)] == [10, 0, 20]
+    assert [habits.train(part) for part in (uses[10:20], uses[10:20], uses)] == [10, 0, 20]
     habits.save()
     restarted = ModelStore(table, 0)
-    assert restarted.study(uses) == 0
+    assert restarted.train(uses) == 0
     restarted.forget(None)
-    assert restarted.study(uses) == 40
+    assert restarted.train(uses) == 40
 
 
 def test_an_old_recording_is_learned_in_parts_after_many_later_periods():
     habits = ModelStore({}, 0)
     for day in range(100, 200):
-        habits.study([("org.a", day * 86_400_000)])
-    assert [habits.study([("org.b", minute * 60_000)]) for minute in (1, 2, 3)] == [1, 1, 1]
+        habits.train([("org.a", day * 86_400_000)])
+    assert [habits.train([("org.b", minute * 60_000)]) for minute in (1, 2, 3)] == [1, 1, 1]
 
 
 def test_a_bug_report_gives_its_year_and_zone_and_each_switch_once(saved, tmp_path, capsys):

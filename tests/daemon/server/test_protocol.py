@@ -191,7 +191,7 @@ def test_observing_changes_nothing(daemon, tmp_path):
         """The daemon's own work may fall into one try, but looking would spoil them all."""
         before = (daemon.state / "dipecs.db-wal").read_bytes(), oom_score(pid)
         for kind in observing:
-            daemon.call(kind())
+            daemon.call(kind(app="watched") if kind is messages.Resolve else kind())
         return before == ((daemon.state / "dipecs.db-wal").read_bytes(), oom_score(pid))
 
     wait_for(lambda: daemon.records(app="watched"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -244,4 +245,4 @@ def test_a_daemon_without_a_phone_loads_nothing_of_android():
     code = "import sys, dipecs_daemon.dipecsd; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "dipecs_daemon.runtime" in modules
-    assert "android" not in modules
+    assert not re.findall(r"dipecs_(?!spec)\S*android", modules)

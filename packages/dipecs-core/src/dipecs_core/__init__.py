@@ -1,9 +1,9 @@
 """The DiPECS pipeline: air gap, windows, policy, traces and stores."""
 
-from dipecs_core.bus import ActionBus, Advice, Envelope
+from dipecs_core.bus import ActionBus, Advice, DecidedWindow, Envelope
 from dipecs_core.catalog.catalog import Catalog
-from dipecs_core.decisions import Decision, deciding
-from dipecs_core.pipeline import Pipeline, known_targets, simulate
+from dipecs_core.decisions import RecordBuilder, recording_decision
+from dipecs_core.pipeline import Decision, Pipeline, simulate
 from dipecs_core.policy import LOW_RISK_RELEASE_BYTES, PolicyEngine
 from dipecs_core.privacy.air_gap import PrivacyAirGap
 from dipecs_core.privacy.handles import Handles
@@ -16,17 +16,18 @@ __all__ = [
     "ActionBus",
     "Advice",
     "Catalog",
+    "DecidedWindow",
     "Decision",
     "Envelope",
     "Handles",
     "Pipeline",
     "PolicyEngine",
     "PrivacyAirGap",
+    "RecordBuilder",
     "TraceEngine",
     "WindowAggregator",
     "build_context",
-    "deciding",
-    "known_targets",
+    "recording_decision",
     "redact",
     "simulate",
 ]

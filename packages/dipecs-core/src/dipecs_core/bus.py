@@ -1,16 +1,20 @@
 """The bounded queues between the edges and the pipeline. A sender never waits."""
 
+import contextlib
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import count
+from typing import Generic, TypeVar
 
 import attrs
 import trio
 
-from dipecs_spec import raw
+from dipecs_spec import DecisionRecord, StructuredContext, raw
 from dipecs_spec.decisions.intents import IntentBatch
 from dipecs_spec.fields import Owner
 from dipecs_spec.vocabulary import SourceTier
+
+T = TypeVar("T")
 
 
 @attrs.frozen
@@ -31,6 +35,42 @@ class Advice:
     owner: Owner | None = None
 
 
+@attrs.frozen
+class DecidedWindow:
+    """A window with its record so far. ``raw_events`` is empty unless they are being recorded."""
+
+    context: StructuredContext
+    record: DecisionRecord
+    raw_events: tuple[raw.RawEvent, ...] = ()
+
+
+class Broadcast(Generic[T]):
+    """Gives each subscriber its own bounded queue. One that falls behind misses messages."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._senders: list[trio.MemorySendChannel[T]] = []
+
+    @contextlib.contextmanager
+    def subscribe(self) -> Iterator[trio.MemoryReceiveChannel[T]]:
+        sender, receiver = trio.open_memory_channel[T](self._capacity)
+        self._senders.append(sender)
+        try:
+            yield receiver
+        finally:
+            self._senders.remove(sender)
+
+    def publish(self, message: T) -> None:
+        for sender in self._senders:
+            with contextlib.suppress(trio.WouldBlock, trio.ClosedResourceError):
+                sender.send_nowait(message)
+
+    def close(self) -> None:
+        """Each subscriber's loop ends once it has read what is queued."""
+        for sender in self._senders:
+            sender.close()
+
+
 _LOW_VALUE = (raw.BinderTransaction, raw.FileSystemAccess, raw.ProcStateChange)
 
 
@@ -45,16 +85,19 @@ def _state_key(envelope: Envelope) -> Hashable | None:
 
 
 class ActionBus:
-    """Carries raw events, and intents that were proposed outside a window's own decision.
+    """Carries raw events and late proposals to the pipeline, and its decisions away from it.
 
-    When full, a state replaces its queued forerunner and other events push out the oldest
-    low-value one. ``merged`` and ``dropped`` count the losses by source. After ``close``, sending
-    raises ``trio.BrokenResourceError``.
+    When the event queue is full, a reading replaces the queued one of its kind, and other events
+    push out the oldest low-value one. ``merged`` and ``dropped`` count the losses by source. After
+    ``close``, sending an event or a proposal raises ``trio.BrokenResourceError``.
     """
 
     def __init__(self, capacity: int = 1024) -> None:
         self.merged: Counter[str] = Counter()
         self.dropped: Counter[str] = Counter()
+        #: Each window as soon as the policy has ruled on it, and again when its actions have ended.
+        self.authorized = Broadcast[DecidedWindow](capacity)
+        self.executed = Broadcast[DecidedWindow](capacity)
         self._capacity = capacity
         self._numbers = count()
         self._events: dict[int, Envelope] = {}

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import attrs
 
-from dipecs_core.policy import PolicyEngine
+from dipecs_core.pipeline import Decision
 from dipecs_core.stores.records import RecordStore
-from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Outcome
+from dipecs_spec.decisions.actions import ActionResult, Outcome
 from dipecs_spec.decisions.context import StructuredContext
-from dipecs_spec.decisions.intents import IntentBatch, SkipReason
+from dipecs_spec.decisions.intents import SkipReason
 from dipecs_spec.decisions.records import (
     DecisionOutcome,
     DecisionRecord,
@@ -20,7 +20,7 @@ from dipecs_spec.decisions.records import (
     evidence_digest,
 )
 from dipecs_spec.decisions.situation import Situation
-from dipecs_spec.decisions.verdicts import DenialReason, Gate
+from dipecs_spec.decisions.verdicts import DenialReason
 from dipecs_spec.fields import Owner
 from dipecs_spec.sanitized import Notification
 
@@ -29,8 +29,8 @@ MAX_SIGNALS = 16
 log = logging.getLogger(__name__)
 
 
-class Decision:
-    """A decision under way. Its steps note what they saw, and its verdicts come from ``judge``."""
+class RecordBuilder:
+    """Fills in the record of a decision, step by step."""
 
     def __init__(self, record: DecisionRecord) -> None:
         self.record = record
@@ -38,14 +38,10 @@ class Decision:
     def saw(self, situation: Situation) -> None:
         self._note(situation=situation)
 
-    def judge(self, batch: IntentBatch, gate: Gate) -> tuple[AuthorizedAction, ...]:
-        """Put the batch to the policy, in the situation that was noted."""
-        self._note(decision=batch)
-        if batch.intents:
-            ruling = PolicyEngine().evaluate(batch, self.record.situation or Situation(), gate)
-            self._note(gate=gate, verdicts=ruling.verdicts)
-            return ruling.authorized
-        return ()
+    def decided(self, decision: Decision) -> None:
+        self._note(decision=decision.batch)
+        if decision.batch.intents:
+            self._note(gate=decision.gate, verdicts=decision.verdicts)
 
     def did(self, result: ActionResult) -> None:
         recorded = RecordedResult(
@@ -64,14 +60,14 @@ class Decision:
 
 
 @contextmanager
-def deciding(
+def recording_decision(
     store: RecordStore, owner: Owner, trigger: Trigger, context: StructuredContext
-) -> Iterator[Decision]:
-    """The only way to begin a decision. Leaving the block, by any way, stores its one record.
+) -> Iterator[RecordBuilder]:
+    """Store exactly one record for the decision made in this block, however the block ends.
 
-    An exception is recorded and logged by its class alone, and ends here. Cancellation goes on.
+    An exception is recorded by its class alone, and is not raised again. Cancellation is.
     """
-    decision = Decision(
+    builder = RecordBuilder(
         DecisionRecord(
             record_id=context.window_id,
             time_ms=context.window_end_ms,
@@ -82,19 +78,19 @@ def deciding(
         )
     )
     try:
-        yield decision
+        yield builder
     except Exception as error:
         log.exception("a decision failed")
-        decision._note(outcome=DecisionOutcome.EXCEPTION, error=type(error).__name__)
+        builder._note(outcome=DecisionOutcome.EXCEPTION, error=type(error).__name__)
     except BaseException:
-        if _outcome(decision.record) is DecisionOutcome.ACTED:
-            decision._note(outcome=DecisionOutcome.ACTED)
+        if _outcome(builder.record) is DecisionOutcome.ACTED:
+            builder._note(outcome=DecisionOutcome.ACTED)
         raise
     else:
-        decision._note(outcome=_outcome(decision.record))
+        builder._note(outcome=_outcome(builder.record))
     finally:
         try:
-            store.add(decision.record)
+            store.add(builder.record)
         except OSError as error:
             log.warning("a decision could not be recorded: %s", error)
 
@@ -112,7 +108,7 @@ def _signals(context: StructuredContext) -> tuple[Signal, ...]:
 
 
 def _outcome(record: DecisionRecord) -> DecisionOutcome:
-    """The most telling thing that happened."""
+    """The outcome that best sums up the record."""
     results = {result.outcome for result in record.results}
     reasons = {verdict.reason for verdict in record.verdicts} - {None}
     routes = record.decision.routes if record.decision else ()

@@ -1,20 +1,15 @@
 """Checks that the pipeline still makes of a recorded window what it made then."""
 
-import json
 from collections.abc import Iterator
 from itertools import chain, repeat, zip_longest
 from typing import Any
 
-from dipecs_core.pipeline import known_targets, simulate
-from dipecs_core.policy import PolicyEngine
-from dipecs_core.privacy.air_gap import PrivacyAirGap
+from dipecs_core.pipeline import Pipeline
 from dipecs_core.windows import build_context
-from dipecs_spec.codec import unstructure
-from dipecs_spec.decisions.situation import Router, Situation
+from dipecs_spec.codec import to_json, unstructure
+from dipecs_spec.decisions.situation import Router
 from dipecs_spec.decisions.trace import GoldenTrace, ReplayResult, WindowLine
-from dipecs_spec.decisions.verdicts import Gate
-from dipecs_spec.ids import IdSource, random_id
-from dipecs_spec.settings.policy import PolicySettings
+from dipecs_spec.ids import Ids, random_id
 from dipecs_spec.vocabulary import SourceTier
 
 #: Ids and times differ from run to run. The original has no handles and no ``is_idle``.
@@ -22,23 +17,17 @@ _NOT_COMPARED = {"event_id", "intent_id", "timestamp_ms", "handle", "is_idle"}
 
 
 class TraceEngine:
-    def __init__(self, router: Router, *, ids: IdSource = random_id) -> None:
+    def __init__(self, router: Router, *, ids: Ids = random_id) -> None:
         self._router = router
         self._ids = ids
 
     def replay(self, trace: GoldenTrace) -> WindowLine:
         """Decide the window again, in its recorded situation, with simulated actions."""
-        air_gap = PrivacyAirGap(ids=self._ids)
+        pipeline = Pipeline(self._router, ids=self._ids)
         tiers = chain(trace.source_tiers, repeat(SourceTier.PUBLIC_API))
-        events = list(map(air_gap.sanitize, trace.raw_events, tiers))
+        events = list(map(pipeline.sanitize, trace.raw_events, tiers))
         context = build_context(self._ids(), trace.window_start_ms, trace.window_end_ms, events)
-        situation = trace.situation or Situation()
-        batch = self._router.decide(context, situation)
-        gate = trace.gate or Gate(
-            settings=PolicySettings(), known=known_targets(batch, context, situation)
-        )
-        ruling = PolicyEngine().evaluate(batch, situation, gate)
-        return WindowLine(context, batch, ruling.verdicts, tuple(map(simulate, ruling.authorized)))
+        return pipeline.decide(context, trace.situation, gate=trace.gate).simulated(context)
 
     def verify(self, trace: GoldenTrace, replayed: WindowLine | None = None) -> ReplayResult:
         """Compare with the recording. Another model's decisions cannot be, and are not."""
@@ -79,4 +68,4 @@ def _differences(path: str, recorded: Any, now: Any) -> Iterator[str]:
         for index, pair in enumerate(zip_longest(recorded, now)):
             yield from _differences(f"{path}[{index}]", *pair)
     elif recorded != now:
-        yield f"{path}: recorded {json.dumps(recorded)}, now {json.dumps(now)}"
+        yield f"{path}: recorded {to_json(recorded)}, now {to_json(now)}"

@@ -6,8 +6,8 @@ import logging
 import os
 import resource
 import shutil
-from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import trio
@@ -20,11 +20,14 @@ from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.lifecycle.lock import detach, instance_lock
 from dipecs_daemon.lifecycle.logs import set_up_logging
 from dipecs_daemon.paths import DaemonPaths, make_fallback_folder
+from dipecs_daemon.pipeline.owner import RawEvents
 from dipecs_daemon.pipeline.trace_files import TraceFile
-from dipecs_daemon.runtime import Runtime
-from dipecs_spec import FormatError, Source
+from dipecs_spec import FormatError
 
 log = logging.getLogger("dipecs_daemon")
+
+if TYPE_CHECKING:
+    from dipecs_daemon.wiring.phone import Phone
 
 _FILE = click.Path(dir_okay=False, readable=False, resolve_path=False, path_type=Path)
 
@@ -92,6 +95,7 @@ def main(
         raise BadInput(f"--events: the folder of {events_file} does not exist")
     if record_private_text and not record:
         raise BadInput("--record-private-text needs --record FILE")
+    kept = RawEvents.WHOLE if record_private_text else RawEvents.REDACTED
     options = Options(
         places=DaemonPaths.of(state_dir),
         config=load_config(config_file),
@@ -101,8 +105,8 @@ def main(
         events_file=events_file and events_file.absolute(),
         trace_output=TraceFile(trace_output.absolute()) if trace_output else None,
         recording=TraceFile(record.absolute()) if record else None,
-        record_private_text=record_private_text,
-        devices=_devices(serial, events_file),
+        raw_events=kept if record else RawEvents.NONE,
+        phone=_phone(serial, events_file),
     )
     ready = (lambda: None) if no_daemon else detach()
     folder = options.places.state_dir
@@ -140,25 +144,23 @@ def _log_file(state_dir: Path) -> Path:
     return file
 
 
-def _devices(
-    serial: str | None, events_file: Path | None
-) -> Sequence[Callable[[Runtime], Sequence[Source]]]:
+def _phone(serial: str | None, events_file: Path | None) -> "Phone | None":
     """A daemon without a phone loads nothing of Android."""
     if serial is None and not os.environ.get("DIPECS_ANDROID_ACTION_BRIDGE_ENABLED"):
-        return ()
-    from dipecs_action.android import CollectorBridge
+        return None
+    from dipecs_action.android import Bridge
     from dipecs_collector.android import INSTALL_ADB
     from dipecs_daemon.wiring.phone import Phone
 
     try:
-        bridge = CollectorBridge.from_environment(os.environ)
+        bridge = Bridge.from_environment(os.environ)
     except FormatError as error:
         raise BadInput(str(error)) from None
     if serial is None and bridge is None:
-        return ()
+        return None
     if serial is not None and not shutil.which("adb"):
         raise BadInput(f"--adb: {INSTALL_ADB}")
-    return (Phone(serial, bridge, events_file and events_file.absolute()).attach,)
+    return Phone(serial, bridge, events_file and events_file.absolute())
 
 
 def _raise_descriptor_limit() -> None:

@@ -59,7 +59,7 @@ class Connection:
             _ = self.config
         try:
             if (socket := self.socket()) is None:
-                from dipecs_daemon.server.offline import perform_offline  # loads every layer
+                from dipecs_daemon.offline import perform_offline  # loads every layer
 
                 if isinstance(request, Actuation) and not self._is_beside_feeder:
                     self._require_no_daemon()

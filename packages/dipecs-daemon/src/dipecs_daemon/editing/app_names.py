@@ -7,7 +7,7 @@ from dipecs_daemon.control.messages import Resolve
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_daemon.editing.editor import Editor
 from dipecs_daemon.errors import BadInput
-from dipecs_daemon.server.offline import perform_offline
+from dipecs_daemon.offline import perform_offline
 
 
 class AppNames:

@@ -130,7 +130,7 @@ class Editor:
     def _purge_excluded(self, change: Change) -> None:
         """With no daemon to do it, delete the stored paths under newly excluded folders."""
         if self.places.database.exists() and any(each.key == FOLDERS_KEY for each in change.keys):
-            from dipecs_daemon.server.offline import perform_offline  # loads every layer
+            from dipecs_daemon.offline import perform_offline  # loads every layer
 
             with contextlib.suppress(BadInput, ControlError):  # the daemon does it as it starts
                 perform_offline(self.places, change.config, Reload(), self.path)

@@ -1,4 +1,4 @@
-"""What a seat needs of the machine that its owner's apps run on."""
+"""What a pipeline needs of the machine that its owner's apps run on."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -29,7 +29,7 @@ class Host(Protocol):
     def account(self, record_id: str, authorized: AuthorizedAction, result: ActionResult) -> None:
         """Note what an action cost."""
 
-    def settle(self) -> None:
+    def expire_warmups(self) -> None:
         """Close the accounts of warm-ups whose time is up."""
 
     def unrestored(self) -> Sequence[str]:

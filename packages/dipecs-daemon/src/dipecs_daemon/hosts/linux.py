@@ -4,18 +4,18 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import attrs
 import trio
 
 from dipecs_action import (
     ActionExecutor,
-    CacheQuota,
-    LaunchActivity,
-    LaunchReads,
-    LeaseTable,
+    CacheShare,
+    LatestLaunch,
+    Leases,
     MemoryActions,
+    Reads,
     Warmer,
 )
 from dipecs_collector import AppTracker, read_resources
@@ -44,46 +44,50 @@ from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 BOOT_SECS = 120
 #: How long a reported stall counts: the window of a PSI trigger.
 REPORT_SECS = 2
-#: How often a predicted load looks whether a launch needs the disk.
-GIVE_WAY_SECS = 0.05
+#: How often a predicted load checks whether a launch needs the disk.
+PREEMPT_POLL_SECS = 0.05
 
 log = logging.getLogger(__name__)
 
 
-class LocalHost:
-    def __init__(
-        self,
-        uid: int,
-        config: Config,
-        database: Database,
-        records: RecordStore,
-        tracker: AppTracker,
-        leases: LeaseTable,
-        plugin_actions: Mapping[str, Executor],
-        scrub: Scrubber,
-    ) -> None:
-        self._scrub = scrub
+@attrs.frozen
+class Machine:
+    """What the hosts of all users share."""
+
+    database: Database
+    records: RecordStore
+    tracker: AppTracker
+    leases: Leases
+    scrubber: Scrubber
+    #: By name: the actions that running plugins provide.
+    plugin_actions: dict[str, Executor] = attrs.field(factory=dict)
+
+
+class LinuxHost:
+    def __init__(self, uid: int, config: Config, machine: Machine) -> None:
+        database, tracker, leases = machine.database, machine.tracker, machine.leases
+        self._scrub = machine.scrubber
         profiles = database.table("profiles", uid, LaunchProfile)
         self._catalog = Catalog(uid, profiles, tracker, tracker.executable_of)
         self._payoff = Payoff(database.table("payoffs", uid, Ledger), config.warming)
-        self._records = records
+        self._records = machine.records
         self._scope = tracker.scope
         self._leases = leases
-        self._plugin_actions = plugin_actions
+        self._plugin_actions = machine.plugin_actions
         self._reported: Resources | None = None
         self._reported_at = 0.0
-        self._latest_launch = LaunchActivity(self._catalog)
+        self._latest_launch = LatestLaunch(self._catalog)
         self._forgotten: dict[str | None, int] = {}
         self._latest_app: str | None = None
-        self._early_reads: dict[tuple[str, int], LaunchReads | None] = {}
-        self._share = CacheQuota()
+        self._early_reads: dict[tuple[str, int], Reads | None] = {}
+        self._share = CacheShare()
         self._warmer = Warmer(self._catalog, room=self._room)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
         self.handles = self._catalog.handles
         self.executor = ActionExecutor(
             {
-                ActionType.PRE_WARM_PROCESS: self._giving_way(self._prewarm),
-                ActionType.PREFETCH_FILE: self._giving_way(self._warmer.prefetch),
+                ActionType.PRE_WARM_PROCESS: self._preemptible(self._prewarm),
+                ActionType.PREFETCH_FILE: self._preemptible(self._warmer.prefetch),
                 ActionType.KEEP_ALIVE: self._memory.keep,
                 ActionType.RELEASE_MEMORY: self._memory.release,
                 ActionType.PLUGIN_ACTION: self._plugin_action,
@@ -94,23 +98,21 @@ class LocalHost:
         self._has_entry = tracker.has_entry
 
     def note_launch(self, root: AppProcess) -> None:
-        """Only the user's own launches count: another's would stop their loads, and show in why."""
-        if root.uid != self._catalog.uid:
-            return
+        """Take note of a launch by this user."""
         if has_entry := self._has_entry(root.id.pid):
             self._latest_app = root.app
         if has_entry or self._catalog.has_learned(root.app):
             self._latest_launch.began(root)
 
-    def _giving_way(self, load: Executor) -> Executor:
+    def _preemptible(self, load: Executor) -> Executor:
         """Stop a predicted load for a launch that reads from disk. Many disks ignore priority."""
 
         async def watch() -> None:
             while True:
-                await trio.sleep(GIVE_WAY_SECS)
+                await trio.sleep(PREEMPT_POLL_SECS)
                 for app in self._latest_launch.reading():
-                    self.executor.preempt()
-                    self._warmer.preempt(app)
+                    self.executor.give_way()
+                    self._warmer.give_way(app)
 
         async def watched(authorized: AuthorizedAction) -> Effect:
             if not authorized.is_predicted:
@@ -183,7 +185,7 @@ class LocalHost:
         """A running app is warm when its own pages are in; any other, when its files are."""
         if not self.runs(authorized.action.target or ""):
             return await self._warmer.prewarm(authorized)
-        paged_in = await self._memory.swap_in(authorized)
+        paged_in = await self._memory.bring_back(authorized)
         if authorized.route is DecisionRoute.LOCAL_EVALUATOR:
             return paged_in
         loaded = await self._warmer.prewarm(authorized)
@@ -243,7 +245,7 @@ class LocalHost:
         for settlement in self._payoff.score_launch(seen, reads.copied if reads else None):
             self._records.add_settlement(settlement)
 
-    def settle(self) -> None:
+    def expire_warmups(self) -> None:
         early = self._early_reads.items()
         self._early_reads = {
             key: reads for key, reads in early if self._payoff.has_open_warm_up(key[0])

@@ -1,219 +1,150 @@
-"""Takes one owner's decisions from a proposal to a record: survey, route, judge, act."""
+"""Runs one owner's decisions: survey, decide with the core pipeline, execute, record."""
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
+from collections.abc import Iterator
 
 import attrs
 import trio
 
-from dipecs_agent import RULE_ROUTE, DecisionRouter
-from dipecs_core import Decision, build_context, deciding, known_targets, simulate
+from dipecs_core import (
+    ActionBus,
+    DecidedWindow,
+    Decision,
+    Pipeline,
+    RecordBuilder,
+    build_context,
+    recording_decision,
+    simulate,
+)
 from dipecs_core.stores import RecordStore
 from dipecs_daemon.clock import now_ms
-from dipecs_daemon.config.schema import Config
 from dipecs_daemon.hosts.base import Host
 from dipecs_daemon.pipeline.approvals import Approvals
-from dipecs_daemon.pipeline.routes import local_routes
+from dipecs_daemon.pipeline.pause import Pause
+from dipecs_daemon.pipeline.situation import SituationReader
 from dipecs_spec import (
     ActionResult,
     ActionType,
-    Allowance,
     AuthorizedAction,
     DecisionRecord,
-    DecisionRoute,
     DenialReason,
-    Gate,
-    Idle,
-    Intent,
     IntentBatch,
     Owner,
-    Routing,
     Situation,
     StructuredContext,
     SuggestedAction,
-    Table,
     Trigger,
     random_id,
 )
-
-#: A decision goes on without measurements rather than wait longer for a slow disk.
-SURVEY_SECS = 3.0
-
-#: Hears of each routed decision once it is judged. It answers later, if at all, on the bus.
-Adviser: TypeAlias = Callable[[StructuredContext, DecisionRecord], None]
 
 log = logging.getLogger(__name__)
 
 
 def empty_context() -> StructuredContext:
-    """For a decision that no window led to."""
+    """The context of a decision that no window led to."""
     now = now_ms()
     return build_context(random_id(), now, now, ())
 
 
+@attrs.define(kw_only=True)
 class Decider:
-    def __init__(
-        self,
-        owner: Owner,
-        host: Host,
-        records: RecordStore,
-        switches: Table[bool],
-        config: Config,
-        *,
-        dry_run: bool,
-        advisers: Iterable[Adviser] = (),
-    ) -> None:
-        self.approvals = Approvals()
-        self.is_held = bool(switches.get("paused"))
-        #: The decider of whoever runs the daemon, whose pause holds for everyone.
-        self.superior: Decider | None = None
-        self._owner = owner
-        self._host = host
-        self._records = records
-        self._switches = switches
-        self._dry_run = dry_run
-        self._advisers = advisers
-        self._under_way: dict[trio.CancelScope, trio.Event] = {}
-        self.configure(config)
+    _owner: Owner
+    _pipeline: Pipeline
+    _situations: SituationReader
+    _host: Host
+    _pause: Pause
+    _approvals: Approvals
+    _records: RecordStore
+    _bus: ActionBus
+    _dry_run: bool
+    #: The decisions under way, each with an event that is set when it ends.
+    _running: dict[trio.CancelScope, trio.Event] = attrs.field(init=False, factory=dict)
 
-    @property
-    def paused(self) -> bool:
-        return self.is_held or (self.superior is not None and self.superior.is_held)
-
-    def configure(self, config: Config) -> None:
-        self._settings = config.policy
-        self.router = DecisionRouter((RULE_ROUTE, *local_routes(config)))
-
-    async def survey(self, told: Situation) -> Situation:
-        with trio.move_on_after(SURVEY_SECS):
-            return await self._host.survey(told)
-        return attrs.evolve(told, allowance=Allowance(bytes_left=0, unmeasured=True))
-
-    async def decide(
+    async def decide_window(
         self,
         trigger: Trigger,
         context: StructuredContext,
-        told: Callable[[], Situation],
-        judged: Callable[[], None],
+        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
     ) -> DecisionRecord:
-        """Ask the router. ``judged`` is called before the actions, which can take long."""
-        with self._deciding(trigger, context) as decision:
-            situation = await self.survey(told())
-            decision.saw(situation)
-            batch = self.router.decide(context, situation)
-            known = known_targets(batch, context, situation, self._host.knows)
-            authorized = self._judge(decision, batch, known)
-            judged()
-            for adviser in self._advisers:
-                adviser(context, decision.record)
-            await self._act(decision, authorized)
-        return decision.record
+        """Counts as started once the policy has ruled, so slow actions delay no later window."""
+        with self._recording(trigger, context) as builder:
+            try:
+                situation = await self._situations.survey()
+                builder.saw(situation)
+                decision = self._pipeline.decide(context, situation, paused=self._pause.is_on)
+                builder.decided(decision)
+            finally:
+                task_status.started()
+            self._bus.authorized.publish(DecidedWindow(context, builder.record))
+            await self._execute(decision, builder)
+        return builder.record
 
-    async def consider(
-        self, trigger: Trigger, batch: IntentBatch, told: Callable[[], Situation]
-    ) -> DecisionRecord:
-        """Judge and carry out a batch that was made elsewhere."""
-        with self._deciding(trigger, empty_context()) as decision:
-            decision.saw(await self.survey(told()))
+    async def decide_batch(self, trigger: Trigger, batch: IntentBatch) -> DecisionRecord:
+        """Decide on proposals that come from a command, an approval, a model or a plugin."""
+        with self._recording(trigger, empty_context()) as builder:
+            # A typed command needs no forecast, and so need not wait for its apps to be measured.
+            situation = await self._situations.survey(
+                Situation() if trigger is Trigger.COMMAND else None
+            )
+            builder.saw(situation)
             actions = [action for intent in batch.intents for action in intent.suggested_actions]
-            known = frozenset(a.target for a in actions if a.target and self._can_reach(a))
-            granted = actions[0] if trigger is Trigger.APPROVAL else None
-            await self._act(decision, self._judge(decision, batch, known, granted))
-        return decision.record
-
-    async def command(self, action: SuggestedAction) -> DecisionRecord:
-        intent = Intent(
-            intent_id=random_id(),
-            intent_type=Idle(),
-            confidence=1.0,
-            suggested_actions=(action,),
-            rationale_tags=(),
-            route=DecisionRoute.USER,
-        )
-        return await self.consider(Trigger.COMMAND, _alone(intent, "it was typed"), Situation)
-
-    async def approve(
-        self, approval_id: str, told: Callable[[], Situation]
-    ) -> DecisionRecord | None:
-        intent = self.approvals.take(approval_id, now_ms())
-        if intent is None:
-            return None
-        return await self.consider(Trigger.APPROVAL, _alone(intent, "it was approved"), told)
-
-    def set_paused(self, paused: bool) -> None:
-        """Takes effect even if it cannot be saved."""
-        self.is_held = paused
-        self._switches["paused"] = paused
+            decision = self._pipeline.authorize(
+                batch,
+                situation,
+                frozenset(each.target for each in actions if each.target and self._exists(each)),
+                paused=self._pause.is_on,
+                granted=actions[0] if trigger is Trigger.APPROVAL else None,
+            )
+            builder.decided(decision)
+            await self._execute(decision, builder)
+        return builder.record
 
     async def stop(self, grace_secs: float = 0) -> None:
-        """Let the decisions under way end, and cancel those that take longer."""
+        """Wait for the decisions under way, and cancel those that take longer."""
         with trio.move_on_after(grace_secs):
-            for ended in list(self._under_way.values()):
+            for ended in list(self._running.values()):
                 await ended.wait()
-        while self._under_way:
-            for scope in self._under_way:
+        while self._running:
+            for scope in self._running:
                 scope.cancel()
-            await next(iter(self._under_way.values())).wait()
+            await next(iter(self._running.values())).wait()
 
     @contextlib.contextmanager
-    def _deciding(self, trigger: Trigger, context: StructuredContext) -> Iterator[Decision]:
+    def _recording(self, trigger: Trigger, context: StructuredContext) -> Iterator[RecordBuilder]:
         scope, ended = trio.CancelScope(), trio.Event()
-        self._under_way[scope] = ended
+        self._running[scope] = ended
         try:
-            with scope, deciding(self._records, self._owner, trigger, context) as decision:
-                yield decision
+            with scope, recording_decision(self._records, self._owner, trigger, context) as builder:
+                yield builder
         finally:
-            del self._under_way[scope]
+            del self._running[scope]
             ended.set()
 
-    def _can_reach(self, action: SuggestedAction) -> bool:
+    def _exists(self, action: SuggestedAction) -> bool:
         on_processes = action.action_type in (ActionType.KEEP_ALIVE, ActionType.RELEASE_MEMORY)
         return (self._host.runs if on_processes else self._host.knows)(action.target or "")
 
-    def _judge(
-        self,
-        decision: Decision,
-        batch: IntentBatch,
-        known: frozenset[str],
-        granted: SuggestedAction | None = None,
-    ) -> tuple[AuthorizedAction, ...]:
-        gate = Gate(settings=self._settings, known=known, paused=self.paused, granted=granted)
-        authorized = decision.judge(batch, gate)
-        intents = {intent.intent_id: intent for intent in batch.intents}
-        for verdict in decision.record.verdicts:
+    async def _execute(self, decision: Decision, builder: RecordBuilder) -> None:
+        intents = {intent.intent_id: intent for intent in decision.batch.intents}
+        for verdict in decision.verdicts:
             action = verdict.action
             log.debug("%s %s: %s", action.action_type, action.target, verdict.reason or "approved")
             if verdict.reason is DenialReason.AWAITING_APPROVAL:
-                self.approvals.add(action, intents[verdict.intent_id], now_ms())
-        return authorized
+                self._approvals.add(action, intents[verdict.intent_id], now_ms())
 
-    async def _act(self, decision: Decision, batch: tuple[AuthorizedAction, ...]) -> None:
-        def ended(authorized: AuthorizedAction, result: ActionResult) -> None:
-            decision.did(result)
-            log.debug(
-                "%s %s: %s %s",
-                *(result.action_type, result.target, result.outcome),
-                result.evidence or result.detail or "",
-            )
+        def record_result(authorized: AuthorizedAction, result: ActionResult) -> None:
+            builder.did(result)
+            detail = result.evidence or result.detail or ""
+            log.debug("%s %s: %s %s", result.action_type, result.target, result.outcome, detail)
             try:
-                self._host.account(decision.record.record_id, authorized, result)
+                self._host.account(builder.record.record_id, authorized, result)
             except OSError as error:
                 log.warning("an action's cost could not be saved: %s", error)
 
         if self._dry_run:
-            for authorized in batch:
-                ended(authorized, simulate(authorized))
+            for authorized in decision.authorized:
+                record_result(authorized, simulate(authorized))
         else:
-            await self._host.executor.execute_batch(batch, ended)
-
-
-def _alone(intent: Intent, reason: str) -> IntentBatch:
-    return IntentBatch(
-        window_id=random_id(),
-        intents=(intent,),
-        generated_at_ms=now_ms(),
-        model="user",
-        routes=(Routing(intent.route, reason),),
-    )
+            # Results are recorded as they come, so a cancelled batch keeps those that it had.
+            await self._host.executor.execute_batch(decision.authorized, record_result)

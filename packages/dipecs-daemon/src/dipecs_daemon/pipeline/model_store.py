@@ -72,7 +72,7 @@ class ModelStore:
             self._live = Period(min(live.first_ms, time_ms), max(live.last_ms, time_ms))
             self._is_saved = False
 
-    def study(self, uses: Iterable[tuple[str, int]]) -> int:
+    def train(self, uses: Iterable[tuple[str, int]]) -> int:
         """Learn a recording's switches outside the periods already learned, and count them."""
         known = self._learned_periods()
         new = [

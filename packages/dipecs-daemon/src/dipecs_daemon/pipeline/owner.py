@@ -1,85 +1,203 @@
-"""One owner's place at the daemon: their window, model and decisions, and when each is due."""
+"""The live pipeline of one owner, which is a user or a phone."""
 
+import enum
 import logging
 import math
-from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Sequence
 
+import attrs
 import trio
 
-from dipecs_core import Envelope, Pipeline
+from dipecs_agent import RULES, DecisionRouter
+from dipecs_core import ActionBus, DecidedWindow, Envelope, Pipeline, redact
+from dipecs_core.stores import RecordStore
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.hosts.base import Host
+from dipecs_daemon.pipeline.approvals import Approvals
 from dipecs_daemon.pipeline.decider import Decider, empty_context
 from dipecs_daemon.pipeline.model_store import ModelStore
+from dipecs_daemon.pipeline.pause import Pause
+from dipecs_daemon.pipeline.routes import local_routes, typed_intent, user_batch
+from dipecs_daemon.pipeline.situation import SituationReader
+from dipecs_daemon.pipeline.timers import Due, Timers
+from dipecs_daemon.status_items import Waiting
 from dipecs_spec import (
     ActionType,
     DecisionOutcome,
     DecisionRecord,
     IntentBatch,
     Owner,
+    RawEvent,
     Situation,
     StructuredContext,
+    SuggestedAction,
     Trigger,
-    random_id,
 )
-from dipecs_spec.raw import RawEvent
-from dipecs_spec.sanitized import ResourceStatus, SanitizedEvent, SystemStatus
 
-#: After a decision the situation is looked at again, at doubling intervals within these bounds.
-FIRST_RECHECK_SECS = 2
-LAST_RECHECK_SECS = 64
-#: This long after the user's last sign of life they count as away, and the rechecks end.
-AWAY_SECS = 1800
+#: The model is saved at most this often while the user is active.
 SAVE_SECS = 60
+#: Events check for a changed config at most this often.
 CONFIG_SECS = 1
-
-#: Hears of each decided window, with its raw events if they are being recorded.
-Listener: TypeAlias = Callable[[StructuredContext, DecisionRecord, list[RawEvent]], None]
-#: What a recording keeps of a raw event.
-Recorded: TypeAlias = Callable[[RawEvent, SanitizedEvent], RawEvent]
 
 log = logging.getLogger(__name__)
 
 
+class RawEvents(enum.Enum):
+    """What is kept of a window's raw events for ``--record``."""
+
+    NONE = enum.auto()
+    REDACTED = enum.auto()
+    WHOLE = enum.auto()
+
+
+@attrs.frozen(kw_only=True)
+class Outputs:
+    """Where every owner's decisions go. With ``dry_run`` their actions are only simulated."""
+
+    records: RecordStore
+    bus: ActionBus
+    dry_run: bool = False
+    raw_events: RawEvents = RawEvents.NONE
+
+
 class OwnerPipeline:
+    """Takes in events, and decides when a window closes, a recheck is due or a command asks."""
+
     def __init__(
         self,
         owner: Owner,
         host: Host,
-        habits: ModelStore,
-        decider: Decider,
-        current_config: Callable[[], Config],
+        model: ModelStore,
+        pause: Pause,
         config: Config,
-        listeners: Iterable[Listener] = (),
-        recorded: Recorded | None = None,
+        current_config: Callable[[], Config],
+        outputs: Outputs,
     ) -> None:
         self.owner = owner
-        self.host = host
-        self.habits = habits
-        self.decider = decider
-        #: Counts calls of ``forget``, so that an answer asked for before one can be dropped.
-        self.erasures = 0
+        self.model = model
+        self.pause = pause
         #: The settings in force for this owner's apps.
         self.config = config
+        #: Counts calls of ``forget``, so that an answer asked for before one can be dropped.
+        self.erasures = 0
+        self._host = host
+        self._outputs = outputs
         self._current_config = current_config
-        self._config_due = -math.inf
-        self._rules_changed = False
-        self._listeners = listeners
-        self._recorded = recorded
         self._window_secs = config.window_secs
-        self._pipeline = Pipeline(random_id, window_secs=config.window_secs, handles=host.handles)
+        self._core = Pipeline(
+            _router(config),
+            config.policy,
+            window_secs=config.window_secs,
+            handles=host.handles,
+            in_catalog=host.knows,
+        )
+        self._situations = SituationReader(self._core, model, host)
+        self._approvals = Approvals()
+        self._decider = Decider(
+            owner=owner,
+            pipeline=self._core,
+            situations=self._situations,
+            host=host,
+            pause=pause,
+            approvals=self._approvals,
+            records=outputs.records,
+            bus=outputs.bus,
+            dry_run=outputs.dry_run,
+        )
+        self._timers = Timers()
         self._raw_events: list[RawEvent] = []
-        # Deadlines are on trio's clock, which a step of the wall clock does not move.
-        self._alarm = trio.CancelScope()
-        self._window_due = self._recheck_due = math.inf
-        self._recheck_secs: float = FIRST_RECHECK_SECS
-        self._active_at = self._saved_at = -math.inf
-        self._tried_in_vain: frozenset[tuple[ActionType, str | None]] = frozenset()
+        self._config_due = self._saved_at = -math.inf
+        #: What the last decision proposed to no effect. A recheck does not propose it again.
+        self._futile: frozenset[tuple[ActionType, str | None]] = frozenset()
+
+    def accept(self, envelope: Envelope) -> None:
+        self.refresh_config()
+        if envelope.source in self.config.sources.disabled:
+            return
+        raw, now = envelope.event, now_ms()
+        event = self._core.sanitize(raw, envelope.tier)
+        log.debug("%s: %s %s", envelope.source, type(raw).__name__, event.app_package or "")
+        self.model.learn(event)
+        self._situations.note(event)
+        keep = self._outputs.raw_events
+        if self._core.push_sanitized(event, now) and keep is not RawEvents.NONE:
+            self._raw_events.append(raw if keep is RawEvents.WHOLE else redact(raw, event))
+        left_secs = ((self._core.windows.closes_at_ms or now) - now) / 1000
+        self._timers.set(Due.WINDOW, min(left_secs, self._window_secs))
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as decisions:
+            while True:
+                due = await self._timers.wait()
+                if due is Due.UNDO:
+                    await self._host.undo()
+                elif due is Due.WINDOW:
+                    await decisions.start(self._close_window)
+                elif await self._recheck_finds_work():
+                    await decisions.start(self._decide, Trigger.RECHECK, empty_context(), ())
+                self._persist()
+
+    async def flush(self, grace_secs: float) -> None:
+        """Decide the open window, and give the actions under way some time to end."""
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self._close_window)
+            await self._decider.stop(grace_secs)
+
+    async def command(self, action: SuggestedAction) -> DecisionRecord:
+        self.refresh_config(at_once=True)
+        batch = user_batch(typed_intent(action), "it was typed")
+        return await self._decider.decide_batch(Trigger.COMMAND, batch)
+
+    async def approve(self, approval_id: str) -> DecisionRecord | None:
+        """None if no action of that id waits here."""
+        self.refresh_config()
+        if intent := self._approvals.take(approval_id, now_ms()):
+            batch = user_batch(intent, "it was approved")
+            return await self._decider.decide_batch(Trigger.APPROVAL, batch)
+        return None
+
+    async def consider(self, advice: IntentBatch) -> DecisionRecord:
+        """Decide on what a language model or a plugin proposes."""
+        self.refresh_config()
+        return await self._decider.decide_batch(Trigger.ADVICE, advice)
+
+    async def undo(self) -> int:
+        """Cancel the decisions under way, take back every change, and count the changes."""
+        await self._decider.stop()
+        self._timers.cancel(Due.RECHECK)  # or it would make the changes again
+        return await self._host.undo()
+
+    def forget(self, app: str | None) -> None:
+        """Erase an app, or all of them, from everything but the decision records."""
+        self._core.close_window(now_ms())
+        self._raw_events.clear()
+        self.erasures += 1
+        for part in (self._core.presence, self._approvals, self.model, self._host):
+            part.forget(app)
+
+    def situation(self) -> Situation:
+        """What the events and the model tell, with nothing measured."""
+        self.refresh_config()
+        return self._situations.from_events()
+
+    async def survey(self, situation: Situation | None = None) -> Situation:
+        return await self._situations.survey(situation or self.situation())
+
+    def waiting(self) -> tuple[Waiting, ...]:
+        return self._approvals.waiting(now_ms())
+
+    def unrestored(self) -> Sequence[str]:
+        return self._host.unrestored()
+
+    def knows(self, app: str) -> bool:
+        return self._host.knows(app)
+
+    def runs(self, app: str) -> bool:
+        return self._host.runs(app)
 
     def refresh_config(self, *, at_once: bool = False) -> None:
-        """Take up a change to the owner's own config file, or to the app that a name means."""
+        """Apply a change to the config files, or to the app that a name in them means."""
         if not at_once and trio.current_time() < self._config_due:
             return
         self._config_due = trio.current_time() + CONFIG_SECS
@@ -87,147 +205,69 @@ class OwnerPipeline:
         if new == old:
             return
         self.config = new
-        self.host.configure(new)
-        self.decider.configure(new)
+        self._host.configure(new)
+        self._core.settings, self._core.router = new.policy, _router(new)
         if (old.policy, old.memory.protected) != (new.policy, new.memory.protected):
-            self._rules_changed = True
-            self._alarm.cancel()
+            self._timers.set(Due.UNDO, 0)  # the next decision makes again what is still allowed
 
-    def accept(self, envelope: Envelope) -> None:
-        self.refresh_config()
-        if envelope.source in self.config.sources.disabled:
-            return
-        now = now_ms()
-        event = self._pipeline.air_gap.sanitize(envelope.event, envelope.tier)
-        log.debug(
-            "%s: %s %s", envelope.source, type(envelope.event).__name__, event.app_package or ""
-        )
-        self.habits.learn(event)
-        if self._pipeline.accept(event, now) and self._recorded:
-            self._raw_events.append(self._recorded(envelope.event, event))
-        if not isinstance(event.event_type, SystemStatus | ResourceStatus):
-            self._active_at = trio.current_time()
-        left_secs = ((self._pipeline.windows.closes_at_ms or now) - now) / 1000
-        due = trio.current_time() + min(left_secs, self._window_secs)
-        self._window_due = min(self._window_due, due)
-        self._set_alarm()
-
-    def situation(self) -> Situation:
-        """What the events and the model tell, before anything is measured."""
-        self.refresh_config()
-        idle = trio.current_time() - self._active_at > AWAY_SECS
-        return self._pipeline.presence.situation(self.habits.forecast(now_ms()), idle=idle)
-
-    async def run(self) -> None:
-        async with trio.open_nursery() as decisions:
-            while True:
-                with trio.CancelScope() as self._alarm:
-                    self._set_alarm()
-                    await trio.sleep(0 if self._rules_changed else math.inf)
-                if self._rules_changed:
-                    # What the new rules still allow is made again at the next decision.
-                    self._rules_changed = False
-                    await self.host.undo()
-                elif self._window_due <= trio.current_time():
-                    await decisions.start(self.close_window)
-                elif await self._recheck_finds_work():
-                    await decisions.start(self._decide, Trigger.RECHECK, empty_context(), [])
-                self._keep_books()
-
-    async def close_window(
-        self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
-    ) -> None:
-        context = self._pipeline.windows.close(now_ms())
+    async def _close_window(self, task_status: trio.TaskStatus[None]) -> None:
+        context = self._core.close_window(now_ms())
         raw_events, self._raw_events = self._raw_events, []
-        self._window_due = math.inf
+        self._timers.cancel(Due.WINDOW)
         if context is None:
             task_status.started()
             return
-        self.refresh_config(at_once=True)  # the window may hold the first sign of a listed app
+        self.refresh_config(at_once=True)  # the window may hold the first event of a listed app
         log.debug("a window of %d events closes", len(context.events))
-        self._recheck_in(FIRST_RECHECK_SECS)
+        self._timers.recheck()
         await self._decide(Trigger.WINDOW, context, raw_events, task_status)
-
-    def rest(self) -> None:
-        """No recheck until the next window, or it would make again what was just undone."""
-        self._recheck_due = math.inf
-        self._set_alarm()
-
-    def forget(self, app: str | None) -> None:
-        """Erase the app from all but the decision records, the open window included."""
-        self._pipeline.windows.close(now_ms())
-        self._raw_events.clear()
-        self.erasures += 1
-        self._pipeline.presence.forget(app)
-        self.decider.approvals.forget(app)
-        self.habits.forget(app)
-        self.host.forget(app)
 
     async def _decide(
         self,
         trigger: Trigger,
         context: StructuredContext,
-        raw_events: list[RawEvent],
-        task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+        raw_events: Iterable[RawEvent],
+        task_status: trio.TaskStatus[None],
     ) -> None:
-        """Reports itself started once the policy has spoken: the next window need not wait."""
-        to_tell = [task_status]
-
-        def judged() -> None:
-            while to_tell:
-                to_tell.pop().started()
-
-        record = await self.decider.decide(trigger, context, self.situation, judged)
-        judged()
+        record = await self._decider.decide_window(trigger, context, task_status)
         if record.outcome in (DecisionOutcome.ACTED, DecisionOutcome.CANCELLED):
-            self._tried_in_vain = frozenset()
-            self._recheck_in(FIRST_RECHECK_SECS)
+            self._futile = frozenset()
+            self._timers.recheck()
         elif record.decision:
-            self._tried_in_vain = _work(record.decision)
-        for listener in self._listeners:
-            try:
-                listener(context, record, raw_events)
-            except Exception:
-                log.exception("a decided window could not be passed on")
+            self._futile = _targeted_actions(record.decision)
+        self._outputs.bus.executed.publish(DecidedWindow(context, record, tuple(raw_events)))
 
     async def _recheck_finds_work(self) -> bool:
-        """A look that finds nothing new to propose is no decision, and writes nothing."""
-        self._recheck_in(min(self._recheck_secs * 2, LAST_RECHECK_SECS))
+        """Whether the router has anything new to propose. If not, no record is written."""
+        self._timers.recheck(back_off=True)
         try:
-            situation = await self.decider.survey(self.situation())
+            situation = await self.survey()
         except Exception:
-            self._recheck_due = math.inf
+            self._timers.cancel(Due.RECHECK)
             return True  # the decision meets the same fault, and records it
-        if self._recheck_due == math.inf:  # told to rest during the survey
+        if not self._timers.is_set(Due.RECHECK):  # cancelled by an undo during the survey
             return False
         if situation.away or not (situation.forecast or situation.running):
-            self._recheck_due = math.inf
-        batch = self.decider.router.decide(empty_context(), situation)
-        self._tried_in_vain &= _work(batch)
-        return _work(batch) != self._tried_in_vain
+            self._timers.cancel(Due.RECHECK)
+        proposed = _targeted_actions(self._core.router.decide(empty_context(), situation))
+        self._futile &= proposed
+        return proposed != self._futile
 
-    def _recheck_in(self, secs: float) -> None:
-        self._recheck_secs = secs
-        self._recheck_due = trio.current_time() + secs
-        self._set_alarm()
-
-    def _set_alarm(self) -> None:
-        self._alarm.deadline = min(self._window_due, self._recheck_due)
-
-    def _keep_books(self) -> None:
+    def _persist(self) -> None:
+        is_going_idle = not self._timers.is_set(Due.RECHECK)
         try:
-            self.host.settle()
-            if trio.current_time() - self._saved_at >= SAVE_SECS or self._recheck_due == math.inf:
+            self._host.expire_warmups()
+            if is_going_idle or trio.current_time() - self._saved_at >= SAVE_SECS:
                 self._saved_at = trio.current_time()
-                self.habits.save()
+                self.model.save()
         except OSError as error:
             log.warning("what was learned could not be saved: %s", error)
 
 
-def _work(batch: IntentBatch) -> frozenset[tuple[ActionType, str | None]]:
-    return frozenset(
-        (action.action_type, action.target)
-        for intent in batch.intents
-        for action in intent.suggested_actions
-        if action.target
-    )
+def _router(config: Config) -> DecisionRouter:
+    return DecisionRouter((RULES, *local_routes(config)))
+
+
+def _targeted_actions(batch: IntentBatch) -> frozenset[tuple[ActionType, str | None]]:
+    actions = (action for intent in batch.intents for action in intent.suggested_actions)
+    return frozenset((action.action_type, action.target) for action in actions if action.target)

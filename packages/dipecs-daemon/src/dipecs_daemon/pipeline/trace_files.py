@@ -4,22 +4,21 @@ import logging
 import os
 from pathlib import Path
 
+from dipecs_core import DecidedWindow
 from dipecs_daemon.errors import BadInput
 from dipecs_spec import (
     DecisionRecord,
     ExecutedAction,
     GoldenTrace,
-    StructuredContext,
     WindowLine,
     to_json,
 )
-from dipecs_spec.raw import RawEvent
 
 log = logging.getLogger(__name__)
 
 
 class TraceFile:
-    """Opened for each line, so that it can be rotated. Its two methods are seat listeners."""
+    """A file of JSON lines. It is opened for each line, so that it can be rotated."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -28,40 +27,37 @@ class TraceFile:
         except OSError as error:
             raise BadInput(f"cannot write to {path}: {error.strerror}") from None
 
-    def window_line(
-        self, context: StructuredContext, record: DecisionRecord, _: list[RawEvent]
-    ) -> None:
-        if record.decision:
-            self._write(WindowLine(context, record.decision, record.verdicts, record.results))
-
-    def golden_trace(
-        self, context: StructuredContext, record: DecisionRecord, raw_events: list[RawEvent]
-    ) -> None:
-        if record.decision:
-            self._write(
-                GoldenTrace(
-                    trace_id=context.window_id,
-                    window_start_ms=context.window_start_ms,
-                    window_end_ms=context.window_end_ms,
-                    raw_events=tuple(raw_events),
-                    source_tiers=tuple(event.source_tier for event in context.events),
-                    expected_sanitized=context.events,
-                    expected_intents=record.decision,
-                    expected_actions=_executed(record),
-                    situation=record.situation,
-                    gate=record.gate,
-                )
-            )
-
-    def _write(self, value: object) -> None:
+    def write(self, line: WindowLine | GoldenTrace) -> None:
         try:
-            self._append(to_json(value) + "\n")
+            self._append(to_json(line) + "\n")
         except OSError as error:
             log.warning("a trace line could not be written: %s", error.strerror)
 
     def _append(self, text: str) -> None:
         with open(self._path, "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(text)
+
+
+def write_traces(window: DecidedWindow, lines: TraceFile | None, golden: TraceFile | None) -> None:
+    """Append a window to the files of ``--trace-output`` and ``--record``."""
+    context, record = window.context, window.record
+    if lines and record.decision:
+        lines.write(WindowLine(context, record.decision, record.verdicts, record.results))
+    if golden and record.decision:
+        golden.write(
+            GoldenTrace(
+                trace_id=context.window_id,
+                window_start_ms=context.window_start_ms,
+                window_end_ms=context.window_end_ms,
+                raw_events=window.raw_events,
+                source_tiers=tuple(event.source_tier for event in context.events),
+                expected_sanitized=context.events,
+                expected_intents=record.decision,
+                expected_actions=_executed(record),
+                situation=record.situation,
+                gate=record.gate,
+            )
+        )
 
 
 def _executed(record: DecisionRecord) -> tuple[ExecutedAction, ...]:

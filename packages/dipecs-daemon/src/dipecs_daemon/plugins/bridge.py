@@ -9,17 +9,16 @@ import attrs
 import trio
 
 from dipecs_agent import as_intent
-from dipecs_core import LOW_RISK_RELEASE_BYTES
+from dipecs_core import LOW_RISK_RELEASE_BYTES, ActionBus
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.pipeline.owner import OwnerPipeline
+from dipecs_daemon.pipeline.registry import Pipelines
 from dipecs_daemon.plugins.child import Child
 from dipecs_daemon.plugins.lines import Propose, Result
 from dipecs_daemon.plugins.manifest import Manifest, Role
-from dipecs_daemon.runtime import Runtime
 from dipecs_spec import (
     ActionType,
     AuthorizedAction,
-    DecisionRecord,
     DecisionRoute,
     Effect,
     HeldBack,
@@ -33,9 +32,7 @@ from dipecs_spec import (
     Routing,
     Situation,
     SkipReason,
-    StructuredContext,
     SuggestedAction,
-    Trigger,
     app_id,
     random_id,
 )
@@ -50,10 +47,10 @@ log = logging.getLogger(__name__)
 
 
 class Bridge:
-    def __init__(self, name: str, runtime: Runtime) -> None:
+    def __init__(self, name: str, pipelines: Pipelines) -> None:
         self.child: Child | None = None
         self._name = name
-        self._runtime = runtime
+        self._pipelines = pipelines
         self._proposer, self._proposals = trio.open_memory_channel[tuple[Owner, Proposal]](
             _WAITING_PROPOSALS
         )
@@ -61,15 +58,14 @@ class Bridge:
         self._numbers = itertools.count(1)
         self._awaited: dict[int, trio.MemorySendChannel[Result]] = {}
 
-    def show_window(self, context: StructuredContext, record: DecisionRecord) -> None:
-        """An ``Adviser``. A backend sees what the built-in ones see."""
-        if (
-            self.child
-            and context.events
-            and Role.BACKEND in self.child.version.manifest.capabilities
-        ):
-            self._owners.append((context.window_id, record.owner))
-            self.child.send(type="window", context=context, situation=record.situation)
+    async def send_windows(self, bus: ActionBus) -> None:
+        """Show a backend plugin each window that the built-in backends have seen."""
+        with bus.authorized.subscribe() as windows:
+            async for window in windows:
+                child, context, record = self.child, window.context, window.record
+                if child and context.events and Role.BACKEND in child.version.manifest.capabilities:
+                    self._owners.append((context.window_id, record.owner))
+                    child.send(type="window", context=context, situation=record.situation)
 
     def propose(self, line: Propose, manifest: Manifest) -> bool:
         """False if too many wait. Reading cannot pause for them: a result may be the next line."""
@@ -89,7 +85,7 @@ class Bridge:
             suggested_actions=(action,),
             rationale_tags=(f"plugin:{self._name}",),
         )
-        owner = dict(self._owners).get(line.window_id or "", self._runtime.uid)
+        owner = dict(self._owners).get(line.window_id or "", self._pipelines.uid)
         try:
             self._proposer.send_nowait((owner, proposal))
         except trio.WouldBlock:
@@ -100,18 +96,18 @@ class Bridge:
         """One at a time, and not by way of the bus, where slow ones would hold up all advice."""
         async for owner, proposal in self._proposals:
             try:
-                await self._decide(self._runtime.seat(owner), proposal)
+                await self._decide(self._pipelines.of(owner), proposal)
             except Exception:
                 log.exception("a proposal of plugin:%s could not be decided", self._name)
             await trio.sleep(1 / PROPOSALS_PER_SEC)
 
-    async def _decide(self, seat: OwnerPipeline, proposal: Proposal) -> None:
+    async def _decide(self, pipeline: OwnerPipeline, proposal: Proposal) -> None:
         answer: Proposal | HeldBack = proposal
         if proposal.suggested_actions[0].action_type in _LOADS:
             # Without a forecast, the survey measures no app's files.
-            told = attrs.evolve(seat.situation(), forecast=())
-            answer = _within_means(proposal, await seat.host.survey(told))
-        await seat.decider.consider(Trigger.ADVICE, self._batch(answer), seat.situation)
+            situation = await pipeline.survey(attrs.evolve(pipeline.situation(), forecast=()))
+            answer = _within_budget(proposal, situation)
+        await pipeline.consider(self._batch(answer))
 
     def _batch(self, answer: Proposal | HeldBack) -> IntentBatch:
         batch = IntentBatch(
@@ -125,7 +121,7 @@ class Bridge:
             return attrs.evolve(batch, held_back=(answer,))
         return attrs.evolve(batch, intents=(as_intent(answer, random_id(), DecisionRoute.PLUGIN),))
 
-    def settle(self, line: Result) -> None:
+    def take_result(self, line: Result) -> None:
         if sender := self._awaited.pop(line.id, None):
             sender.send_nowait(line)
 
@@ -152,7 +148,7 @@ class Bridge:
             self._awaited.pop(number, None)
 
 
-def _within_means(proposal: Proposal, situation: Situation) -> Proposal | HeldBack:
+def _within_budget(proposal: Proposal, situation: Situation) -> Proposal | HeldBack:
     """A plugin's loads are charged to the hourly budget, so the budget bounds them too."""
     [action] = proposal.suggested_actions
     system, allowance = situation.system, situation.allowance

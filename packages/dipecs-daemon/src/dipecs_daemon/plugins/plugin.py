@@ -10,11 +10,10 @@ from dipecs_daemon.plugins.child import Child
 from dipecs_daemon.plugins.lines import Event, Line, Propose, Result
 from dipecs_daemon.plugins.manifest import PluginError
 from dipecs_daemon.plugins.versions import Listing, Version, listing
-from dipecs_daemon.runtime import Runtime
-from dipecs_spec import Feed, FormatError, Unavailable
+from dipecs_spec import Executor, Feed, FormatError, Unavailable
 
-#: How often the folder is looked at. Only a daemon with plugins pays for this.
-LOOK_SECS = 1.0
+#: How often the folder is checked for edits. Only a daemon with plugins pays for this.
+POLL_SECS = 1.0
 #: An edit is broken too if its process ends this soon after it was ready.
 TRIAL_SECS = 5
 _REFUSALS_LOGGED = 20
@@ -23,11 +22,11 @@ log = logging.getLogger(__name__)
 
 
 class Plugin:
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
+    def __init__(self, folder: Path, bridge: Bridge, actions: dict[str, Executor]) -> None:
         self.name = f"plugin:{folder.name}"
-        self.bridge = Bridge(folder.name, runtime)
+        self.bridge = bridge
         self._folder = folder
-        self._actions = runtime.plugin_actions
+        self._actions = actions
         self._tried: Listing | None = None
         self._good: Version | None = None
         self._edit_problem: str | None = None
@@ -52,7 +51,7 @@ class Plugin:
                     child = self.bridge.child or await self._restart(nursery)
                     problem = self._edit_problem
                     feed.ready(problem and f"running the last good version; the edit: {problem}")
-                    with trio.move_on_after(LOOK_SECS):
+                    with trio.move_on_after(POLL_SECS):
                         await child.ended.wait()
                         if self._previous:
                             self._keep(self._previous)
@@ -109,7 +108,7 @@ class Plugin:
         return child
 
     async def _start(self, version: Version, nursery: trio.Nursery) -> Child:
-        child = Child(version, self._heard, self._refused)
+        child = Child(version, self._on_line, self._on_bad_line)
         await child.start(nursery)
         return child
 
@@ -121,18 +120,18 @@ class Plugin:
         for name in child.version.manifest.provides if child else ():
             self._actions[f"{self._folder.name}.{name}"] = self.bridge.perform
 
-    def _heard(self, child: Child, line: Line) -> None:
+    def _on_line(self, child: Child, line: Line) -> None:
         if isinstance(line, Event):
             self._feed.emit(line.event)
         elif isinstance(line, Propose):
             if self.bridge.propose(line, child.version.manifest):
                 self._feed.count(1)
             else:
-                self._refused(FormatError("too many proposals wait already"))
+                self._on_bad_line(FormatError("too many proposals wait already"))
         elif isinstance(line, Result):
-            self.bridge.settle(line)
+            self.bridge.take_result(line)
 
-    def _refused(self, error: FormatError) -> None:
+    def _on_bad_line(self, error: FormatError) -> None:
         self._feed.lost(1)
         if str(error) not in self._refusals and len(self._refusals) < _REFUSALS_LOGGED:
             self._refusals.add(str(error))

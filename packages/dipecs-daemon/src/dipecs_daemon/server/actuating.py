@@ -1,18 +1,19 @@
-"""The operations that change something. Each is confined to its caller's seats."""
+"""The operations that change something. Each reaches only its caller's pipelines."""
 
 import sys
 
 import attrs
 
-from dipecs_core import Envelope
+from dipecs_core import ActionBus, Envelope
+from dipecs_daemon.config.live import LiveConfig
 from dipecs_daemon.config.user_file import MAX_FOLDERS
 from dipecs_daemon.control import messages
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.formatting import DENIALS
-from dipecs_daemon.pipeline.phone_models import phone_habits
-from dipecs_daemon.runtime import Runtime
-from dipecs_daemon.server.forgetting import forget
+from dipecs_daemon.lifecycle.source_status import SourceTable
+from dipecs_daemon.pipeline.registry import Pipelines
+from dipecs_daemon.server.forgetting import Eraser
 from dipecs_spec import (
     ActionType,
     DecisionRecord,
@@ -29,7 +30,7 @@ from dipecs_spec.vocabulary import SourceTier
 MAX_UPLOAD_CHARS = 4 * 2**20
 
 #: What a user's desktop may report, and the source that it counts for.
-_FED_BY = {
+_SOURCE_OF = {
     raw.AppTransition: "focus",
     raw.NotificationPosted: "notifications",
     raw.NotificationInteraction: "notifications",
@@ -37,11 +38,15 @@ _FED_BY = {
 }
 
 
+@attrs.frozen
 class Actuator:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        #: Each user's one upload under way: its name, and its text so far.
-        self._uploads: dict[int, tuple[str, str]] = {}
+    _pipelines: Pipelines
+    _config: LiveConfig
+    _sources: SourceTable
+    _bus: ActionBus
+    _eraser: Eraser
+    #: Each user's one upload under way: its name, and its text so far.
+    _uploads: dict[int, tuple[str, str]] = attrs.field(init=False, factory=dict)
 
     async def actuate(self, request: messages.Actuation[object], uid: int) -> object:
         match request:
@@ -55,20 +60,20 @@ class Actuator:
             case messages.Approve():
                 return await self._approve(request.id, uid)
             case messages.Pause():
-                return await self._pause(uid)
+                return await self._set_paused(True, uid)
             case messages.Resume():
-                return self._save_pause(False, 0, uid)
+                return await self._set_paused(False, uid)
             case messages.Undo():
-                return await self._undo(uid)
+                return self._switched(await self._pipelines.undo(uid), uid)
             case messages.Forget():
-                app = None if request.app is None else self._runtime.resolve(request.app, uid).app
-                return await forget(self._runtime, app, uid)
+                app = None if request.app is None else self._pipelines.resolve(request.app, uid).app
+                return await self._eraser.forget(app, uid)
             case messages.Reload():
                 return self._reload(uid)
             case messages.FeedEvents():
-                return self._feed(request, uid)
+                return self._take_events(request, uid)
             case messages.Study():
-                return self._study(request, uid)
+                return self._train(request, uid)
             case messages.Learn():
                 return self._learn(request, uid)
         raise TypeError(f"{request.op} is no actuating operation")
@@ -76,67 +81,60 @@ class Actuator:
     async def _command(
         self, kind: ActionType, name: str, uid: int, max_bytes: int | None = None
     ) -> DecisionRecord:
-        app = self._runtime.resolve(name, uid).app
-        seat = self._runtime.seat_for(app, uid)
-        seat.refresh_config(at_once=True)
-        decider = seat.decider
-        return _unless_denied(
-            await decider.command(SuggestedAction(kind, app, max_bytes=max_bytes))
-        )
+        app = self._pipelines.resolve(name, uid).app
+        action = SuggestedAction(kind, app, max_bytes=max_bytes)
+        return _unless_denied(await self._pipelines.for_app(app, uid).command(action))
 
     async def _approve(self, approval_id: str, uid: int) -> DecisionRecord:
-        if self._runtime.seat(uid).decider.paused:  # which would use the approval up for nothing
+        if self._pipelines.of(uid).pause.is_on:  # which would use the approval up for nothing
             raise ControlError(ErrorCode.DENIED, DENIALS[DenialReason.PAUSED])
-        for seat in self._runtime.seats_of(uid):
-            if record := await seat.decider.approve(approval_id, seat.situation):
+        for pipeline in self._pipelines.controlled_by(uid):
+            if record := await pipeline.approve(approval_id):
                 return _unless_denied(record)
         raise ControlError(ErrorCode.NOT_FOUND, "no such action waits; it may have expired")
 
-    async def _pause(self, uid: int) -> messages.Switched:
-        """It is saved last, since a full disk must not stand in the way of the undo."""
-        self._runtime.seat(uid).decider.is_held = True
-        return self._save_pause(True, (await self._undo(uid)).undone, uid)
-
-    def _save_pause(self, paused: bool, undone: int, uid: int) -> messages.Switched:
-        decider = self._runtime.seat(uid).decider
+    async def _set_paused(self, paused: bool, uid: int) -> messages.Switched:
+        """The pause is saved last, since a full disk must not stand in the way of the undo."""
+        pause = self._pipelines.of(uid).pause
+        pause.set(paused)
+        undone = await self._pipelines.undo(uid) if paused else 0
         try:
-            decider.set_paused(paused)
+            pause.save()
         except OSError as error:
             state = "paused" if paused else "resumed"
             message = f"{state}, but only until the daemon restarts: {error}"
             raise ControlError(ErrorCode.STORAGE, message) from None
-        return messages.Switched(decider.paused, undone, self._runtime.unrestored(uid))
+        return self._switched(undone, uid)
 
-    async def _undo(self, uid: int) -> messages.Switched:
-        undone = await self._runtime.undo(uid)
-        paused = self._runtime.seat(uid).decider.paused
-        return messages.Switched(paused, undone, self._runtime.unrestored(uid))
+    def _switched(self, undone: int, uid: int) -> messages.Switched:
+        paused = self._pipelines.of(uid).pause.is_on
+        return messages.Switched(paused, undone, self._pipelines.unrestored(uid))
 
     def _reload(self, uid: int) -> messages.Reloaded:
-        if uid != self._runtime.uid:
+        if uid != self._pipelines.uid:
             raise ControlError(ErrorCode.DENIED, "only the daemon's own user may reload it")
         try:
-            self._runtime.reload()
+            self._pipelines.reload()
         except BadInput as error:
             raise ControlError(ErrorCode.INVALID_ARGS, error.message) from None
-        return messages.Reloaded(self._runtime.config.policy.mode)
+        return messages.Reloaded(self._config.current.policy.mode)
 
-    def _feed(self, request: messages.FeedEvents, uid: int) -> messages.Accepted:
+    def _take_events(self, request: messages.FeedEvents, uid: int) -> messages.Accepted:
         if len(request.events) > messages.MAX_FED_EVENTS:
             raise ControlError(ErrorCode.INVALID_ARGS, f"{messages.MAX_FED_EVENTS} events at most")
-        if not request.sources.keys() <= set(_FED_BY.values()):
+        if not request.sources.keys() <= set(_SOURCE_OF.values()):
             raise ControlError(ErrorCode.INVALID_ARGS, "only desktop sources can be reported")
         for event in request.events:
-            if type(event) not in _FED_BY:
+            if type(event) not in _SOURCE_OF:
                 raise ControlError(ErrorCode.INVALID_ARGS, "only desktop events can be fed")
             if isinstance(event, raw.NotificationPosted) and (event.raw_title or event.raw_text):
                 raise ControlError(ErrorCode.INVALID_ARGS, "send a notification's hints, not text")
         self._take_settings(request, uid)
         if request.sources:
-            self._runtime.fed_sources[uid] = request.sources
+            self._sources.forwarded[uid] = request.sources
         for event in request.events:
-            source = _FED_BY[type(event)]
-            self._runtime.bus.push_raw_event(Envelope(event, source, SourceTier.PUBLIC_API, uid))
+            source = _SOURCE_OF[type(event)]
+            self._bus.push_raw_event(Envelope(event, source, SourceTier.PUBLIC_API, uid))
         return messages.Accepted(len(request.events))
 
     def _take_settings(self, request: messages.FeedEvents, uid: int) -> None:
@@ -145,7 +143,7 @@ class Actuator:
             return
         if folders and len(folders) > MAX_FOLDERS:
             raise ControlError(ErrorCode.INVALID_ARGS, f"{MAX_FOLDERS} folders at most")
-        user_config = self._runtime.user_config(uid)
+        user_config = self._config.of_user(uid)
         try:
             if folders is not None:
                 user_config.report_folders(folders)
@@ -154,18 +152,18 @@ class Actuator:
         except FormatError as error:
             raise ControlError(ErrorCode.INVALID_ARGS, str(error)) from None
         finally:
-            self._runtime.seat(uid).refresh_config(at_once=True)
+            self._pipelines.of(uid).refresh_config(at_once=True)
 
-    def _study(self, request: messages.Study, uid: int) -> messages.Studied:
+    def _train(self, request: messages.Study, uid: int) -> messages.Studied:
         phone: str | None
         if sys.platform == "android":
-            phone, habits = None, self._runtime.seat(uid).habits
-        elif uid == self._runtime.uid:
-            phone, habits = phone_habits(self._runtime.database, self._runtime.seats)
+            phone, model = None, self._pipelines.of(uid).model
+        elif uid == self._pipelines.uid:
+            phone, model = self._pipelines.phone_model()
         else:
             raise ControlError(ErrorCode.DENIED, "a phone's model is the daemon's own user's")
-        learned = habits.study((app_id(use.app), use.timestamp_ms) for use in request.uses)
-        habits.save()
+        learned = model.train((app_id(use.app), use.timestamp_ms) for use in request.uses)
+        model.save()
         return messages.Studied(phone, learned)
 
     def _learn(self, request: messages.Learn, uid: int) -> messages.Learned:
@@ -181,8 +179,8 @@ class Actuator:
             seen = from_json(text, LaunchObservation)
         except FormatError as error:
             raise ControlError(ErrorCode.INVALID_ARGS, f"the launch: {error}") from None
-        app = self._runtime.resolve(seen.app, uid).app
-        profile = self._runtime.learn(attrs.evolve(seen, app=app, uid=uid))
+        app = self._pipelines.resolve(seen.app, uid).app
+        profile = self._pipelines.learn(attrs.evolve(seen, app=app, uid=uid))
         size = sum(length for file in profile.files for _, length in file.ranges)
         return messages.Learned(len(profile.files), size, profile.launches)
 

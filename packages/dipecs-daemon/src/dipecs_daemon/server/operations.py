@@ -1,14 +1,15 @@
 """Sends each request to the observing or the actuating side, and answers retries from memory."""
 
+import os
+
 import attrs
 import trio
 
 from dipecs_core.stores import StateError
 from dipecs_daemon.control.messages import Actuation, Forget, Request
 from dipecs_daemon.control.protocol import ControlError, ErrorCode
-from dipecs_daemon.runtime import Runtime
 from dipecs_daemon.server.actuating import Actuator
-from dipecs_daemon.server.observing import observe
+from dipecs_daemon.server.observing import Observer
 
 MAX_KEYS_PER_USER = 256
 MAX_KEY_CHARS = 128
@@ -24,16 +25,17 @@ class _FirstTry:
 
 
 class Operations:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._actuator = Actuator(runtime)
+    def __init__(self, observer: Observer, actuator: Actuator) -> None:
+        self._observer = observer
+        self._actuator = actuator
+        self._uid = os.geteuid()
         self._tries: dict[int, dict[str, _FirstTry]] = {}
 
     async def perform(self, request: Request[object], uid: int) -> object:
-        uid = uid or self._runtime.uid  # root, at a user's daemon, speaks for that user
+        uid = uid or self._uid  # root, at a user's daemon, speaks for that user
         try:
             if not isinstance(request, Actuation):
-                return await observe(self._runtime, request, uid)
+                return await self._observer.observe(request, uid)
             if request.idempotency_key is None:
                 return await self._actuate(request, uid)
             return await self._once(request, request.idempotency_key, uid)

@@ -1,16 +1,14 @@
-"""The processing task: takes events and advice from the bus to their owners' seats."""
+"""The main loop: takes events, launches and late proposals to their owners' pipelines."""
 
 import contextlib
 import logging
-from collections.abc import Sequence
 
 import trio
 
-from dipecs_core import Advice, Envelope
-from dipecs_daemon.pipeline.owner import OwnerPipeline
-from dipecs_daemon.runtime import Runtime
-from dipecs_spec import Trigger
-from dipecs_spec.raw import FileSystemAccess, ResourceState, SystemState
+from dipecs_collector import AppTracker, LaunchProfiler
+from dipecs_core import ActionBus, Advice, Envelope
+from dipecs_daemon.lifecycle.health import HealthMonitor
+from dipecs_daemon.pipeline.registry import Pipelines
 
 #: Events handled in one go before the socket and the sources get a turn.
 _BURST = 128
@@ -19,76 +17,86 @@ _ADVICE_AT_ONCE = 4
 log = logging.getLogger(__name__)
 
 
-async def process(
-    runtime: Runtime, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+async def dispatch(
+    bus: ActionBus,
+    pipelines: Pipelines,
+    health: HealthMonitor,
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    async with trio.open_nursery() as tasks:
-        runtime.go_live(tasks)
-        tasks.start_soon(_take_advice, runtime, tasks)
+    async with trio.open_nursery() as nursery:
+        pipelines.start(nursery)
+        nursery.start_soon(_dispatch_advice, bus, pipelines, nursery)
         task_status.started()
         while True:
-            envelopes = await runtime.bus.receive_raw_events()
-            runtime.troubles.check_clock()
+            envelopes = await bus.receive_raw_events()
+            health.check_clock()
             for number, envelope in enumerate(envelopes, 1):
-                _deliver(runtime, envelope)
+                _deliver(envelope, bus, pipelines)
                 if number % _BURST == 0:
                     await trio.lowlevel.cancel_shielded_checkpoint()
 
 
-async def finish(runtime: Runtime, grace_secs: float) -> None:
-    """Decide the open windows, undo every change, and save what was learned."""
+async def dispatch_launches(
+    tracker: AppTracker,
+    profiler: LaunchProfiler,
+    pipelines: Pipelines,
+    task_status: trio.TaskStatus[None],
+) -> None:
+    """Pass on each launch as it starts, and then what it was seen to read."""
+
+    async def learn() -> None:
+        async for seen in profiler.observations:
+            try:
+                pipelines.learn(seen)
+            except OSError as error:
+                log.warning("a launch profile could not be saved: %s", error)
+
+    with tracker.watch_launches() as launches:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(profiler.run)
+            nursery.start_soon(learn)
+            task_status.started()
+            async for root in launches:
+                pipelines.note_launch(root)
+
+
+async def drain(bus: ActionBus, pipelines: Pipelines, grace_secs: float) -> None:
+    """Decide the open windows, undo every change, and save the models."""
     await trio.lowlevel.checkpoint()
-    for envelope in runtime.bus.take_raw_events():
-        _deliver(runtime, envelope)
-    runtime.bus.close()
+    for envelope in bus.take_raw_events():
+        _deliver(envelope, bus, pipelines)
+    bus.close()
     async with trio.open_nursery() as nursery:
-        for seat in list(runtime.seats.values()):
-            await nursery.start(seat.close_window)
-            nursery.start_soon(seat.decider.stop, grace_secs)
-    for seat in list(runtime.seats.values()):
-        seat.decider.is_held = True
-        await seat.decider.stop()
-        await seat.host.undo()
+        for pipeline in pipelines:
+            nursery.start_soon(pipeline.flush, grace_secs)
+    for pipeline in pipelines:
+        pipeline.pause.set(True)
+        await pipeline.undo()
+    bus.executed.close()
     try:
-        for seat in runtime.seats.values():
-            seat.habits.save()
-        runtime.cost.save()
+        for pipeline in pipelines:
+            pipeline.model.save()
     except OSError as error:
         log.warning("what was learned could not be saved: %s", error)
 
 
-async def _take_advice(runtime: Runtime, nursery: trio.Nursery) -> None:
+async def _dispatch_advice(bus: ActionBus, pipelines: Pipelines, nursery: trio.Nursery) -> None:
     slots = trio.Semaphore(_ADVICE_AT_ONCE)
 
     async def consider(advice: Advice) -> None:
-        seat = runtime.seat(runtime.uid if advice.owner is None else advice.owner)
-        await seat.decider.consider(Trigger.ADVICE, advice.batch, seat.situation)
+        owner = pipelines.uid if advice.owner is None else advice.owner
+        await pipelines.of(owner).consider(advice.batch)
         slots.release()
 
     with contextlib.suppress(trio.ClosedResourceError):
         while True:
             await slots.acquire()
-            nursery.start_soon(consider, await runtime.bus.receive_intent())
+            nursery.start_soon(consider, await bus.receive_intent())
 
 
-def _deliver(runtime: Runtime, envelope: Envelope) -> None:
+def _deliver(envelope: Envelope, bus: ActionBus, pipelines: Pipelines) -> None:
     try:
-        for seat in _seats_for(runtime, envelope):
-            seat.accept(envelope)
+        pipelines.deliver(envelope)
     except Exception:
         log.exception("an event from %s could not be handled", envelope.source)
-        runtime.bus.dropped[envelope.source] += 1
-
-
-def _seats_for(runtime: Runtime, envelope: Envelope) -> Sequence[OwnerPipeline]:
-    event, owner = envelope.event, envelope.owner
-    if owner is not None:
-        if isinstance(event, FileSystemAccess) and runtime.hides(owner, event.file_path):
-            return []
-        return [runtime.seat(owner)]
-    if isinstance(event, SystemState | ResourceState):
-        runtime.machine_state[type(event)] = envelope
-        return [seat for seat in runtime.seats.values() if isinstance(seat.owner, int)]
-    if isinstance(event, FileSystemAccess) and runtime.hides(runtime.uid, event.file_path):
-        return []
-    return [runtime.seat(runtime.uid)]
+        bus.dropped[envelope.source] += 1

@@ -1,16 +1,18 @@
-"""Gives a phone its seat, and sends the events of all its sources there."""
+"""Gives a phone its pipeline, and sends the events of all its sources there."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import trio
 
-from dipecs_action.android import CollectorBridge
+from dipecs_action.android import Bridge
 from dipecs_collector import EventFileSource
-from dipecs_collector.android import Adb, AdbSource, CollectorAppReader, DuplicateFilter
+from dipecs_collector.android import Adb, AdbSource, CollectorRows, Echoes
+from dipecs_core.stores import Database
+from dipecs_daemon.config.live import LiveConfig
 from dipecs_daemon.hosts.android import PhoneHost
-from dipecs_daemon.pipeline.phone_models import UNNAMED_PHONE, adopt_head_start
-from dipecs_daemon.runtime import Runtime
+from dipecs_daemon.pipeline.phone_models import UNNAMED_PHONE, adopt_unnamed_model
+from dipecs_daemon.pipeline.registry import Pipelines
 from dipecs_spec import BucketLease, Feed, Owner, Source
 from dipecs_spec.raw import RawEvent
 
@@ -18,56 +20,56 @@ from dipecs_spec.raw import RawEvent
 class Phone:
     """``serial`` is None without adb, and empty for whichever phone is attached."""
 
-    def __init__(
-        self, serial: str | None, bridge: CollectorBridge | None, events_file: Path | None
-    ) -> None:
+    def __init__(self, serial: str | None, bridge: Bridge | None, events_file: Path | None) -> None:
         self._has_shell = serial is not None
         self._adb = Adb(serial)
         self._bridge = bridge
         self._events_file = events_file
-        self._rows = CollectorAppReader(self._adb)
-        self._echoes = DuplicateFilter()
-        self._seat: tuple[str, PhoneHost] | None = None
-        self._seated = trio.Event()
+        self._rows = CollectorRows(self._adb)
+        self._echoes = Echoes()
+        self._served: tuple[str, PhoneHost] | None = None
+        self._identified = trio.Event()
 
-    def attach(self, runtime: Runtime) -> list[Source]:
-        """Through adb, the seat is made when the phone first says who it is."""
-        self._runtime = runtime
+    def attach(
+        self, pipelines: Pipelines, config: LiveConfig, database: Database, *, dry_run: bool
+    ) -> list[Source]:
+        """Return the phone's sources. Through adb, its pipeline is made once it has connected."""
+        self._pipelines, self._config, self._database = pipelines, config, database
+        self._dry_run = dry_run
         sources: list[Source] = []
         if self._has_shell:
-            self._log = _ForThePhone(AdbSource(self._adb, self._connected), self)
+            self._log = _PhoneSource(AdbSource(self._adb, self._connected), self)
             sources.append(self._log)
         else:
             self._host(UNNAMED_PHONE)
         if self._events_file:
-            sources.append(_ForThePhone(EventFileSource(self._events_file), self, self._seated))
+            sources.append(_PhoneSource(EventFileSource(self._events_file), self, self._identified))
         return sources
 
-    def deliver(self, event: RawEvent, feed: Feed, teller: object) -> None:
-        assert self._seat
-        owner, host = self._seat
-        if self._echoes.is_duplicate(event, teller):
+    def deliver(self, event: RawEvent, feed: Feed, source: object) -> None:
+        assert self._served
+        owner, host = self._served
+        if self._echoes.is_echo(event, source):
             feed.count(1)
         else:
             host.apps.note(event)
             feed.emit(event, owner)
 
     def _host(self, owner: str) -> PhoneHost:
-        if self._seat is None:
-            runtime = self._runtime
+        if self._served is None:
             host = PhoneHost(
                 self._adb,
                 self._bridge,
-                runtime.database.table("leases", owner, BucketLease),
-                runtime.config,
+                self._database.table("leases", owner, BucketLease),
+                self._config.current,
                 has_shell=self._has_shell,
-                dry_run=runtime.dry_run,
+                dry_run=self._dry_run,
             )
-            adopt_head_start(runtime.database, owner)
-            runtime.add_seat(owner, host)
-            self._seat = owner, host
-            self._seated.set()
-        return self._seat[1]
+            adopt_unnamed_model(self._database, owner)
+            self._pipelines.add(owner, host)
+            self._served = owner, host
+            self._identified.set()
+        return self._served[1]
 
     async def _connected(self, identity: str) -> Callable[[], Awaitable[None]]:
         host = self._host(f"adb:{identity}")
@@ -75,7 +77,7 @@ class Phone:
 
         async def while_connected() -> None:
             async with trio.open_nursery() as nursery:
-                if not self._runtime.dry_run:
+                if not self._dry_run:
                     nursery.start_soon(host.buckets.restore_all)
                 if not self._events_file:
                     nursery.start_soon(self._rows.follow, _PhoneFeed(self._log.feed, self))
@@ -83,7 +85,7 @@ class Phone:
         return while_connected
 
 
-class _ForThePhone:
+class _PhoneSource:
     def __init__(self, source: Source, phone: Phone, after: trio.Event | None = None) -> None:
         self.name = source.name
         self._source = source
@@ -108,8 +110,8 @@ class _PhoneFeed:
     def emit(self, event: RawEvent, owner: Owner | None = None) -> None:
         self._phone.deliver(event, self._feed, self)
 
-    def ready(self, note: str | None = None, remedy: str | None = None) -> None:
-        self._feed.ready(note, remedy)
+    def ready(self, note: str | None = None) -> None:
+        self._feed.ready(note)
 
     def standby(self, reason: str) -> None:
         self._feed.standby(reason)

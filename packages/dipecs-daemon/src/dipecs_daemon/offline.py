@@ -13,9 +13,9 @@ from dipecs_daemon.config.schema import Config
 from dipecs_daemon.control.messages import Actuation, Request
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_daemon.errors import BadInput
+from dipecs_daemon.lifecycle.health import HealthMonitor
 from dipecs_daemon.paths import DaemonPaths
 from dipecs_daemon.runtime import Runtime
-from dipecs_daemon.server.operations import Operations
 
 R = TypeVar("R")
 
@@ -32,10 +32,10 @@ def perform_offline(
     ):
 
         async def perform() -> Any:
-            runtime = Runtime(config, database, tracker, config_file=config_file)
-            answer = await Operations(runtime).perform(request, uid)  # type: ignore[arg-type]
+            runtime = Runtime(config, config_file, database, tracker, HealthMonitor())
+            answer = await runtime.operations.perform(request, uid)  # type: ignore[arg-type]
             if isinstance(request, Actuation):
-                await runtime.scrub.run_pending()
+                await runtime.machine.scrubber.run_pending()
             return answer
 
         try:

@@ -1,0 +1,57 @@
+"""When one owner's pipeline next has work. trio's clock is used, as it cannot be set."""
+
+import enum
+import math
+
+import trio
+
+#: After a decision the situation is checked again, at doubling intervals within these bounds.
+FIRST_RECHECK_SECS = 2
+LAST_RECHECK_SECS = 64
+
+
+class Due(enum.Enum):
+    UNDO = enum.auto()
+    WINDOW = enum.auto()
+    RECHECK = enum.auto()
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._deadlines: dict[Due, float] = {}
+        self._sleep = trio.CancelScope()
+        self._recheck_secs: float = FIRST_RECHECK_SECS
+
+    async def wait(self) -> Due:
+        """Sleep until a timer expires, and clear it. Of several, the first in ``Due`` wins."""
+        while True:
+            with trio.CancelScope() as self._sleep:
+                self._rearm()
+                await trio.sleep_forever()
+            for due in Due:
+                if self._deadlines.get(due, math.inf) <= trio.current_time():
+                    self.cancel(due)
+                    return due
+
+    def set(self, due: Due, secs: float) -> None:
+        """Start a timer, unless it is already set to expire sooner."""
+        deadline = trio.current_time() + secs
+        self._deadlines[due] = min(deadline, self._deadlines.get(due, math.inf))
+        self._rearm()
+
+    def cancel(self, due: Due) -> None:
+        self._deadlines.pop(due, None)
+        self._rearm()
+
+    def is_set(self, due: Due) -> bool:
+        return due in self._deadlines
+
+    def recheck(self, *, back_off: bool = False) -> None:
+        """Restart the recheck timer, at its shortest interval or at twice the last one."""
+        secs = self._recheck_secs * 2 if back_off else FIRST_RECHECK_SECS
+        self._recheck_secs = min(secs, LAST_RECHECK_SECS)
+        self.cancel(Due.RECHECK)
+        self.set(Due.RECHECK, self._recheck_secs)
+
+    def _rearm(self) -> None:
+        self._sleep.deadline = min(self._deadlines.values(), default=math.inf)
