@@ -3,8 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
+from typing import Protocol
 
-from dipecs_daemon.lifecycle.supervisor import Supervisor
 from dipecs_spec import SourceStatus
 
 _DESKTOP_SOURCES = {"notifications", "screen", "focus"}
@@ -17,9 +17,17 @@ _NOT_FORWARDED = SourceStatus(
 )
 
 
+class Supervised(Protocol):
+    """The read-only side of a ``Supervisor``."""
+
+    name: str
+
+    def status(self, uid: int | None = None) -> SourceStatus: ...
+
+
 class SourceTable:
     def __init__(self) -> None:
-        self.running: list[Supervisor] = []
+        self.running: list[Supervised] = []
         #: By uid: what a user's forwarder last said of its own sources.
         self.forwarded: dict[int, Mapping[str, SourceStatus]] = {}
         #: By uid: launches for which the profiler had no free slot.
