@@ -4,7 +4,7 @@ import contextlib
 import random
 from collections.abc import Iterator, Sequence
 
-from dipecs_agent.router import RULES, DecisionRouter
+from dipecs_agent.router import RULE_ROUTE, DecisionRouter
 from dipecs_core import Pipeline, recording_decision
 from dipecs_core.stores import Database, RecordStore
 from dipecs_core.windows import build_context
@@ -13,11 +13,10 @@ from dipecs_daemon.pipeline.routes import local_routes
 from dipecs_spec.decisions.actions import ActionResult, Outcome
 from dipecs_spec.decisions.evidence import Kept, Loaded
 from dipecs_spec.decisions.intents import ActionType, SuggestedAction
-from dipecs_spec.decisions.memory import AppMemory
 from dipecs_spec.decisions.records import DecisionRecord, Trigger
 from dipecs_spec.decisions.situation import Prediction, Situation
 from dipecs_spec.decisions.warming import Allowance, LaunchCost
-from dipecs_spec.host.resources import Resources
+from dipecs_spec.host.memory import AppMemory, Resources
 from dipecs_spec.ids import random_id
 from dipecs_spec.sanitized import AppExited, AppTransition, EventType, SanitizedEvent
 from dipecs_spec.vocabulary import SourceTier, Transition
@@ -41,7 +40,9 @@ def _decisions(
 ) -> Iterator[DecisionRecord]:
     chance, config = random.Random(1), Config()
     pipeline = Pipeline(
-        DecisionRouter((RULES, *local_routes(config))), config.policy, in_catalog=lambda _: True
+        DecisionRouter((RULE_ROUTE, *local_routes(config))),
+        config.policy,
+        in_catalog=lambda _: True,
     )
     while True:
         focused, *others = chance.sample(apps, 9)

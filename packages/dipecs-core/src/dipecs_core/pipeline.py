@@ -16,7 +16,7 @@ from dipecs_spec import (
     ActionResult,
     AuthorizedAction,
     Gate,
-    Ids,
+    IdSource,
     IntentBatch,
     Outcome,
     PolicySettings,
@@ -61,7 +61,7 @@ class Pipeline:
         *,
         window_secs: float = 10,
         early_close: bool = True,
-        ids: Ids = random_id,
+        ids: IdSource = random_id,
         handles: Handles | None = None,
         in_catalog: Callable[[str], bool] | None = None,
     ) -> None:

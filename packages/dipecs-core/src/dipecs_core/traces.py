@@ -9,15 +9,15 @@ from dipecs_core.windows import build_context
 from dipecs_spec.codec import to_json, unstructure
 from dipecs_spec.decisions.situation import Router
 from dipecs_spec.decisions.trace import GoldenTrace, ReplayResult, WindowLine
-from dipecs_spec.ids import Ids, random_id
+from dipecs_spec.ids import IdSource, random_id
 from dipecs_spec.vocabulary import SourceTier
 
-#: Ids and times differ from run to run. The original has no handles and no ``is_idle``.
+#: IdSource and times differ from run to run. The original has no handles and no ``is_idle``.
 _NOT_COMPARED = {"event_id", "intent_id", "timestamp_ms", "handle", "is_idle"}
 
 
 class TraceEngine:
-    def __init__(self, router: Router, *, ids: Ids = random_id) -> None:
+    def __init__(self, router: Router, *, ids: IdSource = random_id) -> None:
         self._router = router
         self._ids = ids
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
-from dipecs_collector import AppTracker, LaunchProfiler, Position
+from dipecs_collector import AppTracker, EventFilePosition, LaunchProfiler
 from dipecs_core import ActionBus
 from dipecs_core.stores import ResilientDatabase
 from dipecs_daemon.config.schema import Config
@@ -198,7 +198,7 @@ async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Optio
     profiler = LaunchProfiler(tracker, exclude=settings.excluded, was_warmed=pipelines.was_warmed)
     runtime.sources.unrecorded_launches = profiler.unrecorded
     await nursery.start(dispatch_launches, tracker, profiler, pipelines)
-    positions = database.table("switches", pipelines.uid, Position)
+    positions = database.table("switches", pipelines.uid, EventFilePosition)
     sources = all_sources(settings, tracker, profiler, options.events_file, positions)
     if options.phone:
         own = options.phone.attach(pipelines, runtime.config, database, dry_run=options.dry_run)

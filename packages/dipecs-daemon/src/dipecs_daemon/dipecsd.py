@@ -148,12 +148,12 @@ def _phone(serial: str | None, events_file: Path | None) -> "Phone | None":
     """A daemon without a phone loads nothing of Android."""
     if serial is None and not os.environ.get("DIPECS_ANDROID_ACTION_BRIDGE_ENABLED"):
         return None
-    from dipecs_action.android import Bridge
+    from dipecs_action.android import CollectorBridge
     from dipecs_collector.android import INSTALL_ADB
     from dipecs_daemon.wiring.phone import Phone
 
     try:
-        bridge = Bridge.from_environment(os.environ)
+        bridge = CollectorBridge.from_environment(os.environ)
     except FormatError as error:
         raise BadInput(str(error)) from None
     if serial is None and bridge is None:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from dipecs_action import Leases
+from dipecs_action import LeaseTable
 from dipecs_collector import AppTracker
 from dipecs_core import ActionBus
 from dipecs_core.stores import Database, RecordStore
@@ -42,7 +42,7 @@ class Runtime:
     ) -> None:
         uid = os.geteuid()
         records = RecordStore(database, config.keep_records)
-        leases = Leases(database.table("leases", uid, Lease), tracker)
+        leases = LeaseTable(database.table("leases", uid, Lease), tracker)
         scrub = Scrubber(database, uid)
         self.config = LiveConfig(config, config_file, database)
         self.machine = Machine(database, records, tracker, leases, scrub)

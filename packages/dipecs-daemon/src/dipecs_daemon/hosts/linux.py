@@ -11,11 +11,11 @@ import trio
 
 from dipecs_action import (
     ActionExecutor,
-    CacheShare,
-    LatestLaunch,
-    Leases,
+    CacheQuota,
+    LaunchActivity,
+    LaunchReads,
+    LeaseTable,
     MemoryActions,
-    Reads,
     Warmer,
 )
 from dipecs_collector import AppTracker, read_resources
@@ -57,7 +57,7 @@ class Machine:
     database: Database
     records: RecordStore
     tracker: AppTracker
-    leases: Leases
+    leases: LeaseTable
     scrubber: Scrubber
     #: By name: the actions that running plugins provide.
     plugin_actions: dict[str, Executor] = attrs.field(factory=dict)
@@ -76,11 +76,11 @@ class LinuxHost:
         self._plugin_actions = machine.plugin_actions
         self._reported: Resources | None = None
         self._reported_at = 0.0
-        self._latest_launch = LatestLaunch(self._catalog)
+        self._launches = LaunchActivity(self._catalog)
         self._forgotten: dict[str | None, int] = {}
         self._latest_app: str | None = None
-        self._early_reads: dict[tuple[str, int], Reads | None] = {}
-        self._share = CacheShare()
+        self._early_reads: dict[tuple[str, int], LaunchReads | None] = {}
+        self._quota = CacheQuota()
         self._warmer = Warmer(self._catalog, room=self._room)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
         self.handles = self._catalog.handles
@@ -92,7 +92,7 @@ class LinuxHost:
                 ActionType.RELEASE_MEMORY: self._memory.release,
                 ActionType.PLUGIN_ACTION: self._plugin_action,
             },
-            launch_over=self._latest_launch.wait_until_over,
+            launch_over=self._launches.wait_until_over,
         )
         self.configure(config)
         self._has_entry = tracker.has_entry
@@ -102,7 +102,7 @@ class LinuxHost:
         if has_entry := self._has_entry(root.id.pid):
             self._latest_app = root.app
         if has_entry or self._catalog.has_learned(root.app):
-            self._latest_launch.began(root)
+            self._launches.began(root)
 
     def _preemptible(self, load: Executor) -> Executor:
         """Stop a predicted load for a launch that reads from disk. Many disks ignore priority."""
@@ -110,9 +110,9 @@ class LinuxHost:
         async def watch() -> None:
             while True:
                 await trio.sleep(PREEMPT_POLL_SECS)
-                for app in self._latest_launch.reading():
-                    self.executor.give_way()
-                    self._warmer.give_way(app)
+                for app in self._launches.reading():
+                    self.executor.preempt()
+                    self._warmer.preempt(app)
 
         async def watched(authorized: AuthorizedAction) -> Effect:
             if not authorized.is_predicted:
@@ -133,7 +133,7 @@ class LinuxHost:
             return self._payoff.allowance(now_ms()).bytes_left
         if self._catalog.uid == os.geteuid():
             return None
-        return self._share.bytes_left(read_resources(self._scope))
+        return self._quota.bytes_left(read_resources(self._scope))
 
     def configure(self, config: Config) -> None:
         self._payoff.settings = config.warming
@@ -185,7 +185,7 @@ class LinuxHost:
         """A running app is warm when its own pages are in; any other, when its files are."""
         if not self.runs(authorized.action.target or ""):
             return await self._warmer.prewarm(authorized)
-        paged_in = await self._memory.bring_back(authorized)
+        paged_in = await self._memory.swap_in(authorized)
         if authorized.route is DecisionRoute.LOCAL_EVALUATOR:
             return paged_in
         loaded = await self._warmer.prewarm(authorized)
@@ -202,7 +202,7 @@ class LinuxHost:
             return
         predicted, read_bytes = authorized.is_predicted, result.evidence.read_bytes
         if not predicted:
-            self._share.spend(read_bytes)
+            self._quota.spend(read_bytes)
         if result.action_type is ActionType.PRE_WARM_PROCESS:
             self._payoff.add_warm_up(
                 result.target,
@@ -236,7 +236,7 @@ class LinuxHost:
         # A process's counts end with it, so those of the early look are kept for the last.
         key = seen.app, seen.started_ms
         early = self._early_reads.pop(key, None)
-        reads = self._latest_launch.reads_since(*key) or early
+        reads = self._launches.reads_since(*key) or early
         if seen.provisional:
             self._early_reads[key] = reads
             return

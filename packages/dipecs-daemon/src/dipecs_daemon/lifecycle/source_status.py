@@ -22,7 +22,7 @@ class Supervised(Protocol):
 
     name: str
 
-    def status(self, uid: int | None = None) -> SourceStatus: ...
+    def status(self, owner: int | None = None) -> SourceStatus: ...
 
 
 class SourceTable:

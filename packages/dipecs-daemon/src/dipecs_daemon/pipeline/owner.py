@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 import trio
 
-from dipecs_agent import RULES, DecisionRouter
+from dipecs_agent import RULE_ROUTE, DecisionRouter
 from dipecs_core import ActionBus, DecidedWindow, Envelope, Pipeline, redact
 from dipecs_core.stores import RecordStore
 from dipecs_daemon.clock import now_ms
@@ -265,7 +265,7 @@ class OwnerPipeline:
 
 
 def _router(config: Config) -> DecisionRouter:
-    return DecisionRouter((RULES, *local_routes(config)))
+    return DecisionRouter((RULE_ROUTE, *local_routes(config)))
 
 
 def _targeted_actions(batch: IntentBatch) -> frozenset[tuple[ActionType, str | None]]:

@@ -6,7 +6,7 @@ from dipecs_agent import DecisionRouter, Route
 from dipecs_core import Pipeline, TraceEngine
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.pipeline.model_store import ModelStore
-from dipecs_spec import GoldenTrace, Ids, ReplayResult, Router, WindowLine, counted_ids
+from dipecs_spec import GoldenTrace, IdSource, ReplayResult, Router, WindowLine, counted_ids
 from dipecs_spec.raw import RawEvent
 from dipecs_spec.sanitized import SanitizedEvent
 from dipecs_spec.vocabulary import SourceTier
@@ -29,7 +29,7 @@ class Replay:
         *,
         early_close: bool,
         predict: bool,
-        advised: Callable[[Router, Ids], Router] = lambda router, _: router,
+        advised: Callable[[Router, IdSource], Router] = lambda router, _: router,
     ) -> None:
         self._ids = counted_ids()
         self._pipeline = Pipeline(

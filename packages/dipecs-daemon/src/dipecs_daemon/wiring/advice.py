@@ -5,7 +5,7 @@ import logging
 import attrs
 import trio
 
-from dipecs_agent.llm import Consultant, LlmClient, LlmSetupError, NotAsked, Question, Spending
+from dipecs_agent.llm import DailyRequests, LlmBackend, LlmClient, LlmSetupError, NotAsked, Question
 from dipecs_core import ActionBus, Decision, recording_decision
 from dipecs_core.stores import Database, RecordStore
 from dipecs_daemon.clock import now_ms
@@ -46,8 +46,10 @@ async def run_adviser(
     except LlmSetupError as error:
         log.error("the language model is off: %s", error)
         return
-    consultant = Consultant(client, database.table("switches", pipelines.uid, Spending), random_id)
-    adviser = _Adviser(settings, consultant, pipelines, bus, records)
+    backend = LlmBackend(
+        client, database.table("switches", pipelines.uid, DailyRequests), random_id
+    )
+    adviser = _Adviser(settings, backend, pipelines, bus, records)
     with bus.authorized.subscribe() as windows:
         log.info("%s will be asked where the local model is unsure", settings.provider)
         async with trio.open_nursery() as nursery:
@@ -70,7 +72,7 @@ class _Adviser:
     """Makes one request at a time. Meanwhile only each owner's latest window waits."""
 
     _settings: LlmSettings
-    _consultant: Consultant
+    _backend: LlmBackend
     _pipelines: Pipelines
     _bus: ActionBus
     _records: RecordStore
@@ -84,12 +86,12 @@ class _Adviser:
         # A user whose own [llm] settings are stricter than the daemon's is not asked about.
         if situation is None or pipeline.pause.is_on or pipeline.config.llm != self._settings:
             return
-        question = self._consultant.question(context, situation)
+        question = self._backend.question(context, situation)
         if isinstance(question, Question):
             self._waiting[owner] = _Case(owner, context, situation, question, pipeline.erasures)
             self._arrived.set()
         elif question is NotAsked.PRIVATE:
-            self._bus.push_intent(self._consultant.not_asked(context, question), owner)
+            self._bus.push_intent(self._backend.not_asked(context, question), owner)
 
     async def ask_in_turn(self) -> None:
         while True:
@@ -99,19 +101,19 @@ class _Adviser:
                 await self._consult(self._waiting.pop(next(iter(self._waiting))))
 
     async def _consult(self, case: _Case) -> None:
-        consultant, owner = self._consultant, case.owner
+        backend, owner = self._backend, case.owner
         pipeline = self._pipelines.of(owner)
         if pipeline.pause.is_on or self._is_stale(case, case.context.window_end_ms):
             return
         asked_ms = now_ms()
-        last, refusal = self._last_refusal.get(owner), consultant.admit(asked_ms)
+        last, refusal = self._last_refusal.get(owner), backend.admit(asked_ms)
         self._last_refusal[owner] = refusal
         if refusal:
             if refusal is not last:  # one record says it for all the windows that follow
-                self._bus.push_intent(consultant.not_asked(case.context, refusal), owner)
+                self._bus.push_intent(backend.not_asked(case.context, refusal), owner)
             return
         try:
-            batch = await consultant.ask(case.question, case.context, case.situation, now_ms)
+            batch = await backend.ask(case.question, case.context, case.situation, now_ms)
         except trio.Cancelled:
             # What was sent must be on record, and the bus may be about to close.
             batch = self._dropped(case, "DiPECS stopped, or [llm] changed, before it answered")
@@ -137,7 +139,7 @@ class _Adviser:
         return self._pipelines.of(case.owner).erasures != case.erasures
 
     def _dropped(self, case: _Case, reason: str) -> IntentBatch:
-        routing = self._consultant.routing(case.question, reason)
+        routing = self._backend.routing(case.question, reason)
         if self._was_erased(case):
             routing = Routing(DecisionRoute.CLOUD_LLM, "what it was asked has been forgotten")
-        return self._consultant.empty_batch(case.context, routing)
+        return self._backend.empty_batch(case.context, routing)

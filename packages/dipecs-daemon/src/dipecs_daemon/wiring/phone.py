@@ -5,9 +5,9 @@ from pathlib import Path
 
 import trio
 
-from dipecs_action.android import Bridge
+from dipecs_action.android import CollectorBridge
 from dipecs_collector import EventFileSource
-from dipecs_collector.android import Adb, AdbSource, CollectorRows, Echoes
+from dipecs_collector.android import Adb, AdbSource, CollectorAppReader, DuplicateFilter
 from dipecs_core.stores import Database
 from dipecs_daemon.config.live import LiveConfig
 from dipecs_daemon.hosts.android import PhoneHost
@@ -20,13 +20,15 @@ from dipecs_spec.raw import RawEvent
 class Phone:
     """``serial`` is None without adb, and empty for whichever phone is attached."""
 
-    def __init__(self, serial: str | None, bridge: Bridge | None, events_file: Path | None) -> None:
+    def __init__(
+        self, serial: str | None, bridge: CollectorBridge | None, events_file: Path | None
+    ) -> None:
         self._has_shell = serial is not None
         self._adb = Adb(serial)
         self._bridge = bridge
         self._events_file = events_file
-        self._rows = CollectorRows(self._adb)
-        self._echoes = Echoes()
+        self._rows = CollectorAppReader(self._adb)
+        self._duplicates = DuplicateFilter()
         self._served: tuple[str, PhoneHost] | None = None
         self._identified = trio.Event()
 
@@ -49,7 +51,7 @@ class Phone:
     def deliver(self, event: RawEvent, feed: Feed, source: object) -> None:
         assert self._served
         owner, host = self._served
-        if self._echoes.is_echo(event, source):
+        if self._duplicates.is_duplicate(event, source):
             feed.count(1)
         else:
             host.apps.note(event)
@@ -110,8 +112,8 @@ class _PhoneFeed:
     def emit(self, event: RawEvent, owner: Owner | None = None) -> None:
         self._phone.deliver(event, self._feed, self)
 
-    def ready(self, note: str | None = None) -> None:
-        self._feed.ready(note)
+    def ready(self, note: str | None = None, remedy: str | None = None) -> None:
+        self._feed.ready(note, remedy)
 
     def standby(self, reason: str) -> None:
         self._feed.standby(reason)
