@@ -72,6 +72,7 @@ class _Trigger:
         share_pct = stalled_us / max(now - self._read_at, 1e-3) / 1e4
         self._total_us, self._read_at = stall.total_us, now
         if fired:
+            # The kernel's 10 s average lags behind a stall that has just begun.
             share_pct = max(share_pct, self.rule.threshold_pct, stall.average_pct)
         return round(min(share_pct, 100.0), 2)
 

@@ -1,4 +1,8 @@
-"""The memory backend: rank the likely apps, shrink the unlikely ones, and bring back in time."""
+"""The memory backend: rank the likely apps, shrink the unlikely ones, and bring back in time.
+
+A proposal's confidence is a fixed estimate that the step is right, not the app's chance of being
+next.
+"""
 
 from collections.abc import Iterator, Sequence
 

@@ -6,6 +6,7 @@ import math
 import trio
 
 #: After a decision the situation is checked again, at doubling intervals within these bounds.
+#: A fixed short interval would cost more CPU time than an idle daemon may use.
 FIRST_RECHECK_SECS = 2
 LAST_RECHECK_SECS = 64
 
