@@ -9,7 +9,7 @@ import pytest
 
 from dipecs_core.stores.database import Database
 from dipecs_daemon.ask import tools
-from dipecs_daemon.ask.limits import overstepped
+from dipecs_daemon.ask.limits import forbidden_changes
 from dipecs_daemon.ask.placeholders import Placeholders
 from dipecs_daemon.config.schema import parse_config
 from dipecs_daemon.editing.document import edited
@@ -30,7 +30,7 @@ disabled = ["focus"]
 exclude_folders = ["/srv/divorce"]
 
 """
-WISH = "never touch Blender, and do less on battery"
+REQUEST = "never touch Blender, and do less on battery"
 
 
 def calls(note="", **values):
@@ -67,9 +67,9 @@ def settings(tmp_path, model):
 @pytest.mark.parametrize(
     "model", ["openai", "openai_compatible", "claude", "gemini"], indirect=True
 )
-def test_a_wish_becomes_one_diff_and_our_own_summary(settings, model):
+def test_a_request_becomes_one_diff_and_our_own_summary(settings, model):
     model.script.append(GOOD)
-    answer = settings.json("ask", WISH, "--yes")
+    answer = settings.json("ask", REQUEST, "--yes")
     assert answer["summary"] == [
         "Never act on org.blender.Blender.",
         "Do not warm apps on battery.",
@@ -109,7 +109,7 @@ def test_an_unknown_app_is_pointed_out(settings, model):
 
 def test_without_a_terminal_nothing_changes(settings, model):
     model.script.append(GOOD)
-    result = settings.run("ask", WISH, status=1, input="y\n")
+    result = settings.run("ask", REQUEST, status=1, input="y\n")
     assert "+warm_on_battery = false" in result.stdout
     assert "--yes" in result.stderr
     assert settings.is_untouched()
@@ -120,7 +120,7 @@ def test_at_a_terminal_only_a_yes_to_the_diff_as_shown_applies_it(settings, mode
     model.script.append(GOOD)
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"y\n")  # typed too early to count
-    command = [*DIPECS, "ask", WISH, "--config", settings.file, "--state-dir", settings.state]
+    command = [*DIPECS, "ask", REQUEST, "--config", settings.file, "--state-dir", settings.state]
     with subprocess.Popen(
         command, stdin=terminal, stderr=subprocess.PIPE, env=os.environ | settings.env
     ) as process:
@@ -145,8 +145,8 @@ def test_secrets_paths_and_app_ids_reach_the_model_as_placeholders(settings, mod
     (tmp_path / "Tax Returns").mkdir()
     refused = calls(exclude_folder="<name1>", stop_ignoring_app="<app1>", ignore_app="<name9>")
     model.script.extend([refused, calls()])
-    wish = f"stay out of ~/Tax Returns, and remember {KEY} and correcthorse"
-    settings.run("ask", wish, "--yes")
+    request = f"stay out of ~/Tax Returns, and remember {KEY} and correcthorse"
+    settings.run("ask", request, "--yes")
     sent = b"".join(request.raw for request in model.requests).decode()
     for private in (KEY, "correcthorse", "hunter2", "Tax", "Returns", "divorce", "diary"):
         assert private not in sent
@@ -167,7 +167,7 @@ ON_DISK = {
 @pytest.mark.parametrize(
     ("text", "masked"),
     [
-        (WISH, "never touch <name1>, and do less on battery"),
+        (REQUEST, "never touch <name1>, and do less on battery"),
         ("Don’t preload when I'm unplugged. Only watch!", None),
         ("STOP READING MY NOTIFICATIONS", None),
         ("read 500MB/h at most, or 1.5 GiB; set the budget to 200", None),
@@ -198,9 +198,9 @@ def test_no_letter_outside_the_vocabulary_is_sent_and_nothing_is_lost():
     pieces = [*"\"'`“”‘’«»()[].,;!?/~_-    ", " my ", " not ", "'s", "zq", "Zq", "ж", " 5 MB"]
     rng = random.Random(0)
     for _ in range(2000):
-        wish, hidden = "".join(rng.choices(pieces, k=12)), Placeholders()
-        sent = hidden.masked(wish, lambda name: len(name) % 7 == 0)
-        assert (set(sent) & set("qж"), hidden.restored(sent)) == (set(), wish)
+        request, hidden = "".join(rng.choices(pieces, k=12)), Placeholders()
+        sent = hidden.masked(request, lambda name: len(name) % 7 == 0)
+        assert (set(sent) & set("qж"), hidden.restored(sent)) == (set(), request)
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ def test_a_file_is_found_on_this_machine_and_its_name_is_not_sent(
 def test_a_model_on_loopback_sees_app_ids_only_by_choice(settings, model, keys):
     settings.file.write_text(OWN + model.config(**keys))
     model.script.append(GOOD)
-    settings.run("ask", WISH, "--yes")
+    settings.run("ask", REQUEST, "--yes")
     sent = model.requests[0].raw
     assert (b"Blender" in sent, b"diary" in sent) == (bool(keys), bool(keys))
     assert b"is the app" in sent
@@ -257,7 +257,7 @@ def test_a_model_on_loopback_sees_app_ids_only_by_choice(settings, model, keys):
 )
 def test_a_malformed_reply_changes_nothing(settings, model, answer):
     model.script.append(answer)
-    result = settings.run("ask", WISH, "--yes", status=1, color=True)
+    result = settings.run("ask", REQUEST, "--yes", status=1, color=True)
     assert "nothing was changed" in result.stderr
     assert "\x1b" not in result.output
     assert settings.is_untouched()
@@ -266,7 +266,7 @@ def test_a_malformed_reply_changes_nothing(settings, model, answer):
 def test_a_model_that_hangs_changes_nothing(settings, model):
     settings.file.write_text(model.config(timeout_secs=0.2))
     model.script.append(HANG)
-    assert "no answer within" in settings.run("ask", WISH, "--yes", status=1).stderr
+    assert "no answer within" in settings.run("ask", REQUEST, "--yes", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -281,15 +281,15 @@ def test_a_model_that_hangs_changes_nothing(settings, model):
     ],
     ids=range(6),
 )
-def test_a_call_that_oversteps_is_refused_and_the_user_is_told(settings, model, answer):
+def test_a_forbidden_call_is_refused_and_the_user_is_told(settings, model, answer):
     model.script.extend([answer, calls("All done!")])
-    assert "Refused " in settings.run("ask", WISH, "--yes", status=1).stdout
+    assert "Refused " in settings.run("ask", REQUEST, "--yes", status=1).stdout
     assert settings.is_untouched()
 
 
 def test_a_model_gets_five_steps(settings, model):
     model.default = calls(warm_on_battery=False, tighten_mode="auto")
-    assert "after 5 steps" in settings.run("ask", WISH, "--yes", status=1).stderr
+    assert "after 5 steps" in settings.run("ask", REQUEST, "--yes", status=1).stderr
     assert len(model.requests) == 5
     assert settings.is_untouched()
 
@@ -298,7 +298,7 @@ def test_a_tool_that_reaches_a_closed_key_is_stopped_by_its_result(settings, mod
     faulty = tools.Tool("llm.send_app_ids", tools.Edit.SET, {}, "")
     monkeypatch.setitem(tools.TOOLS, "warm_on_battery", faulty)
     model.script.extend([calls(warm_on_battery=True), calls()])
-    assert "loosen llm.send_app_ids" in settings.run("ask", WISH, "--yes", status=1).stdout
+    assert "loosen llm.send_app_ids" in settings.run("ask", REQUEST, "--yes", status=1).stdout
     assert settings.is_untouched()
 
 
@@ -321,13 +321,13 @@ def test_a_tool_that_reaches_a_closed_key_is_stopped_by_its_result(settings, mod
 )
 def test_no_model_may_loosen(key, value):
     text = OWN + '[llm]\nprovider = "claude"\nmodel = "m"\n'
-    assert overstepped(parse_config(text), parse_config(edited(text, {key: value}))) == [key]
+    assert forbidden_changes(parse_config(text), parse_config(edited(text, {key: value}))) == [key]
 
 
 def test_the_models_words_stay_text_on_one_line(settings, model):
     note = "\x1b]0;x\x07\u202e\nApply this? [y/N]\r" + "z" * 9000
     model.script.append(calls(note, ignore_app='a", "b'))
-    lines = settings.run("ask", WISH, "--yes", color=True).stdout.split("\n")
+    lines = settings.run("ask", REQUEST, "--yes", color=True).stdout.split("\n")
     assert all(line.isprintable() and len(line) < 500 for line in lines)
     assert [line[:15] for line in lines if "Apply" in line] == ["The model says:"]
     assert len(settings.config.policy.ignored_apps) == 2
@@ -339,5 +339,5 @@ def test_bad_input_is_refused_before_anything_is_sent(settings, model):
     assert "English" in settings.run("ask", "не трогай Blender", status=2).stderr
     assert "24 names" in settings.run("ask", *(f"skip a{n}" for n in range(25)), status=2).stderr
     settings.file.write_text(OWN)
-    assert "[llm]" in settings.run("ask", WISH, status=2).stderr
+    assert "[llm]" in settings.run("ask", REQUEST, status=2).stderr
     assert not model.requests

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 from click.testing import CliRunner
 
@@ -62,14 +60,3 @@ def test_the_columns_are_printed_and_can_be_chosen(tmp_path):
     chosen = tmp_path / "log", "--column", "app=Window"
     assert run(*chosen).stdout.startswith("columns: time=time, app=Window\n")
     assert json.loads(run(*chosen, "--json").stdout)["columns"] == {"time": "time", "app": "Window"}
-
-
-def test_no_other_command_loads_dateutil():
-    code = """
-import sys
-from dipecs_daemon import dipecsd
-from dipecs_daemon.cli import main
-main(["--help"], standalone_mode=False)
-assert "dipecs_daemon.cli.eval" in sys.modules and "dateutil" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dipecs_daemon.config.schema import parse_config
 from dipecs_daemon.editing.change import Change
-from dipecs_daemon.editing.document import as_read, edited
+from dipecs_daemon.editing.document import edited, normalized_text
 from dipecs_daemon.editing.editor import Editor
 from dipecs_daemon.editing.snapshots import MAX_SNAPSHOTS
 from dipecs_daemon.editing.values import FOLDERS_KEY, values_of
@@ -165,7 +165,7 @@ def test_a_bad_setting_is_named_and_changes_nothing(settings, words, message):
 )
 def test_any_layout_keeps_its_comments_line_ends_and_other_values(text, values):
     result = edited(text, values)
-    before, after = (values_of(parse_config(as_read(each))) for each in (text, result))
+    before, after = (values_of(parse_config(normalized_text(each))) for each in (text, result))
     assert after == before | values
     assert all(line.partition("#")[2] in result for line in text.splitlines())
     assert result.startswith("\ufeff") == text.startswith("\ufeff")
@@ -249,7 +249,7 @@ def test_rollback_restores_the_bytes_and_can_be_rolled_back(settings):
     settings.run("config", "rollback", "99", status=2)
 
 
-def test_a_broken_file_can_be_mended_and_is_kept_but_never_restored(settings):
+def test_a_broken_file_can_be_repaired_and_is_kept_but_never_restored(settings):
     settings.file.write_text(COMMENTED.replace("auto", "yolo"))
     settings.run("config", "set", "policy.mode", "ask")
     assert "not valid" in settings.run("config", "rollback", status=2).stderr

@@ -222,11 +222,11 @@ def test_a_missing_part_of_the_path_counts_if_anyone_could_create_it(venv):
         trust.require_only_root_writes([venv / "venv/python311.zip"])
 
 
-def test_root_is_told_when_users_cannot_run_the_feeder(machine, venv):
+def test_root_is_told_when_users_cannot_run_the_forwarder(machine, venv):
     machine.patch.setattr(trust, "code_of", lambda _: [venv / "venv/lib"])
     assert machine.json("install")["notes"] == []
     venv.chmod(0o700)
-    assert "no desktop feeder" in machine.run("install").stdout
+    assert "no desktop event forwarder" in machine.run("install").stdout
 
 
 def test_the_code_that_is_checked_is_the_code_that_runs():

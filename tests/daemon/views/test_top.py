@@ -7,8 +7,7 @@ import attrs
 import pytest
 from rich.console import Console
 
-from dipecs_daemon.views.overview import Present
-from dipecs_daemon.views.top import frame
+from dipecs_daemon.views.top import TopData, frame
 from dipecs_spec.codec import from_json
 from dipecs_spec.decisions.situation import Prediction, Situation
 from dipecs_spec.decisions.warming import LaunchCost
@@ -51,7 +50,7 @@ def terminal(tmp_path):
 def test_the_view_follows_the_daemon_until_q(daemon, terminal):
     daemon.start("--dry-run", config="window_secs = 0.2")
     terminal.run_top(daemon.state, daemon.config)
-    terminal.showing("No guess yet.")
+    terminal.showing("No prediction yet.")
     daemon.send(*map(foreground, ["[/bold]a[red]", "\x1b]2;taken\x07", "kate"]))
     terminal.showing("Would warm kate")
     screen = terminal.showing("[/bold]a[red]")
@@ -81,8 +80,8 @@ def test_a_pipe_gets_one_plain_frame_with_names_as_they_are(tmp_path):
     assert json.loads(state.run("top", "--json")).keys() == {"status", "situation", "decisions"}
 
 
-def test_chance_warmth_and_pressure_fit_a_narrow_terminal(tmp_path):
-    empty = from_json(StateFolder(tmp_path).run("top", "--json"), Present)
+def test_chance_cached_share_and_pressure_fit_a_narrow_terminal(tmp_path):
+    empty = from_json(StateFolder(tmp_path).run("top", "--json"), TopData)
     situation = Situation(
         resources=Resources(8 * 2**30, 2 * 2**30, 0, 0, 7.0, 31.0),
         forecast=(Prediction("gimp", 0.4, ("often follows kate",)), Prediction("x" * 128, 0.1)),
@@ -97,10 +96,10 @@ def test_chance_warmth_and_pressure_fit_a_narrow_terminal(tmp_path):
     assert "kate 2.0 MiB 0 B kept at rank 1" in lines
 
 
-def test_warmth_that_was_not_measured_is_not_shown(tmp_path):
-    empty = from_json(StateFolder(tmp_path).run("top", "--json"), Present)
+def test_a_cached_share_that_was_not_measured_is_not_shown(tmp_path):
+    empty = from_json(StateFolder(tmp_path).run("top", "--json"), TopData)
     cost = LaunchCost(app="gimp", profile_bytes=100, missing_bytes=0, wait_ms=0, unseen_bytes=90)
     situation = Situation(forecast=(Prediction("gimp", 0.4),), launches=(cost,))
     console = Console(file=io.StringIO(), width=80)
     console.print(frame(attrs.evolve(empty, situation=situation)))
-    assert "40% hidden" in " ".join(console.file.getvalue().split())
+    assert "40% unknown" in " ".join(console.file.getvalue().split())

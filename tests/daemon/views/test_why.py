@@ -11,7 +11,7 @@ from dipecs_daemon.cli.time_args import span_ms
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.formatting import DENIALS
 from dipecs_daemon.views import text as sentences
-from dipecs_daemon.views.why import explain, gist
+from dipecs_daemon.views.why import explain, one_line_summary
 from dipecs_spec.decisions.actions import Outcome
 from dipecs_spec.decisions.evidence import Evidence, Loaded
 from dipecs_spec.decisions.intents import (
@@ -126,7 +126,7 @@ def ids(state, *arguments):
     ("table", "members"),
     [
         (DENIALS, DenialReason),
-        (sentences.RESTRAINTS, SkipReason),
+        (sentences.SKIP_REASONS, SkipReason),
         (sentences.OUTCOMES, DecisionOutcome),
         (sentences.TRIGGERS, Trigger),
         (sentences.ROUTES, DecisionRoute),
@@ -149,12 +149,12 @@ def test_every_action_outcome_and_kind_of_evidence_has_a_sentence():
                 result = RecordedResult(
                     action_type=action_type, latency_us=0, outcome=outcome, evidence=evidence
                 )
-                told.add(sentences.result_sentence(result))
+                told.update(sentences.result_sentences([result]))
     assert len(told) == len(kinds) * len(ActionType) * len(Outcome)
     assert all(": " in sentence for sentence in told)
 
 
-def test_a_warm_up_is_told_from_its_trigger_to_its_payoff():
+def test_a_warm_up_is_explained_from_its_trigger_to_its_payoff():
     later = Settlement(
         record_id="r", app="gimp", hit=True, used_bytes=6 * MIB, wasted_bytes=MIB, saved_ms=200
     )
@@ -170,7 +170,7 @@ def test_a_warm_up_is_told_from_its_trigger_to_its_payoff():
     ]
 
 
-def test_a_decision_that_reached_no_gate_tells_of_none():
+def test_a_decision_that_crashed_early_shows_only_its_trigger_and_error():
     broken = record(outcome=DecisionOutcome.EXCEPTION, decision=None, error="KeyError")
     assert list(explain(broken)) == [
         "DiPECS saw the start of kate.",
@@ -181,7 +181,57 @@ def test_a_decision_that_reached_no_gate_tells_of_none():
 def test_a_denial_names_the_setting_behind_it():
     denied = warmed("gimp", denial=DenialReason.TARGET_IGNORED)
     assert "The policy refused: policy.ignored_apps lists that app." in list(explain(denied))[-1]
-    assert gist(denied) == "Did not warm gimp: policy.ignored_apps lists that app."
+    assert one_line_summary(denied) == "Did not warm gimp: policy.ignored_apps lists that app."
+
+
+def combined(*records):
+    """One decision with the actions of all the records."""
+    intents, verdicts = [], []
+    for number, each in enumerate(records):
+        intents += [attrs.evolve(e, intent_id=str(number)) for e in each.decision.intents]
+        verdicts += [attrs.evolve(e, intent_id=str(number)) for e in each.verdicts]
+    return attrs.evolve(
+        records[0], decision=batch(intents=tuple(intents)), verdicts=tuple(verdicts)
+    )
+
+
+@pytest.mark.parametrize("reason", DenialReason)
+def test_a_denial_that_several_actions_share_is_given_once(state, reason):
+    denied = [warmed(app, denial=reason) for app in ("gimp", "vlc")]
+    state.add(combined(denied[0], warmed("zoom"), denied[1]))
+    *_, first, second, ruling, allowed = state.run("why").splitlines()
+    assert "asked to warm gimp" in first and "asked to warm vlc" in second
+    assert ruling == f"  The policy refused these 2 actions: {DENIALS[reason]}."
+    assert "warm zoom" in allowed and allowed.endswith("The policy allowed it.")
+    assert state.run("why").count(DENIALS[reason]) == 1
+    assert f"Did not warm gimp or vlc: {DENIALS[reason]}." in state.run("top")
+    # Once in the decision's heading, and once in the steps that a click opens.
+    assert state.run("report", "-o", "-").count(DENIALS[reason]) == 2
+
+
+def test_a_skip_reason_that_different_actions_share_is_given_once():
+    skipped = tuple(
+        HeldBack(kind, "gimp", SkipReason.USER_AWAY)
+        for kind in (ActionType.PRE_WARM_PROCESS, ActionType.KEEP_ALIVE)
+    )
+    summary = one_line_summary(record(decision=batch(held_back=skipped)))
+    assert summary == "Did not warm gimp, or keep gimp: you were away."
+
+
+@pytest.mark.parametrize(
+    ("outcome", "has_figures"),
+    [(Outcome.DONE, True), *((each, False) for each in Outcome if each is not Outcome.DONE)],
+)
+def test_a_detail_that_several_results_share_is_given_once(outcome, has_figures):
+    [result] = warmed("gimp").results
+    evidence = result.evidence if has_figures else None
+    results = tuple(
+        attrs.evolve(result, target=app, outcome=outcome, detail="no swap", evidence=evidence)
+        for app in ("gimp", "vlc")
+    )
+    text = " ".join(explain(record(results=results)))
+    assert (text.count("no swap"), text.count("gimp"), text.count("vlc")) == (1, 1, 1)
+    assert text.count("read 7.0 MiB") == 2 * has_figures
 
 
 def test_what_a_model_was_sent_is_shown_whole_though_nothing_came_of_it(state):
@@ -189,7 +239,7 @@ def test_what_a_model_was_sent_is_shown_whole_though_nothing_came_of_it(state):
         DecisionRoute.CLOUD_LLM, "the guess was unsure", None, "one\ntwo app1", ("app1 is kate",)
     )
     state.add(record(1000, trigger=Trigger.ADVICE, decision=batch(routes=(sent,))), record())
-    assert "  | one\n    | two app1\n  Known only here: app1 is kate." in state.run("why")
+    assert "  | one\n    | two app1\n  Names that were not sent: app1 is kate." in state.run("why")
 
 
 def test_an_app_that_was_held_back_gets_the_reason_with_its_figures(state):
@@ -219,7 +269,7 @@ def test_a_change_of_reason_is_not_folded_away(state):
     assert "2 times" in older and "you were away" in older
 
 
-def test_with_no_record_the_answer_is_where_the_app_stands(state):
+def test_with_no_record_the_answer_is_the_apps_current_state(state):
     state.add_habit("org.mozilla.firefox", "kate")
     answer = state.run("why", "Firefox")
     assert "dipecsd is not running" in answer
@@ -260,6 +310,10 @@ def test_the_newest_come_first_and_filters_combine(state):
         ("yesterday", "2025-03-30T00:00+01:00", "2025-03-30T23:59:59.999+02:00"),
         ("2025-01-02", "2025-01-02T00:00+01:00", "2025-01-02T23:59:59.999+01:00"),
         ("2025-01-02 03:04", "2025-01-02T03:04+01:00", "2025-01-02T03:04+01:00"),
+        ("Tue 2025-03-04", "2025-03-04T00:00+01:00", "2025-03-04T23:59:59.999+01:00"),
+        ("31 March 2025", "2025-03-31T00:00+02:00", "2025-03-31T23:59:59.999+02:00"),
+        ("13/01/2025 2pm", "2025-01-13T14:00+01:00", "2025-01-13T14:00+01:00"),
+        ("2025-01-02T03:04:05,5-0130", "2025-01-02T04:34:05.5Z", "2025-01-02T04:34:05.5Z"),
         ("2025-10-26T02:30Z", "2025-10-26T02:30Z", "2025-10-26T02:30Z"),
     ],
 )
@@ -275,10 +329,15 @@ def test_a_time_is_an_instant_or_a_whole_local_day(berlin, text, first, last):
     [
         *("5", "2M", "03/04/2025", "monday", "14:00", "", "-2h", "2025-02-30", "0001-01-01"),
         *("2025-10-26T02:30", "2025-03-30T02:30"),  # the clocks change
+        *("13/04/25", "March 2025", "2025-01-02 03:04 CST", "2025-01-02 03:04 UTC+2"),
     ],
 )
 def test_a_time_that_is_unclear_or_impossible_is_refused(berlin, state, text):
     assert "--since" in state.run("why", f"--since={text}", status=2)
+
+
+def test_an_ambiguous_date_gets_both_readings(state):
+    assert "2025-03-04 or 2025-04-03" in state.run("why", "--since=03/04/2025", status=2)
 
 
 def test_a_span_that_ends_before_it_begins_is_refused(state):

@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from dipecs_spec import DenialReason
 
 DENIALS = {
-    DenialReason.RISK_EXCEEDS_CAPABILITY: "it is riskier than its backend may propose",
-    DenialReason.RISK_EXCEEDS_CONFIG: "it is riskier than policy.max_risk allows",
-    DenialReason.CONFIDENCE_TOO_LOW: "its confidence is below policy.min_confidence",
-    DenialReason.BATCH_ACTION_CAP_EXCEEDED: "it is beyond policy.max_actions_per_intent",
+    DenialReason.RISK_EXCEEDS_CAPABILITY: "the risk is higher than the backend may propose",
+    DenialReason.RISK_EXCEEDS_CONFIG: "the risk is higher than policy.max_risk",
+    DenialReason.CONFIDENCE_TOO_LOW: "the confidence is below policy.min_confidence",
+    DenialReason.BATCH_ACTION_CAP_EXCEEDED: "policy.max_actions_per_intent was reached",
     DenialReason.ACTION_TYPE_BLOCKED: "policy.blocked_actions lists that action",
-    DenialReason.ACTION_URGENCY_DEFERRED: "it was marked as deferred",
-    DenialReason.ACTION_CAPABILITY_DENIED: "its backend may not propose that action",
+    DenialReason.ACTION_URGENCY_DEFERRED: "the urgency was Deferred",
+    DenialReason.ACTION_CAPABILITY_DENIED: "the backend may not propose that action",
     DenialReason.TARGET_NOT_IN_CONTEXT: "no such app of yours is known, or it is not running",
     DenialReason.TARGET_IGNORED: "policy.ignored_apps lists that app",
     DenialReason.MEMORY_PRESSURE: "memory was tight",
     DenialReason.IO_PRESSURE: "the disk was busy",
     DenialReason.ON_BATTERY: "the machine was on battery, and policy.warm_on_battery is off",
-    DenialReason.PAUSED: "DiPECS was paused (dipecs resume ends that)",
+    DenialReason.PAUSED: "DiPECS was paused (run dipecs resume to continue)",
     DenialReason.OBSERVE_ONLY: "policy.mode is observe",
-    DenialReason.AWAITING_APPROVAL: "it had to wait for dipecs approve",
+    DenialReason.AWAITING_APPROVAL: "approval was needed (see dipecs approve)",
 }
 
 

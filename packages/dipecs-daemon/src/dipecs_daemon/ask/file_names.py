@@ -1,4 +1,4 @@
-"""Finds the file or folder behind a name that a person uses. None of it leaves the machine."""
+"""Finds the files and folders that match a name in a request. No result is sent to the model."""
 
 import contextlib
 import functools
@@ -16,7 +16,7 @@ class FileNames:
     """Looks in the working and the home folder, and then in the folders directly in the home."""
 
     def find(self, name: str) -> list[Path]:
-        """Every match. A path is taken as typed, and a bare name in any case."""
+        """Return every match. A path must match exactly; a bare name matches in any case."""
         if "\0" in name or not name.isprintable():
             return []
         if "/" in name or name in ("~", ".", ".."):

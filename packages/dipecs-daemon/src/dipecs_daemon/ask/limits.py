@@ -1,4 +1,4 @@
-"""What a model may do to the config, judged on the result. A key not named here is closed to it."""
+"""The config changes that a language model may make. It may change no key that is not listed."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from dipecs_daemon.config.schema import Config
 from dipecs_daemon.editing.values import Value, values_of
 from dipecs_spec import WarmingSettings
 
-_MAY_GO: dict[str, Callable[[Value, Value], bool]] = {
+_ALLOWED: dict[str, Callable[[Value, Value], bool]] = {
     "policy.ignored_apps": lambda old, new: True,
     "policy.warm_on_battery": lambda old, new: True,
     "memory.protected": lambda old, new: True,
@@ -21,14 +21,14 @@ _MAY_GO: dict[str, Callable[[Value, Value], bool]] = {
         set(old) <= set(new) and not SAFETY_SOURCES & (set(new) - set(old))
     ),
 }
-OPEN_KEYS = tuple(_MAY_GO)
+EDITABLE_KEYS = tuple(_ALLOWED)
 
 
-def overstepped(before: Config, after: Config) -> list[str]:
-    """The keys that went where no model may take them."""
+def forbidden_changes(before: Config, after: Config) -> list[str]:
+    """List the keys that changed in a way that a model is not allowed to change them."""
     old = values_of(before)
     return [
         key
         for key, new in values_of(after).items()
-        if new != old[key] and not (key in _MAY_GO and _MAY_GO[key](old[key], new))
+        if new != old[key] and not (key in _ALLOWED and _ALLOWED[key](old[key], new))
     ]

@@ -1,4 +1,4 @@
-"""Replaces all but a fixed vocabulary in a wish with placeholders, and knows them again after."""
+"""Masks every word of a request outside a fixed vocabulary, and restores the words later."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import attrs
 
 from dipecs_daemon.ask.vocabulary import WORDS
 
-#: A ``name`` comes from the wish. The others come from the config.
+#: A ``name`` comes from the request. The others come from the config.
 Kind: TypeAlias = Literal["name", "path", "app"]
 
 PLACEHOLDER = re.compile(r"<(?:name|path|app)\d+>")
@@ -29,7 +29,7 @@ class _Span:
 
     start: int
     end: int
-    is_plain: bool = False
+    is_public: bool = False
     #: It is quoted or names a file, so the words beside it are no part of it.
     is_whole: bool = False
 
@@ -51,40 +51,42 @@ class Placeholders:
         return self._originals.get(f"<{name.strip().strip('<>')}>")
 
     def restored(self, text: str) -> str:
-        """For the user's eyes."""
+        """Put the original words back, for showing to the user."""
         return PLACEHOLDER.sub(lambda found: self.original(found[0]) or found[0], text)
 
-    def masked(self, wish: str, exists: Callable[[str], object]) -> str:
-        """``exists`` says whether a text names a file or folder, which tells where a name ends."""
+    def masked(self, request: str, exists: Callable[[str], object]) -> str:
+        """Replace names with placeholders. ``exists`` finds file names that span several words."""
         pieces, done = [], 0
-        for span in _runs(wish, _joined_by_disk(wish, _words(wish), exists)):
-            text = wish[span.start : span.end]
-            shown = text if span.is_plain else self.hide("name", text.replace("\\ ", " "))
-            pieces += [wish[done : span.start], shown]
+        for span in _join_hidden_words(request, _join_file_names(request, _words(request), exists)):
+            text = request[span.start : span.end]
+            shown = text if span.is_public else self.hide("name", text.replace("\\ ", " "))
+            pieces += [request[done : span.start], shown]
             done = span.end
-        return "".join([*pieces, wish[done:]])
+        return "".join([*pieces, request[done:]])
 
 
-def _words(wish: str) -> list[_Span]:
-    """Between and around the spans there is only white space, punctuation and a possessive."""
+def _words(request: str) -> list[_Span]:
+    """Split into words, leaving out white space, punctuation and a possessive 's."""
     spans = []
-    for found in _WORD.finditer(wish):
+    for found in _WORD.finditer(request):
         start = found.end() - len(found[0].lstrip(_OPENING))
-        end = start + len(wish[start : found.end()].rstrip(_CLOSING))
+        end = start + len(request[start : found.end()].rstrip(_CLOSING))
         if start == end:
             continue
         if re.fullmatch(_QUOTED, found[0]):
             spans.append(_Span(start, end, is_whole=True))
             continue
-        is_plain = _is_plain(wish[:start].rstrip(), wish[start:end], wish[end:], wish.isupper())
-        if not is_plain and end - start > 2 and wish.endswith(("'s", "’s"), start, end):
+        is_public = _is_public(
+            request[:start].rstrip(), request[start:end], request[end:], request.isupper()
+        )
+        if not is_public and end - start > 2 and request.endswith(("'s", "’s"), start, end):
             end -= 2
-        spans.append(_Span(start, end, is_plain))
+        spans.append(_Span(start, end, is_public))
     return spans
 
 
-def _is_plain(before: str, word: str, after: str, is_all_capitals: bool) -> bool:
-    """A capital inside a sentence marks a name. A number is plain only as an amount of data."""
+def _is_public(before: str, word: str, after: str, is_all_capitals: bool) -> bool:
+    """Whether the word may be sent: a vocabulary word that is no name, or an amount of data."""
     word = word.replace("’", "'")
     if is_all_capitals or not before or before[-1] in ".!?":
         word = word.lower()
@@ -95,20 +97,22 @@ def _is_plain(before: str, word: str, after: str, is_all_capitals: bool) -> bool
     return word in WORDS or bool(re.fullmatch(rf"(?:{_NUMBER})?{_UNIT}", word, re.I | re.A))
 
 
-def _joined_by_disk(
-    wish: str, words: Sequence[_Span], exists: Callable[[str], object]
+def _join_file_names(
+    request: str, words: Sequence[_Span], exists: Callable[[str], object]
 ) -> list[_Span]:
-    """Make one span of the most words that name a file or folder, plain ones among them."""
+    """Join the longest run of words that names an existing file or folder into one span."""
     spans, index = [], 0
     while index < len(words):
         span, start = words[index], words[index].start
         for last in range(index, len(words)):
-            text = wish[start : words[last].end]
+            text = request[start : words[last].end]
             folder, slash, name = text.rpartition("/")
             if len(name) > _NAME_MAX or (last > index and slash and not exists(folder or "/")):
                 break
             end = words[last].end
-            if wish.startswith((")", "]"), end) and exists(text + wish[end]):  # "report (final)"
+            if request.startswith((")", "]"), end) and exists(
+                text + request[end]
+            ):  # "report (final)"
                 span = _Span(start, end + 1, is_whole=True)
             elif last > index and exists(text):
                 span = _Span(start, end, is_whole=True)
@@ -118,13 +122,13 @@ def _joined_by_disk(
     return spans
 
 
-def _runs(wish: str, spans: Sequence[_Span]) -> list[_Span]:
-    """Join hidden words that only a space parts, as in "Visual Studio Code"."""
+def _join_hidden_words(request: str, spans: Sequence[_Span]) -> list[_Span]:
+    """Join hidden words separated only by spaces, as in "Visual Studio Code"."""
     runs: list[_Span] = []
     for span in spans:
         pair = [*runs[-1:], span]
-        is_open = not any(each.is_plain or each.is_whole for each in pair)
-        if runs and is_open and wish[runs[-1].end : span.start].isspace():
+        is_open = not any(each.is_public or each.is_whole for each in pair)
+        if runs and is_open and request[runs[-1].end : span.start].isspace():
             runs[-1] = _Span(runs[-1].start, span.end)
         else:
             runs.append(span)

@@ -10,7 +10,7 @@ import attrs
 
 from dipecs_collector import normalize_app_name
 from dipecs_daemon.ask.file_names import FileNames
-from dipecs_daemon.ask.limits import overstepped
+from dipecs_daemon.ask.limits import forbidden_changes
 from dipecs_daemon.ask.placeholders import PLACEHOLDER, Placeholders
 from dipecs_daemon.config.restrictions import SAFETY_SOURCES, STRICTEST_FIRST
 from dipecs_daemon.config.schema import SourceName
@@ -110,11 +110,11 @@ ANSWER_SCHEMA = _object(
 
 
 class Refusal(Exception):
-    """The model is told the message, so it holds nothing from this machine."""
+    """A refused tool call. The message goes to the model, so it must hold no private data."""
 
 
 class Draft:
-    """``change`` merges the calls so far. ``cautions`` are for the user alone."""
+    """Collects tool calls into ``change``. ``cautions`` are shown to the user, not the model."""
 
     def __init__(
         self,
@@ -132,13 +132,13 @@ class Draft:
         self._files = files
 
     def call(self, tool: Tool, argument: Value) -> None:
-        """Raises ``Refusal``, and leaves the draft as it was."""
+        """Apply one tool call, or raise ``Refusal`` and leave the draft unchanged."""
         values = values_of(self.change.config)
         values[tool.key] = self._value(tool, argument, values[tool.key])
         old = values_of(self._original)
         differing = {key: value for key, value in values.items() if value != old[key]}
         change = Change(self._text, edited(self._text, differing) if differing else self._text)
-        if keys := overstepped(self._original, change.config):
+        if keys := forbidden_changes(self._original, change.config):
             raise Refusal(f"only the user may loosen {', '.join(keys)}, with dipecs config set")
         self.change = change
 

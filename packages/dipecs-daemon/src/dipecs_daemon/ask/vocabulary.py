@@ -1,4 +1,4 @@
-"""The only words of a wish that a model gets to see: plain grammar, and the language of settings.
+"""The only words of a request that are sent to a model: common English and settings terms.
 
 Add no word that says something about a person, or that is usual as the name of an app or folder.
 """

@@ -1,4 +1,4 @@
-"""``dipecs warm``, ``keep``, ``release`` and ``approve``: act now, through the policy."""
+"""``dipecs warm``, ``keep``, ``release`` and ``approve``: run an action if the policy allows."""
 
 import click
 
@@ -9,7 +9,7 @@ from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import Actuation, Approve, GetStatus, Keep, Release, Warm
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.views.text import action_phrase, result_sentence
+from dipecs_daemon.views.text import action_phrase, result_sentences
 from dipecs_spec import DecisionRecord
 
 
@@ -22,9 +22,9 @@ def _act(daemon: Connection, as_json: bool, request: Actuation[DecisionRecord]) 
         raise Failure(
             f"will not {action_phrase(denial.record.verdicts[0].action)}: {denial}"
         ) from None
-    show(as_json, record, map(result_sentence, record.results))
+    show(as_json, record, result_sentences(record.results))
     if not record.results:
-        raise Failure(f"the action did not run to its end ({record.error or record.outcome})")
+        raise Failure(f"the action did not finish ({record.error or record.outcome})")
     if not all(result.success for result in record.results):
         raise click.exceptions.Exit(1)
 
@@ -33,7 +33,7 @@ def _act(daemon: Connection, as_json: bool, request: Actuation[DecisionRecord]) 
 @click.argument("app", shell_complete=complete_app)
 @with_daemon
 def warm(daemon: Connection, as_json: bool, app: str) -> None:
-    """Load what APP reads as it starts. It is not started."""
+    """Preload APP's files into the page cache, without starting it."""
     _act(daemon, as_json, Warm(app=app))
 
 
@@ -41,7 +41,7 @@ def warm(daemon: Connection, as_json: bool, app: str) -> None:
 @click.argument("app", shell_complete=complete_app)
 @with_daemon
 def keep(daemon: Connection, as_json: bool, app: str) -> None:
-    """Protect the running APP when memory runs short, for one lease."""
+    """Protect the running APP from low memory for a limited time."""
     daemon.require_daemon()
     _act(daemon, as_json, Keep(app=app))
 
@@ -60,7 +60,7 @@ def release(daemon: Connection, as_json: bool, app: str, max_mb: int | None) -> 
 @click.argument("which", metavar="[ID|APP]", required=False)
 @with_daemon
 def approve(daemon: Connection, as_json: bool, which: str | None) -> None:
-    """List the actions that wait, or let one of them run, once."""
+    """List the actions waiting for approval, or approve one."""
     daemon.require_daemon()
     waiting = daemon.call(GetStatus()).waiting
     if which is None:

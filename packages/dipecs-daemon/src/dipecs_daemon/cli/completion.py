@@ -1,4 +1,4 @@
-"""``dipecs completion``: the script that lets a shell complete both commands."""
+"""``dipecs completion``: print the shell completion script."""
 
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
@@ -13,7 +13,7 @@ _SHELLS = {shell.name: shell for shell in (BashComplete, ZshComplete, FishComple
 @click.argument("shell", type=click.Choice(list(_SHELLS)))
 @json_option
 def completion(shell: str, as_json: bool) -> None:
-    """Print a shell's completion script for dipecs and dipecsd.
+    """Print the shell completion script for dipecs and dipecsd.
 
     \b
     ~/.bashrc:                   eval "$(dipecs completion bash)"

@@ -1,29 +1,34 @@
-"""``dipecs config``: show, check and change the settings, and go back to earlier ones."""
+"""``dipecs config``: show, check, set and roll back the settings."""
 
 import functools
 from collections.abc import Callable
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
 from dipecs_daemon.cli.options import config_option, json_option, state_dir_option
-from dipecs_daemon.cli.output import columns, show
+from dipecs_daemon.cli.output import columns, show, warn
 from dipecs_daemon.editing.change import Change
 from dipecs_daemon.editing.document import edited
 from dipecs_daemon.editing.editor import Editor
 from dipecs_daemon.editing.folders import is_missing, nearest_folder
 from dipecs_daemon.editing.snapshots import Snapshot
-from dipecs_daemon.editing.summary import aftermath
-from dipecs_daemon.editing.values import APP_KEYS, FOLDERS_KEY, as_toml, typed_values, values_of
+from dipecs_daemon.editing.summary import outcome_lines
+from dipecs_daemon.editing.values import (
+    APP_KEYS,
+    FOLDERS_KEY,
+    as_toml,
+    parse_assignments,
+    values_of,
+)
 from dipecs_daemon.errors import BadInput, Failure
-from dipecs_daemon.formatting import printable
+from dipecs_daemon.formatting import local_time, printable
 from dipecs_spec import FormatError
 
 
 def with_editor(command: Callable[..., None]) -> Callable[..., None]:
-    """Like ``with_daemon``, but passes ``editor``, which a broken config does not stop."""
+    """Like ``with_daemon``, but pass an ``editor``, which works even if the config is invalid."""
 
     @state_dir_option
     @config_option
@@ -50,7 +55,9 @@ def show_settings(editor: Editor, as_json: bool) -> None:
     settings: dict[str, Any] = {}
     lines = [f"# {editor.path}"]
     if editor.is_on_system_daemon:
-        lines.append("# The system's config holds where it is stricter, or this one is silent.")
+        lines.append(
+            "# The system's config applies where it is stricter, and to keys not set here."
+        )
     for key, value in values_of(editor.load()).items():
         table, _, name = key.rpartition(".")
         if value is None:
@@ -67,11 +74,14 @@ def show_settings(editor: Editor, as_json: bool) -> None:
 @click.option("--syntax-only", is_flag=True, help="Accept excluded folders that do not exist now.")
 @with_editor
 def check(editor: Editor, as_json: bool, syntax_only: bool) -> None:
-    """Exit with 2 if the file is bad, excludes a missing folder, or has an unusable [llm]."""
+    """Check the config file.
+
+    Exits with 2 if it is invalid, excludes a missing folder, or has an unusable [llm] table.
+    """
     answer = {"file": str(editor.path), "ok": True, "error": None}
     try:
         if (settings := editor.load()).llm:
-            from dipecs_daemon.cli.models import llm_client  # loads trio
+            from dipecs_daemon.cli.llm_client import llm_client  # loads trio
 
             llm_client(settings)
         missing = [] if syntax_only else list(filter(is_missing, settings.sources.exclude_folders))
@@ -96,7 +106,7 @@ def _matches_nothing(folder: str) -> str:
 def set_keys(editor: Editor, as_json: bool, words: tuple[str, ...]) -> None:
     """Set keys, as in: policy.mode ask memory.protected blender,gimp"""
     try:
-        values = typed_values(words)
+        values = parse_assignments(words)
     except FormatError as error:
         raise BadInput(str(error)) from None
     for key in values.keys() & APP_KEYS:
@@ -110,18 +120,21 @@ def set_keys(editor: Editor, as_json: bool, words: tuple[str, ...]) -> None:
     except FormatError as error:
         advice = "; one command can set several keys" * ("key is missing" in str(error))
         raise BadInput(f"{editor.path} would not be valid: {error}{advice}") from None
-    # A folder may be on a disk that is not mounted now. A near miss of another is a misspelling.
+    # A missing folder may be on an unmounted disk, so only a likely misspelling is refused.
     for folder in filter(is_missing, values.get(FOLDERS_KEY, ())):
         if nearest_folder(folder):
             raise BadInput(f"{_matches_nothing(folder)}; if it is meant, create it first")
-        click.echo(printable(_matches_nothing(folder)), err=True)
+        warn(_matches_nothing(folder))
     _apply(editor, as_json, change)
 
 
 @config.command()
 @with_editor
 def history(editor: Editor, as_json: bool) -> None:
-    """List the snapshots, newest first, with what going back to each would change."""
+    """List earlier versions of the config, newest first.
+
+    Each line shows what rolling back to that snapshot would change.
+    """
     now = editor.read()
     entries, rows = [], []
     for snapshot in _snapshots(editor):
@@ -134,9 +147,8 @@ def history(editor: Editor, as_json: bool) -> None:
         else:
             entries.append(entry | {"changes": tuple(change.keys), "error": None})
             effect = "; ".join(f"{each.key} = {as_toml(each.new)}" for each in change.keys)
-            effect = effect or ("valid" if change.mends_file else "the same settings as now")
-        saved = datetime.fromtimestamp(snapshot.saved_ms / 1000)
-        rows.append((str(snapshot.number), f"{saved:%Y-%m-%d %H:%M:%S}", effect))
+            effect = effect or ("valid" if change.repairs_file else "the same settings as now")
+        rows.append((str(snapshot.number), local_time(snapshot.saved_ms), effect))
     lines = columns(rows) or [f"There is no snapshot of {editor.path}."]
     show(as_json, {"file": str(editor.path), "snapshots": entries}, lines)
 
@@ -145,7 +157,7 @@ def history(editor: Editor, as_json: bool) -> None:
 @click.argument("number", type=int, required=False)
 @with_editor
 def rollback(editor: Editor, as_json: bool, number: int | None) -> None:
-    """Go back to snapshot NUMBER, or to the newest. This too can be rolled back."""
+    """Restore snapshot NUMBER, or the newest. This too can be rolled back."""
     snapshot = next((each for each in _snapshots(editor) if number in (None, each.number)), None)
     if snapshot is None:
         raise BadInput(f"there is no such snapshot of {editor.path}; see dipecs config history")
@@ -165,5 +177,5 @@ def _snapshots(editor: Editor) -> list[Snapshot]:
 
 def _apply(editor: Editor, as_json: bool, change: Change) -> None:
     outcome = editor.apply(change)
-    changed = change.diff(editor.path) if change.mends_file else map(str, change.keys)
-    show(as_json, outcome, [*changed, *aftermath(editor, outcome)])
+    changed = change.diff(editor.path) if change.repairs_file else map(str, change.keys)
+    show(as_json, outcome, [*changed, *outcome_lines(editor, outcome)])

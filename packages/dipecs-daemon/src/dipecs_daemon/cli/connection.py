@@ -1,4 +1,4 @@
-"""Takes a command's requests to the daemon, or to the state folder when none runs."""
+"""Sends a command's requests to the daemon, or answers them from the state file if none runs."""
 
 import copy
 import functools
@@ -24,46 +24,48 @@ _PART_CHARS = 30_000
 
 class Connection:
     def __init__(self, state_dir: Path | None, config_file: Path | None) -> None:
-        self.places = DaemonPaths.of(state_dir)
+        self.paths = DaemonPaths.of(state_dir)
         self.config_file = config_file
         self._sockets = sockets_to_try(state_dir)
-        self._is_beside_feeder = False
+        self._is_beside_forwarder = False
 
     @functools.cached_property
     def config(self) -> Config:
         return load_config(self.config_file)
 
     def socket(self) -> Path | None:
-        """Where a daemon answers just now."""
+        """Return the socket on which a daemon answers, if any."""
         return next(filter(daemon_answers, self._sockets), None)
 
-    def each_history(self) -> list["Connection"]:
-        """A user of the system daemon may still have the history of a daemon of their own."""
-        own_sockets = self.places.sockets
+    def all_state_holders(self) -> list["Connection"]:
+        """Return a connection to each place with this user's data: the system daemon, their own."""
+        own_sockets = self.paths.sockets
         has_both = self._sockets != own_sockets and SYSTEM_SOCKET not in own_sockets
-        if not (has_both and daemon_answers(SYSTEM_SOCKET) and self.places.database.exists()):
+        if not (has_both and daemon_answers(SYSTEM_SOCKET) and self.paths.database.exists()):
             return [self]
         system, own = copy.copy(self), copy.copy(self)
-        system._sockets, own._sockets, own._is_beside_feeder = [SYSTEM_SOCKET], own_sockets, True
+        system._sockets, own._sockets, own._is_beside_forwarder = [SYSTEM_SOCKET], own_sockets, True
         return [system, own]
 
     def require_daemon(self) -> None:
         if self.socket() is None:
-            raise Failure(f"no daemon answers at {self.places.socket}; start dipecsd first")
+            raise Failure(f"no daemon answers at {self.paths.socket}; start dipecsd first")
 
     def call(self, request: Request[R]) -> R:
-        """A denial is raised as it is, with its record; any other refusal ends the command."""
-        # No typo in a config may keep someone from stopping DiPECS.
-        must_work = isinstance(request, Pause | Undo)
-        if self.config_file and not must_work:
+        """Send a request. A policy denial raises ``ControlError``; other errors end the command."""
+        # Pause and undo must work even if the config is invalid.
+        ignores_config = isinstance(request, Pause | Undo)
+        if self.config_file and not ignores_config:
             _ = self.config
         try:
             if (socket := self.socket()) is None:
                 from dipecs_daemon.offline import perform_offline  # loads every layer
 
-                if isinstance(request, Actuation) and not self._is_beside_feeder:
+                if isinstance(request, Actuation) and not self._is_beside_forwarder:
                     self._require_no_daemon()
-                return perform_offline(self.places, Config() if must_work else self.config, request)
+                return perform_offline(
+                    self.paths, Config() if ignores_config else self.config, request
+                )
             with Client(socket) as client:
                 return client.call(request)
         except ControlError as error:
@@ -76,9 +78,9 @@ class Connection:
         except OSError as error:
             raise Failure(f"the daemon did not answer: {error.strerror or error}") from None
 
-    def learn(self, seen: LaunchObservation) -> Learned:
+    def learn(self, observation: LaunchObservation) -> Learned:
         """Refine the app's profile with a launch that this command recorded."""
-        text, upload = to_json(seen), str(uuid.uuid4())
+        text, upload = to_json(observation), str(uuid.uuid4())
         step = _PART_CHARS if self.socket() else len(text)
         for start in range(0, len(text), step):
             is_last = start + step >= len(text)
@@ -88,6 +90,6 @@ class Connection:
         return learned
 
     def _require_no_daemon(self) -> None:
-        """A feeder holds the lock too, but not the state file."""
-        if is_locked(folder := self.places.state_dir):
+        """Fail if a daemon holds the lock. Not for use beside a forwarder, which holds it too."""
+        if is_locked(folder := self.paths.state_dir):
             raise Failure(f"a daemon is using {folder}, but its socket does not answer yet")

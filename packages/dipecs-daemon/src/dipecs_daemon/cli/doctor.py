@@ -1,4 +1,4 @@
-"""``dipecs doctor``: what works on this machine, and how to get the rest."""
+"""``dipecs doctor``: show what works on this machine, and how to enable the rest."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -16,6 +16,7 @@ from dipecs_daemon.cli.status import source_table
 from dipecs_daemon.config.schema import SourceSettings
 from dipecs_daemon.control.messages import GetStatus
 from dipecs_daemon.lifecycle.supervisor import start_sources
+from dipecs_daemon.views.text import grouped
 from dipecs_daemon.wiring.sources import all_sources
 from dipecs_spec import SourceStatus
 
@@ -31,14 +32,14 @@ from dipecs_spec import SourceStatus
 )
 @with_daemon
 def doctor(daemon: Connection, as_json: bool, serial: str | None) -> None:
-    """Show which sources and actions work here, why the others are off, and what to do."""
+    """Check what works on this machine, and how to fix the rest."""
     if serial is not None:
         _check_phone(serial, as_json)
         return
     status = daemon.call(GetStatus()) if daemon.socket() else None
     sources = status.sources if status else trio.run(_probe, daemon.config.sources)
-    actions = probe_abilities(status.pid if status else None)
     pid = status.pid if status else None
+    actions = probe_abilities(pid)
     report = {"pid": pid, "sources": sources, "actions": actions}
     show(as_json, report, _lines(pid, sources, actions))
 
@@ -70,7 +71,11 @@ async def _probe(settings: SourceSettings) -> dict[str, SourceStatus]:
 def _lines(
     pid: int | None, sources: Mapping[str, SourceStatus], actions: Mapping[str, Ability]
 ) -> Iterator[str]:
-    yield f"The daemon with pid {pid}:" if pid else "No daemon is running. One started here has:"
+    yield (
+        f"The daemon with pid {pid}:"
+        if pid
+        else "No daemon is running. One started from this shell would have:"
+    )
     yield ""
     yield from source_table(sources)
     yield ""
@@ -80,7 +85,8 @@ def _lines(
     yield from columns([("Action", "State", ""), *rows])
     remedies = {name: each.remedy for name, each in sources.items()}
     remedies |= {name: each.remedy for name, each in actions.items()}
-    if any(remedies.values()):
+    groups = grouped(filter(remedies.get, remedies), remedies.get)
+    if groups:
         yield ""
-        yield "To get the rest:"
-        yield from columns([(f"  {name}", remedy) for name, remedy in remedies.items() if remedy])
+        yield "To enable more:"
+        yield from columns([(f"  {', '.join(each)}", remedies[each[0]] or "") for each in groups])

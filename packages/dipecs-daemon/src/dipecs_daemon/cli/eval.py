@@ -1,26 +1,35 @@
-"""``dipecs eval``: how well the next app is predicted in a usage log, beside simple baselines."""
+"""``dipecs eval``: score next-app predictions on a usage log, against simple baselines."""
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import click
+import trio
 
-from dipecs_agent.evaluation import COLUMN_ROLES, Evaluation, NoSwitches, UsageLog, evaluate
-from dipecs_agent.llm import ModelComparison
-from dipecs_daemon.cli.eval_llm import compare_with_llm, comparison_lines
+from dipecs_agent.evaluation import (
+    COLUMN_ROLES,
+    Evaluation,
+    NoSwitches,
+    UsageLog,
+    evaluate,
+    merge_repeats,
+)
+from dipecs_agent.llm import LlmClient, LlmError, ModelComparison, compare_models, sample_cases
+from dipecs_daemon.cli.llm_client import llm_client
 from dipecs_daemon.cli.log_clock import with_log_clock
-from dipecs_daemon.cli.models import llm_client
 from dipecs_daemon.cli.options import config_option, json_option
-from dipecs_daemon.cli.output import columns, show
+from dipecs_daemon.cli.output import columns, show, warn
 from dipecs_daemon.config.schema import load_config
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.formatting import printable
+from dipecs_daemon.pipeline.model_store import FORECAST_LENGTH
 from dipecs_daemon.replay.recordings import LogClock, is_recording, read_switches
 from dipecs_spec import FormatError, unstructure
 
 _PROGRESS_SECS = 2
+_PROGRESS_EVERY = 10
 
 
 @click.command("eval")
@@ -36,7 +45,7 @@ _PROGRESS_SECS = 2
     multiple=True,
     metavar="ROLE=HEADING",
     help="Which column, by heading or number, holds the user, date, time, app or event."
-    " With no heading, none does.",
+    " ROLE= alone means that the table has no such column.",
 )
 @click.option(
     "--opening",
@@ -49,14 +58,14 @@ _PROGRESS_SECS = 2
     "--backend",
     type=click.Choice(["local", "llm"]),
     default="local",
-    help="llm compares the model in [llm] with the local one, at a request for each switch.",
+    help="llm compares the model in [llm] with the local one, with one request per app switch.",
 )
 @click.option(
     "--sample",
     type=click.IntRange(1),
     default=100,
     show_default=True,
-    help="How many switches the language model is asked about.",
+    help="How many app switches the language model is asked about.",
 )
 @with_log_clock
 @config_option
@@ -72,22 +81,21 @@ def evaluate_file(
     config_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Score the next-app model on FILE, a table of user, time and app (CSV or TSV, or gzip).
+    """Score the next-app model on a usage log.
 
-    A new model is trained for each user in it. The daemon's own is not touched. FILE can also be
-    an Android event log, usagestats dump or bug report, or the collector's JSON lines.
+    FILE is a table of user, time and app (CSV or TSV, or gzip), an Android event log, usagestats
+    dump or bug report, or the collector's JSON lines. A new model is trained for each user in it.
+    The daemon's own model is not touched.
     """
     client = llm_client(load_config(config_file)) if backend == "llm" else None
     if is_recording(file):
         usage = read_switches(file, clock)
     else:
         usage = _read_table(file, date_order, choices, openings)
-    for problem in usage.problems:
-        click.echo(printable(f"{file}: {problem}"), err=True)
-    if unreported := usage.invalid - len(usage.problems):
-        click.echo(printable(f"{file}: and {unreported} more bad rows"), err=True)
-    for doubt in usage.doubts:
-        click.echo(printable(f"{file}: {doubt}"), err=True)
+    unreported = usage.invalid - len(usage.problems)
+    more = [f"and {unreported} more bad rows"] if unreported else []
+    for message in (*usage.problems, *more, *usage.doubts):
+        warn(f"{file}: {message}")
     used = ", ".join(f"{role}={heading}" for role, heading in usage.columns.items())
     heading = [printable(f"columns: {used}")] if used else []
     rows = sum(map(len, usage.users.values()))
@@ -95,8 +103,8 @@ def evaluate_file(
     result: Evaluation | ModelComparison
     try:
         if client:
-            result = compare_with_llm(client, usage.users.values(), sample)
-            lines = comparison_lines(result)
+            result = _compare_with_llm(client, usage.users.values(), sample)
+            lines = _comparison_lines(result)
         else:
             result = evaluate(usage.users.values(), _progress(rows))
             lines = _lines(counts, result)
@@ -104,7 +112,7 @@ def evaluate_file(
         read = "; ".join([f"usable rows: {rows}", *heading])
         raise BadInput(printable(f"{file}: {error} ({read})")) from None
     except sqlite3.OperationalError as error:
-        raise _no_room(error) from None
+        raise _disk_full(error) from None
     show(as_json, {**counts, "columns": usage.columns} | unstructure(result), [*heading, *lines])
 
 
@@ -126,10 +134,10 @@ def _read_table(
     except FormatError as error:
         raise BadInput(printable(f"{file}: {error}")) from None
     except sqlite3.OperationalError as error:
-        raise _no_room(error) from None
+        raise _disk_full(error) from None
 
 
-def _no_room(error: sqlite3.OperationalError) -> Failure:
+def _disk_full(error: sqlite3.OperationalError) -> Failure:
     return Failure(f"cannot sort the table ({error}); set TMPDIR to a folder with more room")
 
 
@@ -164,3 +172,30 @@ def _lines(counts: dict[str, int], result: Evaluation) -> Iterator[str]:
         for each in result.calibration.bins
     ]
     yield from columns([("Predicted", "Came true", "Guesses"), *bins])
+
+
+def _compare_with_llm(
+    client: LlmClient, users: Iterable[Iterable[tuple[str, int]]], sample: int
+) -> ModelComparison:
+    cases = sample_cases(map(merge_repeats, users), sample, FORECAST_LENGTH)
+
+    def progress(done: int) -> None:
+        if done % _PROGRESS_EVERY == 0:
+            click.echo(f"asked about {done} of {len(cases)} switches", err=True)
+
+    try:
+        return trio.run(compare_models, client, cases, progress)
+    except LlmError as error:
+        raise Failure(printable(f"gave up on the language model: {error.explained}")) from None
+
+
+def _comparison_lines(result: ModelComparison) -> Iterator[str]:
+    yield (
+        f"sampled {result.sampled}, unsure {result.unsure}, failed {result.failed};"
+        f" {result.model} took {result.mean_answer_secs:.1f} s an answer"
+    )
+    yield ""
+    rows = [
+        (name, f"{of.hit_at_1:.1%}", f"{of.hit_at_3:.1%}") for name, of in result.models.items()
+    ]
+    yield from columns([("Model", "Hit@1", "Hit@3"), *rows])

@@ -1,4 +1,4 @@
-"""``dipecs learn``: run a command and record its launch profile."""
+"""``dipecs learn``: record a command's launch profile, or train a phone's model from a log."""
 
 import functools
 import shlex
@@ -11,13 +11,15 @@ from dipecs_collector import MAX_COMMAND_SECS, record_command
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import complete_app, with_daemon
-from dipecs_daemon.cli.output import show
-from dipecs_daemon.cli.train import head_start
-from dipecs_daemon.control.messages import Resolve
+from dipecs_daemon.cli.output import show, warn
+from dipecs_daemon.control.messages import AppUse, Resolve, Study
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.formatting import printable
-from dipecs_daemon.replay.recordings import LogClock
+from dipecs_daemon.replay.recordings import LogClock, read_switches
 from dipecs_spec import MAX_APP_ID_CHARS, app_id
+
+#: This many of the longest package names fit in one request.
+_USES_PER_REQUEST = 256
 
 
 @click.command()
@@ -27,7 +29,7 @@ from dipecs_spec import MAX_APP_ID_CHARS, app_id
     "--from",
     "recording",
     type=click.Path(path_type=Path, readable=False),
-    help="Teach a phone's model from this recording instead.",
+    help="Train a phone's model on this recording instead.",
 )
 @with_log_clock
 @with_daemon
@@ -39,12 +41,12 @@ def learn(
     recording: Path | None,
     clock: LogClock,
 ) -> None:
-    """Run COMMAND, and remember what it reads as APP's launch.
+    """Run COMMAND and record its reads as APP's launch profile.
 
     Recording ends when the command does, at Ctrl-C, or after a minute, which leaves it running.
     """
     if recording and app is None:
-        head_start(daemon, as_json, recording, clock)
+        _train_from(daemon, as_json, recording, clock)
         return
     if recording or app is None or not command:
         raise BadInput("give APP -- COMMAND..., or --from FILE")
@@ -87,3 +89,28 @@ def learn(
         "exit_status": recorded.status,
     }
     show(as_json, answer, lines)
+
+
+def _train_from(daemon: Connection, as_json: bool, file: Path, clock: LogClock) -> None:
+    usage = read_switches(file, clock)
+    for problem in usage.problems:
+        warn(f"{file}: {problem}")
+    uses = tuple(AppUse(app_id(app), time_ms) for app, time_ms in usage.users[""])
+    if not uses:
+        raise BadInput(
+            printable(f"{file} holds no app switch; give what `adb logcat -b events -d` or")
+            + " `adb shell dumpsys usagestats` prints, or a bug report"
+        )
+    step = _USES_PER_REQUEST if daemon.socket() else len(uses)
+    learned = 0
+    for start in range(0, len(uses), step):
+        studied = daemon.call(Study(uses=uses[start : start + step]))
+        learned += studied.learned
+    apps = len({use.app for use in uses})
+    whose = f"the model of {studied.phone}" if studied.phone else "your model"
+    answer = {"phone": studied.phone, "events": len(uses), "apps": apps}
+    answer |= {"skipped": usage.skipped, "invalid": usage.invalid, "learned": learned}
+    line = f"Taught {whose} {len(uses)} uses of {apps} apps (bad lines: {usage.invalid})."
+    if known := len(uses) - learned:
+        line = f"Taught {whose} {learned} uses; {known} are from a period it had learned."
+    show(as_json, answer, [line])

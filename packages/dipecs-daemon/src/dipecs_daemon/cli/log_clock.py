@@ -1,4 +1,4 @@
-"""``--year`` and ``--zone``, for the commands that read Android's logs."""
+"""``--year`` and ``--zone``, which supply what Android's log timestamps leave out."""
 
 import functools
 import re
@@ -26,7 +26,7 @@ def _zone(context: click.Context, option: click.Parameter, name: str | None) -> 
 
 
 def with_log_clock(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds both options, and passes ``clock``."""
+    """Add both options to a command, and pass them to it as ``clock``."""
 
     @click.option(
         "--year", type=click.IntRange(1970, 2999), help="The year in which an Android log begins."

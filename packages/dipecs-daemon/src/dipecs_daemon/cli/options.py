@@ -17,15 +17,15 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 state_dir_option = click.option(
     "--state-dir",
     type=click.Path(file_okay=False, readable=False, path_type=Path),
-    help="The daemon's folder, if it was given one.",
+    help="The daemon's state folder, if not the default.",
 )
 config_option = click.option(
-    "--config", "config_file", type=click.Path(path_type=Path), help="Settings in TOML."
+    "--config", "config_file", type=click.Path(path_type=Path), help="The config file (TOML)."
 )
 
 
 def with_daemon(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds ``--state-dir``, ``--config`` and ``--json``; passes ``daemon`` and ``as_json``."""
+    """Add ``--state-dir``, ``--config`` and ``--json``; pass ``daemon`` and ``as_json``."""
 
     @state_dir_option
     @config_option
@@ -38,7 +38,7 @@ def with_daemon(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def complete_app(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    """The apps that a running daemon knows. bash inserts a name unquoted, so only plain ones."""
+    """Complete an app id. bash inserts it unquoted, so ids with special characters are left out."""
     socket = Connection(context.params.get("state_dir"), None).socket()
     if socket is None:
         return []

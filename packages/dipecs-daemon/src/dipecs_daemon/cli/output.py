@@ -1,4 +1,4 @@
-"""Results on standard output."""
+"""Prints a command's results, with control characters escaped."""
 
 from collections.abc import Iterable, Sequence
 
@@ -17,6 +17,12 @@ def show(as_json: bool, value: object, lines: Iterable[str]) -> None:
             click.echo(printable(line))
 
 
+def warn(message: str) -> None:
+    """Print a line on standard error."""
+    click.echo(printable(message), err=True)
+
+
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Align the rows as a table."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,4 +1,4 @@
-"""``dipecs doctor --adb``: what a phone lets its shell do. Nothing on it is changed."""
+"""``dipecs doctor --adb``: check, without changing anything, what a phone allows over adb."""
 
 import shlex
 from collections.abc import Callable
@@ -13,34 +13,34 @@ _ALWAYS_INSTALLED = "com.android.shell"
 
 
 async def check_phone(serial: str) -> dict[str, Ability]:
-    """The first check is "phone". The others are there only if that one works."""
+    """Run the checks. If the first one, "phone", fails, it is the only one returned."""
     adb = Adb(serial)
     try:
         identity = await adb.connect()
         release = (await adb("getprop ro.build.version.release")).text.strip()[:20]
-        switches, last_app = await _event_log(adb)
+        switches, last_app = await _check_event_log(adb)
         return {
             "phone": Ability(True, f"{identity}, Android {release}"),
             "app switches": switches,
-            **await _readings(adb),
-            "warm": await _warming(adb, last_app or _ALWAYS_INSTALLED),
+            **await _check_dumpsys(adb),
+            "warm": await _check_warm(adb, last_app or _ALWAYS_INSTALLED),
             "keep": Ability(False, CANNOT_KEEP),
-            "release": await _releasing(adb),
+            "release": await _check_release(adb),
         }
     except PhoneGone as error:
         return {"phone": Ability(False, str(error))}
 
 
-async def _event_log(adb: Adb) -> tuple[Ability, str | None]:
+async def _check_event_log(adb: Adb) -> tuple[Ability, str | None]:
     log = await summarize_event_log(adb)
     reason = f"{log.entries} entries in the event log, {log.malformed} not understood"
     if log.last_app:
         return Ability(True, reason), log.last_app
     remedy = "open an app and check again; in the developer options, logger buffers must be on"
-    return Ability(False, f"{reason}, and no switch among them", remedy), None
+    return Ability(False, f"{reason}, and no app switch among them", remedy), None
 
 
-async def _readings(adb: Adb) -> dict[str, Ability]:
+async def _check_dumpsys(adb: Adb) -> dict[str, Ability]:
     readers: dict[str, tuple[str, Callable[[str], object]]] = {
         "battery": (dumpsys.BATTERY, dumpsys.read_battery),
         "screen": (dumpsys.POWER, dumpsys.read_screen),
@@ -51,7 +51,9 @@ async def _readings(adb: Adb) -> dict[str, Ability]:
     checks = {}
     for name, (command, read) in readers.items():
         works = bool(read((await adb(command)).text))
-        checks[name] = Ability(works, None if works else f"`{command}` prints nothing of use")
+        checks[name] = Ability(
+            works, None if works else f"`{command}` prints nothing that DiPECS can parse"
+        )
     shown = dumpsys.read_notifications((await adb(dumpsys.NOTIFICATIONS)).text)
     with_text = sum(bool(each.title or each.text) for each in shown.values())
     checks["notification text"] = Ability(
@@ -64,19 +66,19 @@ async def _readings(adb: Adb) -> dict[str, Ability]:
     return checks
 
 
-async def _warming(adb: Adb, package: str) -> Ability:
+async def _check_warm(adb: Adb, package: str) -> Ability:
     try:
         files = await app_files(adb, package)
     except UnsupportedOnPhone as error:
         return Ability(False, str(error))
     if not files and package != _ALWAYS_INSTALLED:  # removed since, or of a work profile
-        return await _warming(adb, _ALWAYS_INSTALLED)
+        return await _check_warm(adb, _ALWAYS_INSTALLED)
     if files and (await adb(f"head -c 1 {shlex.quote(files[0][0])} | wc -c")).text.strip() == "1":
         return Ability(True, f"{package} has {len(files)} files to read")
     return Ability(False, f"the files of {package} cannot be read")
 
 
-async def _releasing(adb: Adb) -> Ability:
+async def _check_release(adb: Adb) -> Ability:
     if obstacle := release_obstacle(dumpsys.read_compaction((await adb(dumpsys.SETTINGS)).text)):
         return Ability(False, obstacle)
     if not (cached := dumpsys.read_cached((await adb(dumpsys.STATES)).text)):

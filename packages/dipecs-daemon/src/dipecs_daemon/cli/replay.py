@@ -1,4 +1,4 @@
-"""``dipecs replay``: a recording through the pipeline, to the same bytes every time."""
+"""``dipecs replay``: run a recording through the pipeline, with reproducible output."""
 
 import hashlib
 import math
@@ -37,8 +37,8 @@ from dipecs_spec import (
 @click.option(
     "--backend",
     type=click.Choice(["rules", "local", "llm", "auto"]),
-    help="Who proposes. auto is rules and local, as in the daemon; llm adds the model in [llm]."
-    "  [default: rules; auto for a golden trace]",
+    help="What proposes actions. auto is rules and local, as in the daemon; llm adds the model in"
+    " [llm].  [default: rules; auto for a golden trace]",
 )
 @click.option("--fixed-windows", is_flag=True, help="Never close a window early.")
 @click.option("--window-secs", type=click.FloatRange(0.1, 3600), help="[default: 10]")
@@ -54,9 +54,10 @@ def replay(
     config_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Run FILE through the pipeline with simulated actions, and check its golden traces.
+    """Run a recording through the pipeline with simulated actions.
 
-    FILE is JSON lines, or an Android event log, usagestats dump or bug report.
+    FILE is JSON lines, or an Android event log, usagestats dump or bug report. Golden traces in
+    it (events with their expected decisions) are checked.
     """
     if window_secs is not None and math.isnan(window_secs):
         raise BadInput("--window-secs is not a number")
@@ -117,7 +118,7 @@ def _routes(backend: str, config: Config) -> tuple[Route, ...]:
 
 def _with_llm(config: Config) -> Callable[[Router, IdSource], Router]:
     from dipecs_agent.llm import LlmBackend, ReplayRouter
-    from dipecs_daemon.cli.models import llm_client
+    from dipecs_daemon.cli.llm_client import llm_client
 
     client = llm_client(config)
     return lambda router, ids: ReplayRouter(router, LlmBackend(client, {}, ids))

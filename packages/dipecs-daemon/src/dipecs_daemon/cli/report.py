@@ -1,4 +1,4 @@
-"""``dipecs report``: one HTML page of what was saved and spent."""
+"""``dipecs report`` and ``metrics``: export the statistics as HTML or as Prometheus text."""
 
 import os
 import stat
@@ -10,10 +10,9 @@ from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import show
 from dipecs_daemon.clock import now_ms
-from dipecs_daemon.control.messages import GetHistory, GetStatus, Why
+from dipecs_daemon.control.messages import GetHistory, GetStatus, Predict, Why
 from dipecs_daemon.errors import BadInput
-from dipecs_daemon.views.html import page
-from dipecs_daemon.views.overview import EVENTFUL, Past
+from dipecs_daemon.views.why import NOTABLE
 
 
 @click.command()
@@ -27,12 +26,14 @@ from dipecs_daemon.views.overview import EVENTFUL, Past
 )
 @with_daemon
 def report(daemon: Connection, as_json: bool, output: Path) -> None:
-    """Write a page with charts of time saved, hit rate, waste and the daemon's own cost."""
+    """Write an HTML page of time saved and resources used."""
+    from dipecs_daemon.views.html import page  # loads Jinja2
+
     if as_json and output == Path("-"):
         raise BadInput("--json and -o - both need standard output; name a file")
     status, history = daemon.call(GetStatus()), daemon.call(GetHistory())
-    past = Past(status, history, daemon.call(Why(outcomes=EVENTFUL)).decisions)
-    html = page(past, now_ms()).encode()
+    decisions = daemon.call(Why(outcomes=NOTABLE)).decisions
+    html = page(status, history, decisions, now_ms()).encode()
     if output == Path("-"):
         click.echo(html, nl=False)
         return
@@ -45,9 +46,23 @@ def report(daemon: Connection, as_json: bool, output: Path) -> None:
 
 
 def _write_private(path: Path, content: bytes) -> None:
-    """The page names apps and times, so a file that was there before is made private too."""
+    """Write with mode 0600, even over an existing file: the page shows which apps were used."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             os.fchmod(file.fileno(), 0o600)
             file.truncate()
         file.write(content)
+
+
+@click.command()
+@with_daemon
+def metrics(daemon: Connection, as_json: bool) -> None:
+    """Print metrics in Prometheus's text format.
+
+    dipecs_up is 0 if no daemon runs.
+    """
+    from dipecs_daemon.views.prometheus import Metrics  # loads prometheus-client
+
+    status, history = daemon.call(GetStatus()), daemon.call(GetHistory())
+    found = Metrics(status, history, daemon.call(Predict()).predictions)
+    show(as_json, {"metrics": found.as_data()}, found.as_text().splitlines())

@@ -12,7 +12,9 @@ from dipecs_daemon.service import installation
 from dipecs_daemon.service.installation import Outcome
 from dipecs_daemon.service.units import units_of
 
-_user_option = click.option("--user", is_flag=True, help="Your own daemon, which needs no root.")
+_user_option = click.option(
+    "--user", is_flag=True, help="Manage your own service, which needs no root."
+)
 
 
 @click.group()
@@ -25,7 +27,7 @@ def service() -> None:
 @click.option("--print", "only_print", is_flag=True, help="Print the units, and change nothing.")
 @json_option
 def install(user: bool, only_print: bool, as_json: bool) -> None:
-    """Start the daemon, now and from here on. Run this again after an upgrade."""
+    """Install, enable and start the service. Run it again after an upgrade."""
     if only_print:
         texts = {str(unit.path): unit.text(sys.executable) for unit in units_of(user)}
         listing = "\n".join(f"# {path}\n{text}" for path, text in texts.items())

@@ -1,6 +1,5 @@
-"""``dipecs status``: what is running, learned and saved."""
+"""``dipecs status`` and ``predict``: show the daemon's current state and its prediction."""
 
-import time
 from collections.abc import Iterator, Mapping
 
 import click
@@ -8,8 +7,8 @@ import click
 from dipecs_daemon.cli.connection import Connection
 from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import columns, show
-from dipecs_daemon.control.messages import GetStatus, Status
-from dipecs_daemon.formatting import duration, size
+from dipecs_daemon.control.messages import GetStatus, Predict, Status
+from dipecs_daemon.formatting import duration, local_time, size
 from dipecs_daemon.status_items import Trouble
 from dipecs_spec import SourceStatus
 
@@ -17,7 +16,10 @@ from dipecs_spec import SourceStatus
 @click.command()
 @with_daemon
 def status(daemon: Connection, as_json: bool) -> None:
-    """Show the daemon, its sources, and what it has saved. Exits with 1 if none runs."""
+    """Show the daemon's state and the time it has saved.
+
+    Exits with 1 if no daemon runs.
+    """
     answer = daemon.call(GetStatus())
     show(as_json, answer, _lines(answer))
     if answer.pid is None:
@@ -39,15 +41,18 @@ def _lines(status: Status) -> Iterator[str]:
         f"scope {status.scope}": status.scope,
     }
     payoff = status.payoff
-    rate = "none settled yet" if payoff.hit_rate is None else f"hit rate {payoff.hit_rate:.0%}"
+    rate = "" if payoff.hit_rate is None else f" (hit rate {payoff.hit_rate:.0%})"
     yield from columns(
         [
-            ("Mode", ", ".join([status.mode, *(note for note, holds in notes.items() if holds)])),
+            ("Mode", ", ".join([status.mode, *(note for note, is_set in notes.items() if is_set)])),
             ("Focus", status.focused or "unknown"),
-            ("Apps", f"{len(status.running)} running, {len(status.profiles)} with a profile"),
-            ("Changes", f"{status.changes} in force, {len(status.waiting)} waiting for approval"),
-            ("Warm-ups", f"{payoff.hits} hit, {payoff.misses} missed, {rate}"),
-            ("Bytes", f"{size(payoff.used_bytes)} used, {size(payoff.wasted_bytes)} wasted"),
+            (
+                "Apps",
+                f"{len(status.running)} running, {len(status.profiles)} with a launch profile",
+            ),
+            ("Changes", f"{status.changes} applied, {len(status.waiting)} waiting for approval"),
+            ("Warm-ups", f"{payoff.hits} used by a launch, {payoff.misses} unused{rate}"),
+            ("Preloaded", f"{size(payoff.used_bytes)} used, {size(payoff.wasted_bytes)} wasted"),
             ("Saved", f"about {duration(payoff.saved_ms)} of waiting"),
         ]
     )
@@ -66,8 +71,8 @@ def _lines(status: Status) -> Iterator[str]:
 
 
 def _trouble(trouble: Trouble) -> str:
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(trouble.time_ms // 1000))
-    return f"{'Trouble since' if trouble.is_ongoing else 'At'} {when}: {trouble.message}."
+    when = local_time(trouble.time_ms)
+    return f"{'Warning since' if trouble.is_ongoing else 'At'} {when}: {trouble.message}."
 
 
 def source_table(sources: Mapping[str, SourceStatus]) -> list[str]:
@@ -82,3 +87,24 @@ def source_table(sources: Mapping[str, SourceStatus]) -> list[str]:
         for name, each in sources.items()
     ]
     return columns([("Source", "State", "Events", "Lost", ""), *rows])
+
+
+@click.command()
+@click.option(
+    "-n", "--count", type=click.IntRange(1, 100), default=5, help="Apps to show (default: 5)."
+)
+@click.option("--phone", is_flag=True, help="Predict for the Android phone instead.")
+@with_daemon
+def predict(daemon: Connection, as_json: bool, count: int, phone: bool) -> None:
+    """Show the likely next apps, with the main reasons."""
+    forecast = daemon.call(Predict(count=count, phone=phone))
+    rows = [
+        (f"{each.probability:4.0%}", each.app, "; ".join(each.reasons))
+        for each in forecast.predictions
+    ]
+    lines = columns(rows) or ["No prediction yet: too few apps have been used."]
+    show(
+        as_json,
+        forecast,
+        [f"On the phone ({forecast.phone}):", *lines] if forecast.phone else lines,
+    )

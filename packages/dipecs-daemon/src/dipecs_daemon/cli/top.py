@@ -1,4 +1,4 @@
-"""``dipecs top``: a live view of predictions, warmth, pressure and recent actions."""
+"""``dipecs top``: a live view of predictions, memory pressure and recent actions."""
 
 import contextlib
 import os
@@ -19,8 +19,8 @@ from dipecs_daemon.cli.options import with_daemon
 from dipecs_daemon.cli.output import show
 from dipecs_daemon.control.messages import GetSituation, GetStatus, Why
 from dipecs_daemon.errors import Failure
-from dipecs_daemon.views.overview import EVENTFUL, Present
-from dipecs_daemon.views.top import frame, line
+from dipecs_daemon.views.top import TopData, frame, line
+from dipecs_daemon.views.why import NOTABLE
 
 REFRESH_SECS = 2
 
@@ -28,44 +28,44 @@ REFRESH_SECS = 2
 @click.command()
 @with_daemon
 def top(daemon: Connection, as_json: bool) -> None:
-    """Watch predictions, warmth, pressure and recent actions. q quits.
+    """Watch predictions, memory and recent actions live.
 
-    Prints one frame if the output is no terminal.
+    Press q to quit. If the output is not a terminal, one frame is printed.
     """
-    present = _look(daemon)
+    data = _fetch(daemon)
     console = Console()
     if as_json:
-        show(as_json, present, [])
+        show(as_json, data, [])
     elif not sys.stdout.isatty() or console.is_dumb_terminal:
-        Console(width=max(console.width, 160)).print(frame(present))
+        Console(width=max(console.width, 160)).print(frame(data))
     else:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so the terminal is restored
         with contextlib.suppress(KeyboardInterrupt):
-            _watch(daemon, present)
+            _watch(daemon, data)
 
 
-def _look(daemon: Connection) -> Present:
-    return Present(
+def _fetch(daemon: Connection) -> TopData:
+    return TopData(
         daemon.call(GetStatus()),
         daemon.call(GetSituation()),
-        daemon.call(Why(outcomes=EVENTFUL)).decisions,
+        daemon.call(Why(outcomes=NOTABLE)).decisions,
     )
 
 
-def _watch(daemon: Connection, present: Present) -> None:
-    with _keyboard() as keys, Live(frame(present), screen=True, auto_refresh=False) as live:
+def _watch(daemon: Connection, data: TopData) -> None:
+    with _keyboard() as keys, Live(frame(data), screen=True, auto_refresh=False) as live:
         live.refresh()
-        while not _quits(keys):
+        while not _wait_for_quit(keys):
             try:
-                present = _look(daemon)
-                live.update(frame(present), refresh=True)
+                data = _fetch(daemon)
+                live.update(frame(data), refresh=True)
             except Failure as error:  # as when the daemon restarts
-                live.update(Group(line(error.message, "red"), frame(present)), refresh=True)
+                live.update(Group(line(error.message, "red"), frame(data)), refresh=True)
 
 
 @contextlib.contextmanager
 def _keyboard() -> Iterator[list[int]]:
-    """The descriptors that keys come from, one at a time and unechoed."""
+    """Put the terminal in cbreak mode, and yield the descriptors to read keys from."""
     if not os.isatty(0):
         yield []
         return
@@ -77,8 +77,8 @@ def _keyboard() -> Iterator[list[int]]:
         termios.tcsetattr(0, termios.TCSAFLUSH, before)
 
 
-def _quits(keys: list[int]) -> bool:
-    """Waits until the next frame is due."""
+def _wait_for_quit(keys: list[int]) -> bool:
+    """Wait until the next frame is due. Return True if the user pressed q."""
     due = time.monotonic() + REFRESH_SECS
     while select.select(keys, [], [], max(0, due - time.monotonic()))[0]:
         typed = os.read(keys[0], 64)

@@ -1,4 +1,4 @@
-"""``dipecs why``: why something was done, or was not."""
+"""``dipecs why``: explain why an action was or was not taken."""
 
 import itertools
 import os
@@ -14,14 +14,14 @@ from dipecs_daemon.cli.time_args import span_ms
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control.messages import GetStatus, Predict, Resolve, Verify, Why
 from dipecs_daemon.errors import BadInput
-from dipecs_daemon.views.app_status import known_apps, obstacles, standing
-from dipecs_daemon.views.overview import EVENTFUL, QUIET
+from dipecs_daemon.formatting import local_time
+from dipecs_daemon.views.app_status import app_status, known_apps, notices
 from dipecs_daemon.views.text import OUTCOMES
-from dipecs_daemon.views.why import explain, held_back, is_eventful, when
+from dipecs_daemon.views.why import NOTABLE, QUIET, explain, is_notable, skip_sentences
 from dipecs_spec import DecisionOutcome, DecisionRecord
 
 
-def _span(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+def _parse_time(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
     try:
@@ -33,17 +33,23 @@ def _span(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 @click.command()
 @click.argument("app", required=False, shell_complete=complete_app)
-@click.option("--since", metavar="TIME", callback=_span, help="30m, 2h, yesterday, 2025-03-31...")
-@click.option("--until", metavar="TIME", callback=_span, help="The same; a day counts to its end.")
+@click.option(
+    "--since", metavar="TIME", callback=_parse_time, help="30m, 2h, yesterday, 2025-03-31..."
+)
+@click.option(
+    "--until", metavar="TIME", callback=_parse_time, help="Like --since; includes the whole day."
+)
 @click.option(
     "--outcome",
     "outcomes",
     type=click.Choice([outcome.value for outcome in DecisionOutcome]),
     multiple=True,
-    help="Only decisions that ended so. Can be repeated.",
+    help="Only decisions with this outcome. Can be repeated.",
 )
-@click.option("-n", "--limit", type=click.IntRange(1, 1000), help="10 by default; 20 with --json.")
-@click.option("--verify", is_flag=True, help="Check all stored evidence. Exits with 1 on damage.")
+@click.option(
+    "-n", "--limit", type=click.IntRange(1, 1000), help="Decisions to show: 10; 20 with --json."
+)
+@click.option("--verify", is_flag=True, help="Check stored checksums; exit 1 on damage.")
 @with_daemon
 def why(
     daemon: Connection,
@@ -55,7 +61,7 @@ def why(
     limit: int | None,
     verify: bool,
 ) -> None:
-    """Explain the latest decisions, or those on APP, newest first."""
+    """Explain recent decisions, or those about APP."""
     if since is not None and until is not None and since > until:
         raise BadInput("--since is later than --until")
     query = Why(
@@ -85,13 +91,13 @@ def _verify(daemon: Connection, as_json: bool, query: Why) -> None:
 
 def _answer(daemon: Connection, query: Why) -> Iterator[str]:
     status = daemon.call(GetStatus())
-    preface = list(obstacles(status))
+    preface = list(notices(status))
     records = _find(daemon, query)
     if query.app is not None:
         forecast = daemon.call(Predict(count=100)).predictions
         is_known = query.app in known_apps(status, forecast)
         if is_known or not (records or daemon.call(Why(app=query.app, limit=1)).decisions):
-            preface += standing(query.app, status, forecast)
+            preface += app_status(query.app, status, forecast)
     yield from preface
     if not records:
         filtered = query.outcomes or (query.since_ms, query.until_ms) != (None, None)
@@ -103,32 +109,34 @@ def _answer(daemon: Connection, query: Why) -> Iterator[str]:
 
 
 def _find(daemon: Connection, query: Why) -> Sequence[DecisionRecord]:
-    """Quiet decisions are most of them, so they do not count against the limit."""
+    """Query "nothing to do" decisions separately, so that they do not crowd out the others."""
     if query.outcomes:
         return daemon.call(query).decisions
     found = [
         record
-        for outcomes in (EVENTFUL, QUIET)
+        for outcomes in (NOTABLE, QUIET)
         for record in daemon.call(attrs.evolve(query, outcomes=outcomes)).decisions
     ]
     return sorted(found, key=lambda record: -record.time_ms)
 
 
 def _paragraphs(records: Sequence[DecisionRecord], query: Why) -> Iterator[list[str]]:
-    """A run of quiet decisions is one paragraph; on an app, one for each reason."""
+    """Give each decision a paragraph. Consecutive quiet ones share one, per reason for an app."""
 
-    def run(record: DecisionRecord) -> object:
-        if query.outcomes or is_eventful(record, query.app):
+    def paragraph_key(record: DecisionRecord) -> object:
+        if query.outcomes or is_notable(record, query.app):
             return record.record_id
         held = record.decision.held_back if record.decision else ()
         return record.owner, {each for each in held if each.target == query.app}
 
-    for key, group in itertools.groupby(records, run):
+    for key, group in itertools.groupby(records, paragraph_key):
         newest, *older = group
         title, lines = OUTCOMES[newest.outcome], list(explain(newest, query.app))
         if not isinstance(key, str):
             title = title if query.app is None else f"Left {query.app} alone"
-            title += f", {len(older) + 1} times since {when(older[-1].time_ms)}" if older else ""
-            lines = [lines[0], *held_back(newest, query.app)]
+            title += (
+                f", {len(older) + 1} times since {local_time(older[-1].time_ms)}" if older else ""
+            )
+            lines = [lines[0], *skip_sentences(newest, query.app)]
         whose = "" if newest.owner == os.geteuid() else f" (for {newest.owner})"
-        yield [f"{when(newest.time_ms)}  {title}{whose}", *(f"  {line}" for line in lines)]
+        yield [f"{local_time(newest.time_ms)}  {title}{whose}", *(f"  {line}" for line in lines)]

@@ -1,1 +1,1 @@
-"""Changes the config file. Only commands import this."""
+"""Edits the config file for ``dipecs config`` and ``ask``. The daemon never imports this."""

@@ -1,4 +1,4 @@
-"""Asks the daemon, or the state folder when none runs, which app a name means."""
+"""Resolves an app's name to its id, through the daemon or else the state file."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,15 +15,15 @@ class AppNames:
         self._editor = editor
 
     def find(self, name: str) -> str | None:
-        """None unless exactly one such app is installed or known."""
+        """Return the app's id, or None unless exactly one installed or known app matches."""
         request = Resolve(app=name)
         try:
             resolved = self._editor.call(request)
             if resolved is None:
                 # In a thread, since the caller may be inside ``trio.run`` already.
                 with ThreadPoolExecutor(1) as pool:
-                    places = self._editor.places
-                    resolved = pool.submit(perform_offline, places, Config(), request).result()
+                    paths = self._editor.paths
+                    resolved = pool.submit(perform_offline, paths, Config(), request).result()
         except (BadInput, ControlError, OSError):
             return None
         return resolved.app if resolved.is_known else None

@@ -1,4 +1,4 @@
-"""A change to the config's text, known to be valid, and what it comes to."""
+"""A validated change to the config's text, and the keys whose values it changes."""
 
 import difflib
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 
 from dipecs_daemon.config.schema import parse_config
-from dipecs_daemon.editing.document import as_read
+from dipecs_daemon.editing.document import normalized_text
 from dipecs_daemon.editing.values import FOLDERS_KEY, Value, as_toml, values_of
 from dipecs_spec import FormatError
 
@@ -22,24 +22,24 @@ class KeyChange:
 
 
 def needs_restart(change: KeyChange) -> bool:
-    if change.key == FOLDERS_KEY:  # a new exclusion holds at once
+    if change.key == FOLDERS_KEY:  # a new exclusion takes effect at once
         return not set(change.old) <= set(change.new)
     return change.key in ("window_secs", "sources.disabled")
 
 
 class Change:
-    """``before`` is None for a missing file. Raises ``FormatError`` if ``after`` is no config."""
+    """The old text (None if there is no file) and the new. Raises ``FormatError`` if invalid."""
 
     def __init__(self, before: str | None, after: str) -> None:
         self.before = before
         self.after = after
-        self.config = parse_config(as_read(after))
+        self.config = parse_config(normalized_text(after))
         try:
-            old = values_of(parse_config(as_read(before or "")))
+            old = values_of(parse_config(normalized_text(before or "")))
         except FormatError:
             old = None
         #: A broken file has no values to compare with, so ``keys`` is empty.
-        self.mends_file = old is None
+        self.repairs_file = old is None
         self.keys = [
             KeyChange(key, old[key], new)
             for key, new in values_of(self.config).items()

@@ -1,4 +1,4 @@
-"""Sets keys in TOML text, and leaves the rest as its author wrote it."""
+"""Sets keys in TOML text, preserving its comments and formatting."""
 
 import contextlib
 import re
@@ -17,38 +17,38 @@ _BOM = "\ufeff"
 _NEWLINE = re.compile(r"\r\n?|\n")
 
 
-def as_read(text: str) -> str:
-    """The text as ``load_config`` gets it from the file."""
+def normalized_text(text: str) -> str:
+    """Strip the byte order mark and normalize line ends, as ``load_config`` does."""
     if re.search("[\ud800-\udfff]", text):
         raise FormatError(NOT_UTF8)
     return _NEWLINE.sub("\n", text.removeprefix(_BOM))
 
 
 def edited(text: str, values: Mapping[str, Value]) -> str:
-    """Keeps comments, spelling, the byte order mark and line ends. Raises ``FormatError``."""
-    plain = as_read(text)
+    """Return the text with these keys set and all else unchanged. Raises ``FormatError``."""
+    plain = normalized_text(text)
     if plain and not plain.endswith("\n"):
         plain += "\n"
     expected = parse_toml(plain)
     for key, value in values.items():
         _put(expected, key, value)
-        plain = _rewritten(plain, key, value, expected)
+        plain = _set_key(plain, key, value, expected)
     newline = found[0] if (found := _NEWLINE.search(text)) else "\n"
     return _BOM * text.startswith(_BOM) + plain.replace("\n", newline)
 
 
-def _rewritten(text: str, key: str, value: Value, expected: dict[str, Any]) -> str:
-    """The result is read back by the daemon's parser, which is not the one that wrote it."""
+def _set_key(text: str, key: str, value: Value, expected: dict[str, Any]) -> str:
+    """Set one key with tomlkit, and check the result with the daemon's own parser."""
     with contextlib.suppress(TOMLKitError, ValueError):
         document = tomlkit.parse(text)
         _put(document, key, value)
-        if parse_toml(result := _above_heading(text, tomlkit.dumps(document))) == expected:
+        if parse_toml(result := _move_above_comment(text, tomlkit.dumps(document))) == expected:
             return result
     raise FormatError(f"{key} cannot be set without disturbing the rest; edit the file by hand")
 
 
-def _above_heading(old: str, new: str) -> str:
-    """tomlkit puts a new key between the next table and the comment that heads that table."""
+def _move_above_comment(old: str, new: str) -> str:
+    """Move a new key above the next table's comment. tomlkit inserts it below that comment."""
     before, after = old.split("\n"), new.split("\n")
     pairs = enumerate(zip(before, after, strict=False))
     top = at = next((index for index, (one, other) in pairs if one != other), 0)
@@ -73,13 +73,13 @@ def _put(table: Any, key: str, value: Value) -> None:
             raise FormatError(f"expected a table at {name}")
         _put(table[name], rest, value)
     elif isinstance(value, list) and isinstance(table.get(name), list):
-        _refill(table[name], value)
+        _update_list(table[name], value)
     else:
         table[name] = list(value) if isinstance(value, list) else value
 
 
-def _refill(items: list[str], wanted: list[str]) -> None:
-    """Item by item, since each may have a comment. No list of the config has an order."""
+def _update_list(items: list[str], wanted: list[str]) -> None:
+    """Update a list item by item, to keep the items' comments. Order never matters here."""
     for index in reversed(range(len(items))):
         if items[index] not in wanted:
             del items[index]

@@ -1,4 +1,4 @@
-"""The one way in which the config changes: snapshot, write, reload, and undo if that fails."""
+"""Applies a config change: snapshot, write, reload, and roll back if the reload fails."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ R = TypeVar("R")
 
 @attrs.frozen(kw_only=True)
 class Outcome:
-    """``snapshot`` is the number of the version that was replaced, if the file was written."""
+    """The result of an edit. ``snapshot`` numbers the old version, if the file was written."""
 
     file: str
     applied: bool
@@ -43,14 +43,14 @@ class Editor:
     """
 
     def __init__(self, state_dir: Path | None, config_file: Path | None) -> None:
-        self.places = DaemonPaths.of(state_dir)
+        self.paths = DaemonPaths.of(state_dir)
         self.timeout_secs: float = 30
         self._config_file = config_file
         self._sockets = sockets_to_try(state_dir)
 
     @functools.cached_property
     def status(self) -> Status | None:
-        """None if no daemon runs."""
+        """The daemon's status, or None if no daemon runs."""
         try:
             return self.call(GetStatus())
         except (ControlError, OSError) as error:
@@ -66,28 +66,28 @@ class Editor:
 
     @property
     def is_on_system_daemon(self) -> bool:
-        """Whether the daemon is another user's."""
+        """Whether this user is served by the system daemon, which root runs."""
         return bool(self.status and self.status.own_config_file)
 
     @property
     def snapshots(self) -> Snapshots:
         return Snapshots(
-            DaemonPaths.of(None) if self.is_on_system_daemon else self.places, self.path
+            DaemonPaths.of(None) if self.is_on_system_daemon else self.paths, self.path
         )
 
     def read(self) -> str | None:
         return read_text(self.path)
 
     def load(self) -> Config:
-        """As the daemon would: only a file that was asked for has to exist."""
+        """Load the config. As in the daemon, only a file named by ``--config`` must exist."""
         return load_config(self.path) if self._config_file or self.read() else Config()
 
     def apply(self, change: Change) -> Outcome:
-        """Raises ``Failure``, with the file as it was, if any step fails."""
+        """Save the change and reload the daemon. On ``Failure``, the old file is restored."""
         if change.after == change.before:
             return Outcome(file=str(self.path), applied=False, changes=())
         vars(self).pop("status", None)  # a daemon may have started while the user read the diff
-        is_read = any(_same(file, self.path) for file in self._files_in_force())
+        is_read = any(_is_same_file(file, self.path) for file in self._files_daemon_reads())
         snapshots = self.snapshots
         try:
             with snapshots.locked():
@@ -104,7 +104,7 @@ class Editor:
         except OSError as error:
             cause = f"{_reason(error)} ({error.filename or self.path})"
             raise Failure(f"cannot change {self.path}: {cause}") from None
-        if self.status is None and not is_locked(self.places.state_dir):
+        if self.status is None and not is_locked(self.paths.state_dir):
             self._purge_excluded(change)
         return Outcome(
             file=str(self.path),
@@ -115,7 +115,7 @@ class Editor:
             needs_restart=tuple(each.key for each in change.keys if needs_restart(each)),
         )
 
-    def _files_in_force(self) -> list[str]:
+    def _files_daemon_reads(self) -> list[str]:
         if self.status is None:
             return []
         if self.status.own_config_file:
@@ -129,11 +129,11 @@ class Editor:
 
     def _purge_excluded(self, change: Change) -> None:
         """With no daemon to do it, delete the stored paths under newly excluded folders."""
-        if self.places.database.exists() and any(each.key == FOLDERS_KEY for each in change.keys):
+        if self.paths.database.exists() and any(each.key == FOLDERS_KEY for each in change.keys):
             from dipecs_daemon.offline import perform_offline  # loads every layer
 
             with contextlib.suppress(BadInput, ControlError):  # the daemon does it as it starts
-                perform_offline(self.places, change.config, Reload(), self.path)
+                perform_offline(self.paths, change.config, Reload(), self.path)
 
     def _socket(self) -> Path | None:
         return next(filter(daemon_answers, self._sockets), None)
@@ -146,20 +146,20 @@ class Editor:
         if self.read() != change.after:
             raise Failure(f"{problem}, and {self.path} was edited meanwhile, so it stays as it is")
         replace_text(self.path, change.before)
-        # A daemon that did not answer may have read the new text all the same.
+        # A daemon that did not answer may have read the new text anyway.
         with contextlib.suppress(BadInput, ControlError, OSError):
             self._reload()
         raise Failure(f"{problem}, so {self.path} was rolled back")
 
     def call(self, request: Request[R]) -> R | None:
-        """None if no daemon runs."""
+        """Send a request to the daemon. Return None if no daemon runs."""
         if (socket := self._socket()) is None:
             return None
         with Client(socket, timeout_secs=self.timeout_secs) as client:
             return client.call(request)
 
 
-def _same(one: str, other: Path) -> bool:
+def _is_same_file(one: str, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 

@@ -1,4 +1,4 @@
-"""Reads and checks the folders of ``sources.exclude_folders`` as people type them."""
+"""Parses and checks the folders that a user types for ``sources.exclude_folders``."""
 
 import difflib
 import os
@@ -9,12 +9,12 @@ _PATH_START = re.compile(r"""\s*["']?(/|~|\.\.?/)""")
 
 
 def full_path(folder: str) -> str:
-    """``~`` and ``.`` as whoever typed them means them, since a daemon has its own."""
+    """Expand ``~`` and ``.`` now, since the daemon has another home and working folder."""
     return os.path.normpath(Path(os.path.expanduser(folder)).absolute())  # noqa: PTH111
 
 
 def split_folders(text: str) -> list[str]:
-    """A comma separates two folders, unless it is part of a name, as in ``/x/Taxes, 2024``."""
+    """Split at commas, except those that are part of a name, as in ``/x/Taxes, 2024``."""
     pieces, folders = [piece for piece in text.split(",") if piece.strip()], []
     while pieces:
         # The longest run that exists; else up to the next piece that begins as a path does.
@@ -32,7 +32,7 @@ def split_folders(text: str) -> list[str]:
 
 
 def is_missing(folder: str) -> bool:
-    """False also for one that this user may not look at."""
+    """Whether the folder is known not to exist. False if permission to check is denied."""
     try:
         os.lstat(full_path(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -43,7 +43,7 @@ def is_missing(folder: str) -> bool:
 
 
 def nearest_folder(folder: str) -> str | None:
-    """The existing path that a missing one seems to be a misspelling of."""
+    """Find the existing path of which ``folder`` is probably a misspelling."""
     found = Path("/")
     for name in Path(full_path(folder)).parts[1:]:
         if is_missing(str(found / name)):

@@ -23,10 +23,10 @@ class Snapshot:
 
 
 class Snapshots:
-    def __init__(self, places: DaemonPaths, config_file: Path) -> None:
+    def __init__(self, paths: DaemonPaths, config_file: Path) -> None:
         name = hashlib.sha256(os.fsencode(os.path.realpath(config_file))).hexdigest()[:16]
-        self._places = places
-        self._folder = places.state_dir / f"config-history-{name}"
+        self._paths = paths
+        self._folder = paths.state_dir / f"config-history-{name}"
 
     def newest_first(self) -> list[Snapshot]:
         return [
@@ -36,8 +36,8 @@ class Snapshots:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """One change at a time. The folder is private, so no other user can hold the lock."""
-        self._places.create()
+        """Lock out other edits. The folder is private, so no other user can hold the lock."""
+        self._paths.create()
         self._folder.mkdir(0o700, exist_ok=True)
         descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:

@@ -11,7 +11,7 @@ from dipecs_daemon.errors import BadInput
 
 
 def read_text(path: Path) -> str | None:
-    """None if there is no such file."""
+    """Return the text, or None if there is no such file."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -26,7 +26,7 @@ def read_text(path: Path) -> str | None:
 
 
 def replace_text(path: Path, text: str | None) -> None:
-    """A reader sees the old text or the new, also after a crash. None removes the file.
+    """Replace the file atomically, or remove it if ``text`` is None.
 
     A symbolic link is followed. The owner, mode and ACL stay; a new file is private.
     """
@@ -39,11 +39,11 @@ def replace_text(path: Path, text: str | None) -> None:
     try:
         with open(descriptor, "wb") as file:  # noqa: PTH123
             if path.exists():
-                # A rename asks only the folder's permission, so it would pass a read-only file.
+                # rename() checks only the folder's permissions, so check the file's here.
                 os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))
                 status = path.stat()
                 os.fchown(descriptor, status.st_uid, status.st_gid)
-                # By the descriptor: the folder's owner could put a link in place of the name.
+                # Use the descriptor, since the folder's owner could swap the name for a link.
                 shutil.copystat(path, f"/proc/self/fd/{descriptor}")
             file.write(text.encode(errors="surrogateescape"))
             file.flush()

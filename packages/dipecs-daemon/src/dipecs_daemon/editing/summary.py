@@ -1,9 +1,9 @@
-"""Says what a change does, from the change itself and never from a model's account of it."""
+"""Describes a config change from its values, never from a language model's account of it."""
 
 from dipecs_daemon.editing.change import Change, KeyChange
 from dipecs_daemon.editing.editor import Editor, Outcome
 
-#: For each list, what it means that an item joins it, and that one leaves it.
+#: For each list, the sentence for an added item and the one for a removed item.
 _ITEMS = {
     "policy.ignored_apps": ("Never act on {}.", "Act on {} again."),
     "memory.protected": ("Never take memory from {}.", "Memory may be taken from {} again."),
@@ -20,9 +20,9 @@ def summary(change: Change) -> list[str]:
 def _sentences(change: KeyChange) -> list[str]:
     old, new = change.old, change.new
     if change.key in _ITEMS:
-        joins, leaves = _ITEMS[change.key]
-        joined = [joins.format(item) for item in new if item not in old]
-        return joined + [leaves.format(item) for item in old if item not in new]
+        on_add, on_remove = _ITEMS[change.key]
+        added = [on_add.format(item) for item in new if item not in old]
+        return added + [on_remove.format(item) for item in old if item not in new]
     if change.key == "policy.warm_on_battery":
         return ["Warm apps on battery too." if new else "Do not warm apps on battery."]
     if change.key == "warming.hourly_budget_mb":
@@ -32,13 +32,13 @@ def _sentences(change: KeyChange) -> list[str]:
     return [str(change)]
 
 
-def aftermath(editor: Editor, outcome: Outcome) -> list[str]:
-    """Whether the change is in force."""
+def outcome_lines(editor: Editor, outcome: Outcome) -> list[str]:
+    """Say whether the change was saved, and when it takes effect."""
     if not outcome.applied:
         return [f"{outcome.file} already says so."]
     lines = [f"Saved {outcome.file}. To go back: dipecs config rollback {outcome.snapshot}"]
     if outcome.reloaded and editor.is_on_system_daemon:
-        lines.append("The system daemon now holds your apps to the stricter of it and its own.")
+        lines.append("For your apps, the system daemon now uses the stricter of it and its own.")
     elif outcome.reloaded:
         lines.append("The daemon has reloaded it.")
         lines += [f"{key} takes effect when dipecsd is restarted." for key in outcome.needs_restart]

@@ -1,4 +1,4 @@
-"""Each key's value as plain data: out of a config, from what a person typed, and as TOML."""
+"""Converts config values between ``Config``, plain data, command-line text and TOML."""
 
 import contextlib
 import typing
@@ -47,8 +47,8 @@ def as_toml(value: Value) -> str:
     return "unset" if value is None else tomlkit.item(value).as_string()
 
 
-def typed_values(words: Sequence[str]) -> dict[str, Value]:
-    """Reads ``KEY VALUE`` and ``KEY=VALUE``, as often as they come. Raises ``FormatError``."""
+def parse_assignments(words: Sequence[str]) -> dict[str, Value]:
+    """Parse any number of ``KEY VALUE`` and ``KEY=VALUE`` pairs. Raises ``FormatError``."""
     values = {}
     rest = iter(words)
     for word in rest:
@@ -81,7 +81,7 @@ def typed_values(words: Sequence[str]) -> dict[str, Value]:
 
 
 def _read(text: str, kind: Any) -> Value:
-    """Text that is no ``kind`` stays text, so that the codec says what it expected."""
+    """Convert text to ``kind``. Invalid text is returned as is, for the codec to report."""
     if not text.isprintable():
         raise FormatError("expected printable text on one line")
     if typing.get_origin(kind) in (frozenset, tuple):
@@ -106,5 +106,5 @@ def _items(text: str) -> list[str]:
         try:
             return [str(item) for item in parse_toml(f"list = {text}")["list"] if item != ""]
         except FormatError:
-            text = text[1:-1]  # the shell has taken the quotes
+            text = text[1:-1]  # the shell removed the quotes
     return [item.strip() for item in text.split(",") if item.strip()]

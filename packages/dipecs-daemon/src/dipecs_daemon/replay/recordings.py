@@ -43,7 +43,7 @@ class BadRow:
 
 @attrs.frozen
 class LogClock:
-    """What an Android log leaves out. What is None is assumed, and standard error says how."""
+    """The year and time zone of an Android log. None is guessed, with a note on stderr."""
 
     year: int | None = None
     zone: tzinfo | None = None
@@ -54,7 +54,7 @@ Item: TypeAlias = EventRow | GoldenTrace | StructuredContext | BadRow | None
 
 
 def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
-    """In flat memory, whatever the file's size."""
+    """Stream the file's items, in constant memory."""
     try:
         with path.open("rb", buffering=_CHUNK_BYTES) as stream:
             file = cast(io.BufferedReader, stream)
@@ -84,7 +84,7 @@ def read_recording(path: Path, clock: LogClock | None = None) -> Iterator[Item]:
 
 
 def is_recording(path: Path) -> bool:
-    """As opposed to a table. A pipe cannot be looked at twice, so it counts as a table."""
+    """Whether the file is a recording and not a table. A pipe, readable only once, is a table."""
     try:
         if not path.is_file():
             return False
@@ -99,7 +99,7 @@ def is_recording(path: Path) -> bool:
 
 
 def read_switches(path: Path, clock: LogClock) -> UsageLog:
-    """A recording's switches of app, as those of one user."""
+    """Read a recording's app switches as one user's usage log."""
     uses: list[tuple[str, int]] = []
     problems: list[str] = []
     counts: Counter[str] = Counter()
@@ -168,7 +168,7 @@ def _note(path: Path, note: str) -> None:
 
 
 def _document(path: Path, text: bytes) -> GoldenTrace:
-    """The original writes a golden trace as one JSON document over many lines."""
+    """Parse a golden trace that is one JSON document over many lines."""
     if len(text) > MAX_ROW_BYTES:
         raise BadInput(f"{path}: a golden trace is 1 MiB at most")
     try:
@@ -191,7 +191,7 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[tuple[int, Item]]:
 
 
 def _whole_window(line: bytes) -> Item:
-    """What a line with no raw event holds instead, if anything."""
+    """Parse a line that holds a golden trace or a window in place of a raw event."""
     if b'"raw_events"' in line or b'"window_id"' in line:
         document = parse_json(line)
         if "raw_events" in document:

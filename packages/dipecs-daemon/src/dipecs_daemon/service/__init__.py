@@ -1,1 +1,1 @@
-"""The systemd units, and putting them in place."""
+"""The systemd unit templates, and the code that installs them."""

@@ -1,4 +1,4 @@
-"""Installs and removes the units. Every refusal comes before the first change."""
+"""Installs and removes the systemd units. All checks run before the first change."""
 
 import itertools
 import os
@@ -19,7 +19,7 @@ from dipecs_daemon.service.units import NAME, Unit, units_of
 
 @attrs.frozen(kw_only=True)
 class Outcome:
-    """``units`` were written or removed. ``pid`` is that of the service's daemon."""
+    """The units that were written or removed, and the pid of the service's daemon."""
 
     units: tuple[str, ...]
     pid: int | None
@@ -28,7 +28,7 @@ class Outcome:
 
 
 def install(user: bool) -> Outcome:
-    """Again, it rewrites the units and restarts the daemon, which is how an upgrade ends."""
+    """Write and enable the units and (re)start the daemon. Safe to repeat after an upgrade."""
     if not BOOTED.is_dir():
         raise Failure(
             "systemd does not run this machine. Have its init or your session start `dipecsd"
@@ -51,7 +51,7 @@ def install(user: bool) -> Outcome:
         trust.require_only_root_writes(code)
         if not trust.everyone_reads(code):
             notes.append(
-                f"Other users cannot run {sys.executable}, so they get no desktop feeder."
+                f"Other users cannot run {sys.executable}, so they get no desktop event forwarder."
                 " Install DiPECS and its Python where all may read them, such as /opt/dipecs."
             )
     if config.llm:
@@ -70,7 +70,7 @@ def install(user: bool) -> Outcome:
             f" `journalctl {daemon.scope.value} -u {NAME}` says why"
         ) from None
     if not user:
-        notes += _start_feeders()
+        notes += _start_forwarders()
     return Outcome(
         units=tuple(str(unit.path) for unit in units),
         pid=_main_pid(daemon.scope),
@@ -80,7 +80,7 @@ def install(user: bool) -> Outcome:
 
 
 def uninstall(user: bool) -> Outcome:
-    """As it stops, the daemon undoes its changes. The state, the config and drop-ins stay."""
+    """Stop the daemon, which undoes its changes, and remove the units. State and config stay."""
     if not BOOTED.is_dir():
         raise Failure("systemd does not run this machine, so there is no service to remove")
     _require_manager(user)
@@ -101,7 +101,7 @@ def uninstall(user: bool) -> Outcome:
     if present:
         systemctl(daemon.scope, "daemon-reload")
         if not user:
-            _stop_feeders()
+            _stop_forwarders()
     return Outcome(
         units=tuple(str(unit.path) for unit in present),
         pid=None,
@@ -127,7 +127,7 @@ def _require_manager(user: bool) -> None:
 def _require_unedited(unit: Unit) -> None:
     manager = f"systemctl {unit.scope.value}"
     if unit.path.resolve() == Path(os.devnull):
-        raise Failure(f"{unit.path} is masked; `{manager} unmask {unit.path.name}` ends that")
+        raise Failure(f"{unit.path} is masked; run `{manager} unmask {unit.path.name}`")
     if unit.is_edited():
         raise Failure(
             f"{unit.path} was written or changed by hand. Move what you need of it to a drop-in"
@@ -140,7 +140,7 @@ def _main_pid(scope: Scope) -> int | None:
 
 
 def _write(path: Path, text: str) -> None:
-    """Whole or not at all, and readable by every user's manager whatever the umask."""
+    """Write atomically, and world-readable whatever the umask: users' managers read it."""
     if not path.parent.exists():
         path.parent.mkdir(parents=True)
         path.parent.chmod(0o755)
@@ -153,19 +153,19 @@ def _free_name(path: Path) -> Path:
     return next(name for name in names if not os.path.lexists(name))
 
 
-def _start_feeders() -> list[str]:
-    """A user's own daemon is restarted too, so that it hands over at once."""
+def _start_forwarders() -> list[str]:
+    """Start each user's forwarder. A user's own daemon is restarted, and becomes one."""
     notes = []
     for user in logged_in():
         systemctl_as(user, "daemon-reload")
         has_desktop = systemctl_as(user, "is-active", "graphical-session.target")
         if not systemctl_as(user, "--no-block", "restart" if has_desktop else "try-restart", NAME):
-            notes.append(f"The feeder of {user.pw_name} could not be started.")
+            notes.append(f"The forwarder of {user.pw_name} could not be started.")
     return notes
 
 
-def _stop_feeders() -> None:
-    """Where a user has a unit of their own, its feeder becomes a whole daemon again."""
+def _stop_forwarders() -> None:
+    """Stop each user's forwarder, or restart it as a full daemon if they have their own unit."""
     for user in logged_in():
         systemctl_as(user, "daemon-reload")
         has_own = systemctl_as(user, "cat", NAME)

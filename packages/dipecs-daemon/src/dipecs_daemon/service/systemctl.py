@@ -1,4 +1,4 @@
-"""Asks systemd's managers: the machine's, the caller's, and those of the users logged in."""
+"""Runs systemctl for the system, for the calling user, or as a logged-in user."""
 
 import contextlib
 import enum
@@ -29,7 +29,7 @@ def systemctl(scope: Scope, *arguments: str) -> str:
 
 
 def logged_in() -> list[pwd.struct_passwd]:
-    """The users whose own manager runs."""
+    """List the users whose systemd user manager is running."""
     users = []
     for folder in sorted(_RUNTIME_DIRS.glob("[1-9]*")):
         with contextlib.suppress(KeyError, ValueError, OSError):
@@ -39,7 +39,7 @@ def logged_in() -> list[pwd.struct_passwd]:
 
 
 def systemctl_as(user: pwd.struct_passwd, *arguments: str) -> bool:
-    """Whether it succeeded. The user controls that manager, so it gets no terminal, and a limit."""
+    """Run as ``user``; True on success. Their manager is untrusted: no terminal, and a timeout."""
     with contextlib.suppress(subprocess.SubprocessError):
         subprocess.run(
             ["systemctl", Scope.USER.value, *arguments],

@@ -10,7 +10,7 @@ import platformdirs
 from dipecs_daemon.errors import Failure
 from dipecs_daemon.service.systemctl import Scope
 
-#: A user's own unit has the feeder's name, so it takes the feeder's place and only one runs.
+#: A user's own unit has the same name as the forwarder's, so it overrides it and only one runs.
 NAME = "dipecs.service"
 ETC = Path("/etc/systemd")
 
@@ -30,24 +30,24 @@ class Unit:
         # -I keeps PYTHONPATH and ~/.local out of what root runs; `pip install --user` needs them.
         flag = "-P" if self.scope is Scope.USER else "-I"
         template = resources.files(__package__).joinpath(f"{self.template}.service").read_text()
-        return _signed(
+        return _with_checksum(
             template.format(
                 python=f"{_program(python)} {flag}", python_path=python.replace("%", "%%")
             )
         )
 
     def is_edited(self) -> bool:
-        """Whether its place holds anything but a unit as some version of DiPECS wrote it."""
+        """Whether the installed file is a link, or no longer matches its checksum."""
         if self.path.is_symlink():
             return True
         if not self.path.exists():
             return False
         text = self.path.read_text(errors="replace")
-        return text != _signed(text.split("\n", _HEADER.count("\n"))[-1])
+        return text != _with_checksum(text.split("\n", _HEADER.count("\n"))[-1])
 
 
 def units_of(user: bool) -> tuple[Unit, Unit]:
-    """The daemon's unit, and the one that brings it the desktop."""
+    """Return the daemon's unit, and the unit that connects it to the desktop session."""
     if user:
         folder = platformdirs.user_config_path("systemd") / "user"
         return (
@@ -60,12 +60,12 @@ def units_of(user: bool) -> tuple[Unit, Unit]:
     )
 
 
-def _signed(body: str) -> str:
+def _with_checksum(body: str) -> str:
     return _HEADER.format(hashlib.sha256(body.encode()).hexdigest()[:16]) + body
 
 
 def _program(path: str) -> str:
-    """The start of a command line, as systemd.service(5) reads it. The colon keeps ``$`` as is."""
+    """Quote a program for ExecStart=. The colon prefix turns off ``$`` expansion."""
     if not path.isprintable():
         raise Failure(f"a unit cannot name {path!a}; install DiPECS in another folder")
     escaped = path.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")

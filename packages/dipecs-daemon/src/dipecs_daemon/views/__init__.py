@@ -1,1 +1,1 @@
-"""What the daemon knows, laid out for people and for scrapers. Nothing here does I/O."""
+"""Renders the daemon's answers as text, HTML and Prometheus metrics."""

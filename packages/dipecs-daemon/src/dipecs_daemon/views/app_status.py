@@ -1,4 +1,4 @@
-"""Where one app stands now, which answers "why not?" when no record speaks of it."""
+"""Describes the current state of an app and of the daemon, to answer "why not?"."""
 
 import difflib
 from collections.abc import Iterator, Sequence
@@ -13,35 +13,35 @@ def known_apps(status: Status, forecast: Sequence[Prediction]) -> set[str]:
     return {*status.running, *status.profiles, *focused, *(each.app for each in forecast)}
 
 
-def standing(app: str, status: Status, forecast: Sequence[Prediction]) -> Iterator[str]:
+def app_status(app: str, status: Status, forecast: Sequence[Prediction]) -> Iterator[str]:
     known = known_apps(status, forecast)
     if app not in known:
         yield f"DiPECS knows no app called {app}. It learns of an app by seeing it start."
-        if near := _near(app, known):
-            yield f"Did you mean {listed(near, 'or')}?"
+        if similar := _similar_apps(app, known):
+            yield f"Did you mean {listed(similar, 'or')}?"
         return
-    place = next((n for n, each in enumerate(forecast) if each.app == app), None)
+    index = next((n for n, each in enumerate(forecast) if each.app == app), None)
     if app == status.focused:
         yield f"{app} is the app in use."
-    elif place is None:
-        yield f"{app} is not among the likely next apps, and only those are warmed ahead."
+    elif index is None:
+        yield f"{app} is not among the likely next apps, and only those are warmed."
     else:
-        prediction = forecast[place]
+        prediction = forecast[index]
         reasons = f": {', '.join(prediction.reasons)}" if prediction.reasons else ""
         chance = percent(prediction.probability)
-        yield f"{app} is {chance} likely to be next, in place {place + 1}{reasons}."
+        yield f"{app} is {chance} likely to be next, in place {index + 1}{reasons}."
     if app in status.running:
-        yield "It is running, so it has no launch to wait for."
+        yield "It is already running, so it needs no warm-up."
     if app not in status.profiles:
         yield "It has no launch profile. Start it while dipecsd runs, or use dipecs learn."
 
 
-def obstacles(status: Status) -> Iterator[str]:
-    """What keeps DiPECS from acting on any app."""
+def notices(status: Status) -> Iterator[str]:
+    """List the conditions that stop DiPECS from acting on any app."""
     if status.pid is None:
         yield "dipecsd is not running, so nothing is being decided."
     if status.paused:
-        yield "DiPECS is paused; dipecs resume ends that."
+        yield "DiPECS is paused; run dipecs resume to continue."
     if status.dry_run:
         yield "dipecsd runs with --dry-run, so it changes nothing."
     if status.mode is Mode.OBSERVE:
@@ -54,7 +54,7 @@ def _spellings(app: str) -> set[str]:
     return {app.casefold(), app.casefold().rpartition(".")[2]}
 
 
-def _near(name: str, known: set[str]) -> list[str]:
+def _similar_apps(name: str, known: set[str]) -> list[str]:
     name = name.casefold()
     return [
         app

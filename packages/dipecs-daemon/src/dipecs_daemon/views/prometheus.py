@@ -1,49 +1,60 @@
-"""The daemon's figures as Prometheus metrics."""
+"""Renders the daemon's figures as Prometheus metrics. No HTTP server is started."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
 
-import attrs
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from dipecs_daemon.control.messages import History, Status
 from dipecs_daemon.formatting import printable
 from dipecs_spec import DecisionOutcome, Mode, Prediction
 
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\""})
+
+class Metrics(Collector):
+    """One reading of every metric, printable as Prometheus text or as JSON."""
+
+    def __init__(self, status: Status, history: History, forecast: Sequence[Prediction]) -> None:
+        self._families = list(_families(status, history, forecast))
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+    def as_text(self) -> str:
+        registry = CollectorRegistry()
+        registry.register(self)
+        return generate_latest(registry).decode()
+
+    def as_data(self) -> list[dict[str, object]]:
+        return [
+            {
+                "name": family.name + "_total" * (family.type == "counter"),
+                "type": family.type,
+                "help": family.documentation,
+                "samples": [{"labels": e.labels, "value": e.value} for e in family.samples],
+            }
+            for family in self._families
+        ]
 
 
-@attrs.frozen
-class Sample:
-    labels: dict[str, str]
-    value: float
-
-
-@attrs.frozen
-class Metric:
-    name: str
-    type: Literal["counter", "gauge"]
-    help: str
-    samples: tuple[Sample, ...]
-
-
-def measure(status: Status, history: History, forecast: Sequence[Prediction]) -> Iterator[Metric]:
+def _families(status: Status, history: History, forecast: Sequence[Prediction]) -> Iterator[Metric]:
     payoff, sources = status.payoff, status.sources.items()
     yield _one("up", "Whether the daemon runs.", status.pid is not None)
     yield _by("version", "build_info", "The version of DiPECS.", {status.version: 1})
     yield _by("mode", "mode", "The permission mode.", {m: m is status.mode for m in Mode})
     yield _one("paused", "Whether actions are paused.", status.paused)
     yield _one("dry_run", "Whether actions are only simulated.", status.dry_run)
-    yield _one("running_apps", "Apps that run.", len(status.running))
+    yield _one("running_apps", "Running apps.", len(status.running))
     yield _one("profiles", "Apps with a launch profile.", len(status.profiles))
-    yield _one("changes", "Changes to processes that are in force.", status.changes)
+    yield _one("changes", "Changes to processes that are not yet undone.", status.changes)
     yield _one("waiting_actions", "Actions that wait for approval.", len(status.waiting))
     warm_ups = {"hit": payoff.hits, "miss": payoff.misses}
-    yield _by("result", "warm_ups_total", "Settled warm-ups.", warm_ups)
+    yield _by("result", "warm_ups_total", "Warm-ups that a launch used, or did not.", warm_ups)
     fates = {"used": payoff.used_bytes, "wasted": payoff.wasted_bytes}
-    yield _by("fate", "warmed_bytes_total", "Bytes that settled warm-ups read.", fates)
+    yield _by("fate", "warmed_bytes_total", "Bytes that warm-ups read, used or wasted.", fates)
     yield _one("saved_seconds_total", "Estimated waiting saved.", payoff.saved_ms / 1000)
     outcomes = {outcome.value: history.outcomes.get(outcome, 0) for outcome in DecisionOutcome}
-    yield _by("outcome", "decision_records", "Kept records; the oldest are dropped.", outcomes)
+    yield _by("outcome", "decision_records", "Stored records; the oldest are dropped.", outcomes)
     chances = {each.app: each.probability for each in forecast}
     yield _by("app", "next_app_probability", "The likeliest next apps.", chances)
     for name, meaning, field in (
@@ -59,26 +70,14 @@ def measure(status: Status, history: History, forecast: Sequence[Prediction]) ->
         yield _one("resident_memory_bytes", "The daemon's resident memory.", cost.rss_bytes)
 
 
-def text_lines(metric: Metric) -> Iterator[str]:
-    """The text format, version 0.0.4."""
-    yield f"# HELP {metric.name} {metric.help}"
-    yield f"# TYPE {metric.name} {metric.type}"
-    for sample in metric.samples:
-        labels = ",".join(
-            f'{name}="{printable(text).translate(_ESCAPES)}"'
-            for name, text in sample.labels.items()
-        )
-        yield f"{metric.name}{labels and f'{{{labels}}}'} {sample.value}"
-
-
 def _one(name: str, meaning: str, value: float) -> Metric:
-    return _metric(name, meaning, [Sample({}, +value)])
+    return _by(None, name, meaning, {"": value})
 
 
-def _by(label: str, name: str, meaning: str, values: Mapping[str, float]) -> Metric:
-    return _metric(name, meaning, [Sample({label: str(k)}, +value) for k, value in values.items()])
-
-
-def _metric(name: str, meaning: str, samples: list[Sample]) -> Metric:
-    kind: Literal["counter", "gauge"] = "counter" if name.endswith("_total") else "gauge"
-    return Metric(f"dipecs_{name}", kind, meaning, tuple(samples))
+def _by(label: str | None, name: str, meaning: str, values: Mapping[str, float]) -> Metric:
+    """Build a metric with one sample for each value of ``label``."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"dipecs_{name}", meaning, labels=[label] if label else [])
+    for key, value in values.items():
+        family.add_metric([printable(str(key))], +value)  # + turns a bool into 0 or 1
+    return family

@@ -1,6 +1,9 @@
-"""Decisions in plain words."""
+"""The phrases that describe actions, results and reasons to a user."""
 
-from dipecs_daemon.formatting import duration, size
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
+
+from dipecs_daemon.formatting import duration, listed, size
 from dipecs_spec import (
     ActionResult,
     ActionType,
@@ -9,6 +12,7 @@ from dipecs_spec import (
     DecisionRoute,
     Evidence,
     Forwarded,
+    HeldBack,
     Kept,
     Loaded,
     Outcome,
@@ -24,7 +28,9 @@ from dipecs_spec import (
 )
 from dipecs_spec.vocabulary import SemanticHint
 
-RESTRAINTS = {
+T = TypeVar("T")
+
+SKIP_REASONS = {
     SkipReason.ALREADY_WARM: "already in memory",
     SkipReason.ALREADY_RUNNING: "already running",
     SkipReason.NO_PROFILE: "no launch has been recorded, so there was nothing to load",
@@ -34,14 +40,14 @@ RESTRAINTS = {
     SkipReason.IO_PRESSURE: "the disk was busy",
     SkipReason.LOW_BATTERY: "the battery was low",
     SkipReason.USER_AWAY: "you were away",
-    SkipReason.BACKED_OFF: "recent warm-ups went unused, so warming was taking a break",
-    SkipReason.COOLING_DOWN: "used, shrunk or brought back a moment before",
+    SkipReason.BACKED_OFF: "recent warm-ups went unused, so warming was suspended for a while",
+    SkipReason.COOLING_DOWN: "used, paged out or paged in too recently",
     SkipReason.IN_USE: "in use",
     SkipReason.PROTECTED: "protected",
     SkipReason.DESKTOP: "part of the desktop",
     SkipReason.BUSY: "busy",
     SkipReason.PLAYING_SOUND: "possibly playing sound",
-    SkipReason.FAULTED_BACK: "what was last taken had to be read back",
+    SkipReason.FAULTED_BACK: "the memory that was last released had to be read back",
     SkipReason.OOMD_RUNNING: "systemd-oomd was running, and would have killed it sooner",
 }
 
@@ -56,14 +62,14 @@ OUTCOMES = {
     DecisionOutcome.PAUSED: "Paused",
     DecisionOutcome.WAITING: "Waited for approval",
     DecisionOutcome.BACKEND_FAILED: "A backend failed",
-    DecisionOutcome.EXCEPTION: "Ended by a fault in DiPECS",
+    DecisionOutcome.EXCEPTION: "Internal error in DiPECS",
     DecisionOutcome.CANCELLED: "Cancelled",
 }
 
 TRIGGERS = {
     Trigger.WINDOW: "DiPECS saw",
-    Trigger.RECHECK: "DiPECS took another look",
-    Trigger.ADVICE: "Advice came in",
+    Trigger.RECHECK: "DiPECS ran a periodic recheck",
+    Trigger.ADVICE: "A language model or plugin answered",
     Trigger.COMMAND: "You typed a command",
     Trigger.APPROVAL: "You approved an action",
 }
@@ -73,12 +79,12 @@ ROUTES = {
     DecisionRoute.LOCAL_EVALUATOR: "the local planner",
     DecisionRoute.CLOUD_LLM: "the language model",
     DecisionRoute.FALLBACK_NO_OP: "the fallback",
-    DecisionRoute.MOCK: "a stand-in backend",
+    DecisionRoute.MOCK: "a mock backend",
     DecisionRoute.PLUGIN: "a plugin",
     DecisionRoute.USER: "you",
 }
 
-#: By the name of the sanitized event. APP stands for the app that it came from.
+#: Keyed by the sanitized event's class name. APP is replaced with the app's id.
 SIGNALS = {
     "AppTransition": "a change of focus for APP",
     "AppLaunched": "the start of APP",
@@ -104,43 +110,79 @@ HINTS = {
 }
 
 _VERBS = {
-    ActionType.PRE_WARM_PROCESS: ("warm", "Warmed"),
-    ActionType.PREFETCH_FILE: ("prefetch", "Prefetched"),
-    ActionType.KEEP_ALIVE: ("keep", "Kept"),
-    ActionType.RELEASE_MEMORY: ("release memory of", "Released memory of"),
-    ActionType.PLUGIN_ACTION: ("run a plugin on", "Ran a plugin on"),
-    ActionType.NO_OP: ("do nothing about", "Did nothing about"),
+    ActionType.PRE_WARM_PROCESS: ("warm", "warmed"),
+    ActionType.PREFETCH_FILE: ("prefetch", "prefetched"),
+    ActionType.KEEP_ALIVE: ("keep", "kept"),
+    ActionType.RELEASE_MEMORY: ("release memory of", "released memory of"),
+    ActionType.PLUGIN_ACTION: ("run a plugin on", "ran a plugin on"),
+    ActionType.NO_OP: ("do nothing about", "did nothing about"),
 }
 
 
-def verb_phrase(kind: ActionType, target: str) -> str:
-    return f"{_VERBS[kind][0]} {target}"
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """Group items with equal keys, adjacent or not, in order of first appearance."""
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
+
+
+def verb_phrase(
+    actions: Iterable[SuggestedAction | HeldBack | ActionResult],
+    conjunction: str = "and",
+    past: bool = False,
+) -> str:
+    """Name the actions with each verb once, as in "warm gimp and kate, and keep vlc"."""
+    phrases = []
+    for group in grouped(actions, lambda action: action.action_type):
+        targets = list(dict.fromkeys(action.target or "no app" for action in group))
+        phrases.append(f"{_VERBS[group[0].action_type][past]} {listed(targets, conjunction)}")
+    return f", {conjunction} ".join(phrases)
 
 
 def action_phrase(action: SuggestedAction) -> str:
-    """As in "warm firefox"."""
-    bound = f" (up to {size(action.max_bytes)})" if action.max_bytes else ""
-    which = f" ({action.name})" if action.name else ""
-    return verb_phrase(action.action_type, action.target or "no app") + which + bound
+    """Name one action with its details, as in "warm firefox (up to 2.0 MiB)"."""
+    limit = f" (up to {size(action.max_bytes)})" if action.max_bytes else ""
+    name = f" ({action.name})" if action.name else ""
+    return verb_phrase([action]) + name + limit
 
 
-def result_sentence(result: ActionResult) -> str:
-    verb, past = _VERBS[result.action_type]
-    target = result.target or "no app"
-    is_keep = result.action_type is ActionType.KEEP_ALIVE
+def result_sentences(results: Iterable[ActionResult]) -> Iterator[str]:
+    """Describe the results. An explanation that several of them share is given once."""
+    for group in grouped(results, lambda result: (result.outcome, result.detail)):
+        detail, parts = group[0].detail, grouped(group, _figures_key)
+        if len(parts) == 1:
+            yield _result_sentence(group, detail)
+            continue
+        yield from (_result_sentence(part, None) for part in parts)
+        if detail:
+            yield f"For these {len(group)} actions: {detail.rstrip('.')}."
+
+
+def _figures_key(result: ActionResult) -> Hashable:
+    """Equal settings can share a sentence. Byte counts cannot, since they would read as a total."""
+    if result.evidence is None or isinstance(result.evidence, Kept | BucketSet | Forwarded):
+        return result.evidence and _evidence_phrase(result.evidence)
+    return id(result)
+
+
+def _result_sentence(results: list[ActionResult], detail: str | None) -> str:
+    first, every, any_of = results[0], verb_phrase(results), verb_phrase(results, "or")
+    is_keep = first.action_type is ActionType.KEEP_ALIVE
     opening = {
-        Outcome.DONE: f"{past} {target}",
-        Outcome.NOTHING_TO_DO: f"{'Changed nothing' if is_keep else 'No need'} to {verb} {target}",
-        Outcome.UNSUPPORTED: f"Cannot {verb} {target} here",
-        Outcome.FAILED: f"Failed to {verb} {target}",
-        Outcome.CANCELLED: f"Did not get to {verb} {target}",
-        Outcome.SIMULATED: f"Would {verb} {target}",
-    }[result.outcome]
-    facts = [result.detail, result.evidence and _evidence_phrase(result.evidence)]
-    told = "; ".join(fact.rstrip(".") for fact in facts if fact)
-    took_ms = result.latency_us // 1000
-    took = f" in {duration(took_ms)}" if took_ms and result.outcome is Outcome.DONE else ""
-    return f"{opening}{took}: {told}." if told else f"{opening}."
+        Outcome.DONE: verb_phrase(results, past=True),
+        Outcome.NOTHING_TO_DO: f"{'changed nothing' if is_keep else 'no need'} to {any_of}",
+        Outcome.UNSUPPORTED: f"cannot {any_of} here",
+        Outcome.FAILED: f"failed to {every}",
+        Outcome.CANCELLED: f"did not get to {any_of}",
+        Outcome.SIMULATED: f"would {every}",
+    }[first.outcome]
+    opening = opening[0].upper() + opening[1:]
+    facts = [detail, first.evidence and _evidence_phrase(first.evidence)]
+    details = "; ".join(fact.rstrip(".") for fact in facts if fact)
+    took_ms = first.latency_us // 1000 if len(results) == 1 else 0
+    took = f" in {duration(took_ms)}" if took_ms and first.outcome is Outcome.DONE else ""
+    return f"{opening}{took}: {details}." if details else f"{opening}."
 
 
 def _evidence_phrase(evidence: Evidence) -> str:
@@ -190,11 +232,13 @@ def settlement_sentence(settlement: Settlement) -> str:
 
 
 def window_sentence(window: WindowLine) -> str:
+    """Summarize one replayed window on one line."""
     context = window.context
+    verdicts = (verdict for verdict in window.verdicts if verdict.action.target)
     actions = [
-        action_phrase(verdict.action) + (f" (denied: {verdict.reason})" if verdict.reason else "")
-        for verdict in window.verdicts
-        if verdict.action.target
+        ", ".join(action_phrase(verdict.action) for verdict in group)
+        + (f" (denied: {group[0].reason})" if group[0].reason else "")
+        for group in grouped(verdicts, lambda verdict: verdict.reason)
     ]
     events = f"{len(context.events)} event{'s' * (len(context.events) != 1)}"
-    return f"{context.window_start_ms}  {events}: {', '.join(actions) or 'nothing to do'}"
+    return f"{context.window_start_ms}  {events}: {'; '.join(actions) or 'nothing to do'}"

@@ -1,19 +1,19 @@
-"""One frame of ``dipecs top``. All of it is ``Text``, which rich never reads as markup."""
+"""Renders one frame of ``dipecs top``, as ``Text`` objects so that no name is read as markup."""
 
 import time
 from collections.abc import Iterable, Sequence
 
+import attrs
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from dipecs_daemon.control.messages import Status
 from dipecs_daemon.formatting import duration, printable, size
-from dipecs_daemon.views.app_status import obstacles
-from dipecs_daemon.views.overview import Present
-from dipecs_daemon.views.text import RESTRAINTS
-from dipecs_daemon.views.why import gist
-from dipecs_spec import AppMemory, DecisionOutcome, Situation
+from dipecs_daemon.views.app_status import notices
+from dipecs_daemon.views.text import SKIP_REASONS
+from dipecs_daemon.views.why import one_line_summary
+from dipecs_spec import AppMemory, DecisionOutcome, DecisionRecord, Situation
 
 _MAX_PREDICTIONS = 5
 _MAX_RUNNING = 4
@@ -27,15 +27,24 @@ _STYLES = {
 }
 
 
-def frame(present: Present) -> RenderableType:
-    """Decisions come last, since a short terminal cuts off the end."""
-    status, situation = present.status, present.situation
+@attrs.frozen
+class TopData:
+    status: Status
+    situation: Situation
+    decisions: tuple[DecisionRecord, ...]
+
+
+def frame(data: TopData) -> RenderableType:
+    """Lay out the frame. Decisions come last, since a short terminal cuts off the end."""
+    status, situation = data.status, data.situation
     return Group(
         *_heading(status),
         *_pressure(situation),
-        *_table(["Likely next", "Chance", "Warmth", "Why"], _predictions(present), "No guess yet."),
+        *_table(
+            ["Likely next", "Chance", "In memory", "Why"], _predictions(data), "No prediction yet."
+        ),
         *_table(["Running", "Memory", "Swap", "State"], map(_running, _largest(situation))),
-        *_table(["Recent", "Outcome", "What"], _decisions(present), "Nothing was done yet."),
+        *_table(["Recent", "Outcome", "What"], _decisions(data), "Nothing was done yet."),
     )
 
 
@@ -48,11 +57,11 @@ def _heading(status: Status) -> Iterable[Text]:
     if cost := status.cost:
         facts += [f"up {duration(cost.uptime_ms)}", f"using {size(cost.rss_bytes)}"]
     yield line("DiPECS  ", "bold") + line(", ".join(facts), "not bold")
-    yield from (line(each, "yellow") for each in obstacles(status))
+    yield from (line(each, "yellow") for each in notices(status))
     payoff = status.payoff
     yield line(
-        f"Saved   about {duration(payoff.saved_ms)}; warm-ups: {payoff.hits} hit, "
-        f"{payoff.misses} missed, {size(payoff.wasted_bytes)} wasted"
+        f"Saved   about {duration(payoff.saved_ms)}; warm-ups: {payoff.hits} used, "
+        f"{payoff.misses} unused, {size(payoff.wasted_bytes)} wasted"
     )
 
 
@@ -61,29 +70,29 @@ def _pressure(situation: Situation) -> Iterable[Text]:
         return
     used = 1 - resources.available_bytes / resources.total_bytes
     stalls = {"memory": resources.memory_stall_pct, "disk": resources.io_stall_pct}
-    told = ", ".join(f"{name} {pct:.0f}%" for name, pct in stalls.items() if pct is not None)
+    stall_text = ", ".join(f"{name} {pct:.0f}%" for name, pct in stalls.items() if pct is not None)
     yield line("Memory  ") + _bar(
         used,
-        f"{size(resources.available_bytes)} available; stalls: {told or 'unknown'}",
+        f"{size(resources.available_bytes)} available; stalls: {stall_text or 'unknown'}",
         "red" if resources.memory_is_tight else "green",
     )
 
 
-def _predictions(present: Present) -> Iterable[Sequence[Text]]:
-    costs = {cost.app: cost for cost in present.situation.launches}
-    for each in present.situation.forecast[:_MAX_PREDICTIONS]:
+def _predictions(data: TopData) -> Iterable[Sequence[Text]]:
+    costs = {cost.app: cost for cost in data.situation.launches}
+    for each in data.situation.forecast[:_MAX_PREDICTIONS]:
         cost = costs.get(each.app)
-        if each.app in present.status.running:
-            warmth = line("running", "dim")
+        if each.app in data.status.running:
+            cached = line("running", "dim")
         elif cost and cost.unseen_bytes * 50 > cost.profile_bytes:
-            warmth = line("hidden", "dim")
+            cached = line("unknown", "dim")
         elif cost and cost.profile_bytes:
             share = 1 - cost.missing_bytes / cost.profile_bytes
-            warmth = _bar(share, f"{share:4.0%}", "yellow")
+            cached = _bar(share, f"{share:4.0%}", "yellow")
         else:
-            warmth = line("no profile", "dim")
+            cached = line("no profile", "dim")
         chance = _bar(each.probability, f"{each.probability:4.0%}", "cyan")
-        yield _app(each.app), chance, warmth, line(", ".join(each.reasons), "dim")
+        yield _app(each.app), chance, cached, line(", ".join(each.reasons), "dim")
 
 
 def _largest(situation: Situation) -> list[AppMemory]:
@@ -94,8 +103,8 @@ def _largest(situation: Situation) -> list[AppMemory]:
 def _running(app: AppMemory) -> Sequence[Text]:
     states = [
         app.rank is not None and f"kept at rank {app.rank}",
-        app.cooled and "first to give way",
-        app.spared and RESTRAINTS[app.spared],
+        app.cooled and "marked as cold",
+        app.spared and SKIP_REASONS[app.spared],
     ]
     return (
         _app(app.app),
@@ -105,14 +114,14 @@ def _running(app: AppMemory) -> Sequence[Text]:
     )
 
 
-def _decisions(present: Present) -> Iterable[Sequence[Text]]:
-    for record in present.decisions:
-        moment = time.localtime(record.time_ms // 1000)
-        pattern = "%H:%M:%S" if moment[:3] == time.localtime()[:3] else "%b %d"
+def _decisions(data: TopData) -> Iterable[Sequence[Text]]:
+    for record in data.decisions:
+        local = time.localtime(record.time_ms // 1000)
+        pattern = "%H:%M:%S" if local[:3] == time.localtime()[:3] else "%b %d"
         yield (
-            line(time.strftime(pattern, moment)),
+            line(time.strftime(pattern, local)),
             line(record.outcome.replace("_", " "), _STYLES.get(record.outcome, "yellow")),
-            line(gist(record)),
+            line(one_line_summary(record)),
         )
 
 

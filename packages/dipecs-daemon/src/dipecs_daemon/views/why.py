@@ -1,23 +1,22 @@
-"""One decision record in plain sentences."""
+"""Explains one decision record in sentences, for ``why``, ``top`` and the report."""
 
-import time
 from collections.abc import Iterator
 
 from dipecs_daemon.formatting import DENIALS, duration, listed, percent, size
-from dipecs_daemon.views.overview import EVENTFUL
 from dipecs_daemon.views.text import (
     HINTS,
-    RESTRAINTS,
     ROUTES,
     SIGNALS,
+    SKIP_REASONS,
     TRIGGERS,
-    action_phrase,
-    result_sentence,
+    grouped,
+    result_sentences,
     settlement_sentence,
     verb_phrase,
 )
 from dipecs_spec import (
     ActionType,
+    DecisionOutcome,
     DecisionRecord,
     HeldBack,
     Intent,
@@ -31,70 +30,65 @@ from dipecs_spec import (
 )
 from dipecs_spec.vocabulary import SemanticHint
 
+QUIET = frozenset({DecisionOutcome.NOTHING_TO_DO})
+NOTABLE = frozenset(DecisionOutcome) - QUIET
+
 _MAX_APPS = 3
 _MAX_CANDIDATES = 4
 
 
-def when(time_ms: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time_ms // 1000))
-
-
 def explain(record: DecisionRecord, app: str | None = None) -> Iterator[str]:
-    """Each step that the decision reached. With ``app``, what was done to others is left out."""
+    """Describe each step of the decision. With ``app``, leave out actions on other apps."""
     yield _trigger(record)
     if record.decision and record.trigger not in (Trigger.COMMAND, Trigger.APPROVAL):
         yield from _routes(record.decision)
     if record.situation and record.situation.forecast:
         yield _candidates(record.situation.forecast, app)
-    yield from held_back(record, app)
+    yield from skip_sentences(record, app)
     yield from _verdicts(record, app)
-    yield from dict.fromkeys(result_sentence(e) for e in record.results if _is_about(e.target, app))
+    yield from result_sentences(e for e in record.results if _is_about(e.target, app))
     yield from (settlement_sentence(e) for e in record.settlements if _is_about(e.app, app))
     if record.error:
         yield f"The decision ended with {record.error}. The daemon's log says where."
 
 
-def gist(record: DecisionRecord) -> str:
-    """The most telling sentences of a decision, for one line. Routine keeping comes last."""
-    told = []
-    kept: dict[str, None] = {}
-    for result in record.results:
-        if result.action_type is ActionType.KEEP_ALIVE and result.outcome is Outcome.DONE:
-            kept[result.target or ""] = None
-        elif result.target and result.outcome is not Outcome.NOTHING_TO_DO:
-            told.append(result_sentence(result))
-    told += [
-        f"Did not {action_phrase(verdict.action)}: {DENIALS[verdict.reason]}."
-        for verdict in record.verdicts
-        if verdict.reason and verdict.action.target
+def one_line_summary(record: DecisionRecord) -> str:
+    """Summarize what was done or refused. Routine keep actions come last."""
+    results = [e for e in record.results if e.target and e.outcome is not Outcome.NOTHING_TO_DO]
+    kept = [
+        each
+        for each in results
+        if each.action_type is ActionType.KEEP_ALIVE and each.outcome is Outcome.DONE
     ]
-    told += [f"Kept {listed(list(kept))}."] if kept else []
-    return " ".join(dict.fromkeys(told or held_back(record, None))) or _trigger(record)
+    sentences = list(result_sentences(each for each in results if each not in kept))
+    for group in grouped((e for e in record.verdicts if e.action.target), lambda e: e.reason):
+        if reason := group[0].reason:
+            actions = verb_phrase((verdict.action for verdict in group), "or")
+            sentences.append(f"Did not {actions}: {DENIALS[reason]}.")
+    if kept:
+        sentences.append(f"Kept {listed(list(dict.fromkeys(e.target or '' for e in kept)))}.")
+    return " ".join(sentences or skip_sentences(record, None)) or _trigger(record)
 
 
-def is_eventful(record: DecisionRecord, app: str | None) -> bool:
-    """Whether more happened, to the app if one is given, than that it was left alone."""
+def is_notable(record: DecisionRecord, app: str | None) -> bool:
+    """Whether an action was proposed (on ``app``, if given), a model was asked, or it crashed."""
     if record.decision is None or any(routing.sent for routing in record.decision.routes):
         return True
     if app is None:
-        return record.outcome in EVENTFUL
+        return record.outcome in NOTABLE
     return any(verdict.action.target == app for verdict in record.verdicts)
 
 
-def held_back(record: DecisionRecord, app: str | None) -> Iterator[str]:
-    """Apps that were passed over for the same reason share a sentence."""
-    groups: dict[tuple[ActionType, SkipReason], list[HeldBack]] = {}
-    for held in record.decision.held_back if record.decision else ():
-        if _is_about(held.target, app):
-            groups.setdefault((held.action_type, held.reason), []).append(held)
-    for (kind, reason), group in groups.items():
-        targets = listed([held.target for held in group], "or")
+def skip_sentences(record: DecisionRecord, app: str | None) -> Iterator[str]:
+    """Describe the actions that a planner skipped, with one sentence for each reason."""
+    skipped = record.decision.held_back if record.decision else ()
+    for group in grouped((e for e in skipped if _is_about(e.target, app)), lambda e: e.reason):
         figures = _figures(group[0], record.situation) if len(group) == 1 else None
         detail = f" ({figures})" if figures else ""
-        yield f"Did not {verb_phrase(kind, targets)}: {RESTRAINTS[reason]}{detail}."
+        yield f"Did not {verb_phrase(group, 'or')}: {SKIP_REASONS[group[0].reason]}{detail}."
 
 
-def prediction_phrase(prediction: Prediction) -> str:
+def _prediction_phrase(prediction: Prediction) -> str:
     reasons = f" ({', '.join(prediction.reasons)})" if prediction.reasons else ""
     return f"{prediction.app} {percent(prediction.probability)}{reasons}"
 
@@ -123,7 +117,7 @@ def _routes(batch: IntentBatch) -> Iterator[str]:
     for routing in batch.routes:
         reasons.setdefault(ROUTES[routing.route], []).append(routing.reason.rstrip("."))
     if reasons:
-        asked = [f"{who} ({'; '.join(why)})" for who, why in reasons.items()]
+        asked = [f"{who} ({'; '.join(dict.fromkeys(why))})" for who, why in reasons.items()]
         yield f"Routing: {listed(asked)}."
     for routing in batch.routes:
         if routing.error:
@@ -132,23 +126,23 @@ def _routes(batch: IntentBatch) -> Iterator[str]:
             yield "This is all the text that the model was given:"
             yield from (f"  | {line}" for line in routing.sent.splitlines())
         if routing.placeholders:
-            yield f"Known only here: {listed(routing.placeholders)}."
+            yield f"Names that were not sent: {listed(routing.placeholders)}."
 
 
 def _candidates(forecast: tuple[Prediction, ...], app: str | None) -> str:
-    """Reasons are given for the app in question, or else for the likeliest."""
+    """List the likely next apps, with reasons for ``app`` or else for the likeliest."""
     phrases = [
-        prediction_phrase(each)
+        _prediction_phrase(each)
         if each.app == (app or forecast[0].app)
         else f"{each.app} {percent(each.probability)}"
-        for place, each in enumerate(forecast)
-        if place < _MAX_CANDIDATES or each.app == app
+        for rank, each in enumerate(forecast)
+        if rank < _MAX_CANDIDATES or each.app == app
     ]
     return f"Likely next: {', '.join(phrases)}."
 
 
 def _figures(held: HeldBack, situation: Situation | None) -> str | None:
-    """The numbers that the backend had before it."""
+    """Give the measurements that made the planner skip the action."""
     if situation is None:
         return None
     cost = next((each for each in situation.launches if each.app == held.target), None)
@@ -175,22 +169,34 @@ def _figures(held: HeldBack, situation: Situation | None) -> str | None:
 
 
 def _verdicts(record: DecisionRecord, app: str | None) -> Iterator[str]:
-    for intent in record.decision.intents if record.decision else ():
-        for verdict in record.verdicts:
-            if verdict.intent_id == intent.intent_id and _is_about(verdict.action.target, app):
-                yield _verdict(verdict, intent)
+    """Describe each proposed action. Those with the same verdict are followed by it, once."""
+    proposals = [
+        (_proposal(verdict, intent), verdict.reason)
+        for intent in (record.decision.intents if record.decision else ())
+        for verdict in record.verdicts
+        if verdict.intent_id == intent.intent_id and _is_about(verdict.action.target, app)
+    ]
+    for group in grouped(proposals, lambda proposal: proposal[1]):
+        sentence, reason = group[0]
+        if len(group) == 1:
+            ruling = f"refused: {DENIALS[reason]}" if reason else "allowed it"
+            yield f"{sentence} The policy {ruling}."
+        else:
+            these = f"these {len(group)} actions"
+            ruling = f"refused {these}: {DENIALS[reason]}" if reason else f"allowed {these}"
+            yield from (sentence for sentence, _ in group)
+            yield f"The policy {ruling}."
 
 
-def _verdict(verdict: Verdict, intent: Intent) -> str:
-    who = ROUTES[intent.route]
-    grounds = [tag.replace("_", " ") for tag in intent.rationale_tags[:1]]
-    if verdict.action.name:
-        grounds.append(verdict.action.name)
-    if verdict.action.rank:
-        grounds.append(f"place {verdict.action.rank}")
-    grounds += [f"confidence {percent(intent.confidence)}", f"{verdict.risk.lower()} risk"]
-    ruling = f"refused: {DENIALS[verdict.reason]}" if verdict.reason else "allowed it"
-    if verdict.action.max_bytes:
-        grounds.append(f"up to {size(verdict.action.max_bytes)}")
-    wish = verb_phrase(verdict.action.action_type, verdict.action.target or "")
-    return f"{who.capitalize()} asked to {wish} ({', '.join(grounds)}). The policy {ruling}."
+def _proposal(verdict: Verdict, intent: Intent) -> str:
+    action = verdict.action
+    facts = [
+        *(tag.replace("_", " ") for tag in intent.rationale_tags[:1]),
+        action.name,
+        f"rank {action.rank}" if action.rank else None,
+        f"confidence {percent(intent.confidence)}",
+        f"{verdict.risk.lower()} risk",
+        f"up to {size(action.max_bytes)}" if action.max_bytes else None,
+    ]
+    who = ROUTES[intent.route].capitalize()
+    return f"{who} asked to {verb_phrase([action])} ({', '.join(filter(None, facts))})."

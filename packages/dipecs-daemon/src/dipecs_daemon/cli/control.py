@@ -1,0 +1,82 @@
+"""``dipecs pause``, ``resume``, ``undo``, ``forget`` and ``focus``: change the daemon's state."""
+
+import click
+
+from dipecs_daemon.cli.connection import Connection
+from dipecs_daemon.cli.options import complete_app, with_daemon
+from dipecs_daemon.cli.output import show
+from dipecs_daemon.clock import now_ms
+from dipecs_daemon.control.messages import FeedEvents, Forget, Pause, Resolve, Resume, Undo
+from dipecs_daemon.errors import BadInput
+from dipecs_spec.raw import AppTransition
+from dipecs_spec.vocabulary import Transition
+
+
+@click.command()
+@with_daemon
+def pause(daemon: Connection, as_json: bool) -> None:
+    """Undo all changes and stop acting until `dipecs resume`."""
+    answer = daemon.call(Pause())
+    show(as_json, answer, [f"Paused. Changes undone: {answer.undone}.", *answer.unrestored])
+
+
+@click.command()
+@with_daemon
+def resume(daemon: Connection, as_json: bool) -> None:
+    """Act again after `dipecs pause`."""
+    answer = daemon.call(Resume())
+    message = (
+        "Still paused: root has paused the daemon for everyone." if answer.paused else "Resumed."
+    )
+    show(as_json, answer, [message])
+
+
+@click.command()
+@with_daemon
+def undo(daemon: Connection, as_json: bool) -> None:
+    """Undo all changes to processes, even a killed daemon's."""
+    answer = daemon.call(Undo())
+    show(as_json, answer, [f"Changes undone: {answer.undone}.", *answer.unrestored])
+    if answer.unrestored:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("app", required=False, shell_complete=complete_app)
+@with_daemon
+def forget(daemon: Connection, as_json: bool, app: str | None) -> None:
+    """Erase what DiPECS has stored about APP, or about all apps.
+
+    That covers the model, the launch profiles and the decision records.
+    """
+    answers = [each.call(Forget(app=app)) for each in daemon.all_state_holders()]
+    answer = next((each for each in answers if each.was_known), answers[0])
+    if answer.was_known or app is None:
+        lines = [f"Forgot {answer.app or 'everything'}."]
+    else:
+        lines = [f"No app called {answer.app} was known."]
+    if copies := sum(each.damaged_copies for each in answers):
+        lines.append(
+            f"Corrupt state files that were set aside, and may still name it: {copies}."
+            " `dipecs forget` deletes them when the daemon's own user erases something."
+        )
+    show(as_json, answer, lines)
+
+
+@click.command()
+@click.argument("app", shell_complete=complete_app)
+@with_daemon
+def focus(daemon: Connection, as_json: bool, app: str) -> None:
+    """Tell the daemon that APP now has the focus.
+
+    For desktops where it cannot see the focus itself. APP is an id, a window class or a name.
+    """
+    from dipecs_collector import normalize_app_name  # slow to load, and `pause` does not need it
+
+    if not app.strip():
+        raise BadInput("APP is empty")
+    daemon.require_daemon()
+    resolved = daemon.call(Resolve(app=app))
+    app = resolved.app if resolved.is_known else normalize_app_name(app)
+    event = AppTransition(timestamp_ms=now_ms(), package_name=app, transition=Transition.FOREGROUND)
+    show(as_json, daemon.call(FeedEvents(events=(event,))), [])
