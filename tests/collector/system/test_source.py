@@ -1,17 +1,20 @@
 import json
+import subprocess
 import sys
 
+import psutil
 import pytest
 import trio
 
 from dipecs_collector.linux.resources import read_resources
 from dipecs_collector.system.battery import Battery, read_battery
-from dipecs_collector.system.network import read_network
+from dipecs_collector.system.network import Route, network_type
 from dipecs_collector.system.source import INTERVAL_SECS, SystemSource
 from dipecs_spec.host.memory import Resources
 from dipecs_spec.raw import ResourceState, SystemState
 from dipecs_spec.vocabulary import NetworkType, RingerMode
 from tests.support.feeds import RecordingFeed
+from tests.support.needs import need_root
 
 MIB = 1 << 20
 
@@ -31,7 +34,8 @@ def supplies(*batteries):
 
 
 def meminfo(available_mib):
-    return {"meminfo": f"MemTotal: 1024000 kB\nMemFree: 1 kB\nMemAvailable: {available_mib << 10}"}
+    memory = f"MemTotal: 1024000 kB\nMemFree: 1 kB\nMemAvailable: {available_mib << 10} kB"
+    return {"meminfo": f"{memory}\nSwapTotal: 0 kB\nSwapFree: 0 kB"}
 
 
 def psi(average):
@@ -85,40 +89,66 @@ LINKS = {
     "class/net/enp1s0/device/vendor": 1,
     "class/net/unplugged/type": 1,
     "class/net/unplugged/device/vendor": 1,
-    "class/net/unplugged/operstate": "down",
     "class/net/br0/lower_wlp2s0/uevent": "DEVTYPE=wlan",
     "class/net/tun0/type": 65534,
 }
 
 
-def routes(*defaults):
-    lines = (f"{link} 00000000 0100A8C0 0003 0 0 {metric} 00000000" for link, metric in defaults)
-    return "\n".join(["Iface Destination", *lines])
-
-
-def ipv6_route(link, flags):
-    return f"{'0' * 32} 00 {'0' * 32} 00 {'0' * 32} 00000400 1 0 {flags} {link}"
-
-
 @pytest.mark.parametrize(
-    ("ipv4", "ipv6", "expected"),
+    ("routes", "expected"),
     [
-        (routes(("wlp2s0", 600), ("enp1s0", 100)), "", NetworkType.ETHERNET),
-        (routes(("wlp2s0", 600), ("unplugged", 100)), "", NetworkType.WIFI),
-        (routes(("tun0", 50), ("wwan0", 700)), "", NetworkType.CELLULAR),
-        (routes(("br0", 0)), "", NetworkType.WIFI),
-        (routes(("tun0", 50)), "", NetworkType.UNKNOWN),
-        (routes(), ipv6_route("wlp2s0", "00000003"), NetworkType.WIFI),
-        (routes(), ipv6_route("lo", "00200200"), NetworkType.OFFLINE),
-        (routes() + "\nwlp2s0 0000A8C0 00000000 0001 0 0 0 00FFFFFF", "", NetworkType.UNKNOWN),
-        ("", "", NetworkType.UNKNOWN),
+        ([Route("wlp2s0", 600), Route("enp1s0", 100)], NetworkType.ETHERNET),
+        ([Route("wlp2s0", 600), Route("unplugged", 100, is_up=False)], NetworkType.WIFI),
+        ([Route("tun0", 50), Route("wwan0", 700)], NetworkType.CELLULAR),
+        ([Route("br0")], NetworkType.WIFI),
+        ([Route("tun0", 50)], NetworkType.UNKNOWN),
+        ([Route("wlp2s0", is_ipv6=True)], NetworkType.WIFI),
+        ([Route("lo", is_ipv6=True)], NetworkType.OFFLINE),
+        ([Route("wlp2s0", is_default=False)], NetworkType.UNKNOWN),
+        (None, NetworkType.UNKNOWN),
     ],
 )
-def test_the_network_is_that_of_the_best_default_route(tmp_path, ipv4, ipv6, expected):
-    lay_out(tmp_path, {**LINKS, "net/route": ipv4, "net/ipv6_route": ipv6})
-    assert read_network(tmp_path, tmp_path) == expected
+def test_the_network_is_that_of_the_best_default_route(tmp_path, routes, expected):
+    lay_out(tmp_path, LINKS)
+    assert network_type(routes, tmp_path / "class/net") == expected
 
 
+CHANGE_ROUTES = """
+import pathlib, sys, trio, pyroute2
+from dipecs_collector.system import network
+
+read_routes, dumps = network.read_routes, []
+network.read_routes = lambda: dumps.append(1) or read_routes()
+monitor = network.NetworkMonitor(pathlib.Path(sys.argv[1]))
+
+def show():
+    print(trio.run(monitor.read).name, len(dumps))
+
+with pyroute2.IPRoute() as netlink:
+    netlink.link("set", index=1, ifname="wlp2s0")  # the namespace's loopback device
+    show(), show()
+    netlink.link("set", index=1, state="up")
+    netlink.route("add", dst="0.0.0.0/0", type="unreachable", priority=1)
+    show()
+    netlink.route("add", dst="0.0.0.0/0", oif=1, priority=2)
+    show(), show()
+"""
+
+
+def test_the_kernels_routes_are_read_again_only_after_a_change(tmp_path):
+    need_root()
+    lay_out(tmp_path, LINKS)
+    command = ["unshare", "--net", sys.executable, "-c", CHANGE_ROUTES, tmp_path]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert output.splitlines() == ["OFFLINE 1", "OFFLINE 1", "OFFLINE 2", "WIFI 3", "WIFI 3"]
+
+
+@pytest.fixture
+def fake_meminfo(tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
+
+
+@pytest.mark.usefixtures("fake_meminfo")
 def test_the_tightest_ancestor_limits_memory_and_page_cache_counts_as_room(tmp_path):
     cgroups = {
         "self/mountinfo": f"1 1 0:1 / {tmp_path}/cg rw - cgroup2 cgroup2 rw",
@@ -137,6 +167,7 @@ def test_the_tightest_ancestor_limits_memory_and_page_cache_counts_as_room(tmp_p
     assert read_resources(proc_root=tmp_path) == read_resources(8, proc_root=tmp_path) == machine
 
 
+@pytest.mark.usefixtures("fake_meminfo")
 def test_memory_that_cannot_be_read_is_unknown(tmp_path):
     assert read_resources(proc_root=tmp_path) is None
 
@@ -144,11 +175,13 @@ def test_memory_that_cannot_be_read_is_unknown(tmp_path):
 def test_memory_is_the_same_without_psutil(monkeypatch):
     with_psutil = read_resources()
     monkeypatch.setitem(sys.modules, "psutil", None)
+    monkeypatch.setattr(sys, "platform", "android")
     without = read_resources()
     assert without.total_bytes == with_psutil.total_bytes
     assert 0 < without.available_bytes <= without.total_bytes
 
 
+@pytest.mark.usefixtures("fake_meminfo")
 async def test_only_the_first_reading_and_meaningful_changes_are_emitted(
     tmp_path, nursery, mock_clock
 ):

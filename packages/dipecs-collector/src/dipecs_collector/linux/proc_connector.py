@@ -1,4 +1,8 @@
-"""The netlink socket on which the kernel tells of forks, execs and exits."""
+"""The process connector: the netlink socket on which the kernel reports fork, exec and exit.
+
+The messages are unpacked here and not by pyroute2, which takes about 0.1 ms for each and over
+10 MiB to import. A daemon with ``--scope`` reads every fork on the machine, even beside eBPF.
+"""
 
 import ctypes
 import errno

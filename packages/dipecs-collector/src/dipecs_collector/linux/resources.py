@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,7 +49,7 @@ def read_resources(pid: int | None = None, *, proc_root: Path = PROC) -> Resourc
 
     None where even the machine's memory cannot be read.
     """
-    machine = _machine_memory(proc_root)
+    machine = _machine_memory()
     if machine is None:
         return None
     total, available, swap_total, swap_free = machine
@@ -101,26 +102,18 @@ def _counters(path: Path) -> dict[str, int]:
     return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
 
 
-def _machine_memory(proc_root: Path) -> tuple[int, int, int, int] | None:
-    """Total, available, total swap and free swap."""
-    if proc_root == PROC and (figures := _ask_psutil()):
-        return figures
-    kib = _counters(proc_root / "meminfo")
-    if "MemTotal" not in kib or "MemFree" not in kib:
-        return None
-    available = kib.get("MemAvailable", kib["MemFree"] + kib.get("Cached", 0))
-    swap_total, swap_free = kib.get("SwapTotal", 0), kib.get("SwapFree", 0)
-    return kib["MemTotal"] << 10, available << 10, swap_total << 10, swap_free << 10
-
-
-def _ask_psutil() -> tuple[int, int, int, int] | None:
-    """On Android psutil may be absent, refuse the platform, or be denied the files it reads."""
+def _machine_memory() -> tuple[int, int, int, int] | None:
+    """Return total and available memory, then total and free swap, in bytes."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            import psutil
+        if sys.platform == "android":  # psutil cannot be installed there
+            kib = _counters(PROC / "meminfo")
+            total, available = kib["MemTotal"] << 10, kib["MemAvailable"] << 10
+            return total, available, kib["SwapTotal"] << 10, kib["SwapFree"] << 10
+        import psutil
 
+        with warnings.catch_warnings(action="ignore"):  # about missing fields that we do not use
             memory, swap = psutil.virtual_memory(), psutil.swap_memory()
-    except Exception:
+    except (OSError, KeyError):
         return None
     return memory.total, memory.available, swap.total, swap.free
 

@@ -1,33 +1,102 @@
-"""The kind of link that the default route uses.
+"""Find whether the default route goes over Wi-Fi, Ethernet or a modem."""
 
-This reads /proc/net and sysfs. pyroute2 could ask netlink, but importing it would take 11 MiB
-of the daemon's 48.
-"""
-
-from collections.abc import Iterator
+import errno
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import attrs
+import trio
 
 from dipecs_spec.vocabulary import NetworkType
 
-_RTF_UP, _RTF_REJECT = 0x1, 0x200
+_RTMGRP_IPV4_ROUTE, _RTMGRP_IPV6_ROUTE = 0x40, 0x400
 _ARPHRD_ETHER, _ARPHRD_RAWIP = "1", "519"
 _MODEM_NAMES = ("rmnet", "ccmni", "ww")
+_DUMP_SECS = 20
 
 
-def read_network(proc_root: Path = Path("/proc"), sys_root: Path = Path("/sys")) -> NetworkType:
-    ipv4, ipv6 = _text(proc_root / "net/route"), _text(proc_root / "net/ipv6_route")
-    if not ipv4:
+@attrs.frozen
+class Route:
+    link: str
+    metric: int = 0
+    is_ipv6: bool = False
+    is_default: bool = True
+    is_up: bool = True
+
+
+async def read_routes() -> list[Route] | None:
+    """Return the main routing table, or None if it cannot be read.
+
+    pyroute2 runs in a child process, because importing it takes over 10 MiB for good.
+    """
+    command = [sys.executable, "-P", str(Path(__file__).with_name("route_dump.py"))]
+    with trio.move_on_after(_DUMP_SECS), suppress(OSError, subprocess.CalledProcessError):
+        dump = await trio.run_process(command, capture_stdout=True, stderr=subprocess.DEVNULL)
+        return [
+            Route(os.fsdecode(link), int(metric), *(flag == b"True" for flag in flags))
+            for link, metric, *flags in map(bytes.split, dump.stdout.splitlines())
+        ]
+    return None
+
+
+class NetworkMonitor:
+    """Caches the network type, and reads the routes again only after a route or link changed."""
+
+    def __init__(self, sys_root: Path) -> None:
+        self._links = sys_root / "class/net"
+        self._link_states: dict[Path, str] | None = None
+        self._type = NetworkType.UNKNOWN
+        self._changes: socket.socket | None = None
+        with suppress(OSError):  # Android denies apps the routes
+            self._changes = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+            self._changes.bind((0, _RTMGRP_IPV4_ROUTE | _RTMGRP_IPV6_ROUTE))
+
+    def close(self) -> None:
+        if self._changes:
+            self._changes.close()
+
+    async def read(self) -> NetworkType:
+        # Link notifications would not do: Wi-Fi drivers send one after every scan.
+        states = {path: _text(path) for path in self._links.glob("*/operstate")}
+        if self._routes_changed() or states != self._link_states:
+            routes = await read_routes()
+            self._link_states = states
+            self._type = network_type(routes, self._links)
+        return self._type
+
+    def _routes_changed(self) -> bool:
+        """Discard the queued route notifications, and return whether there were any."""
+        changed = False
+        while self._changes:
+            try:
+                self._changes.recv(1, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                break
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:  # which means that the queue overflowed
+                    break
+            changed = True
+        return changed
+
+
+def network_type(routes: Sequence[Route] | None, links: Path) -> NetworkType:
+    """Classify the link of the best default route. ``links`` is ``/sys/class/net``."""
+    if routes is None:
         return NetworkType.UNKNOWN
-    links = sys_root / "class/net"
-    routed = [links / name for _, name in sorted(_default_routes(ipv4, ipv6))]
-    routed = [link for link in routed if _text(link / "operstate") not in ("down", "dormant")]
-    # A VPN's tunnel has no kind of its own; the route behind it carries its packets.
-    for link in routed:
-        if kind := _kind(link):
+    defaults = [
+        route for route in routes if route.is_default and route.is_up and route.link != "lo"
+    ]
+    # Metrics compare only within one family. A VPN has no type, so the next route decides.
+    for route in sorted(defaults, key=lambda route: (route.is_ipv6, route.metric, route.link)):
+        if kind := _kind(links / route.link):
             return kind
-    # Policy routing, as on Android, keeps default routes in tables that /proc/net/route omits.
-    connected = {row.split()[0] for row in ipv4.splitlines()[1:]}
-    if routed or any(_kind(links / name) for name in connected):
+    # Policy routing, as on Android, keeps the default routes in other tables.
+    if defaults or any(_kind(links / route.link) for route in routes if not route.is_ipv6):
         return NetworkType.UNKNOWN
     modems = (link for link in links.glob("*") if link.name.startswith(_MODEM_NAMES))
     if any(_text(link / "carrier") == "1" for link in modems):
@@ -42,20 +111,6 @@ def _text(path: Path) -> str:
         return ""
 
 
-def _default_routes(ipv4: str, ipv6: str) -> Iterator[tuple[tuple[int, int], str]]:
-    """The rank and link of each. Metrics compare only within one family."""
-    for row in map(str.split, ipv4.splitlines()[1:]):
-        if len(row) >= 8 and row[1] == row[7] == "00000000" and _is_usable(row[3], row[0]):
-            yield (4, int(row[6])), row[0]
-    for row in map(str.split, ipv6.splitlines()):
-        if len(row) == 10 and row[1] == "00" and _is_usable(row[8], row[9]):
-            yield (6, int(row[5], 16)), row[9]
-
-
-def _is_usable(flags: str, link: str) -> bool:
-    return int(flags, 16) & (_RTF_UP | _RTF_REJECT) == _RTF_UP and link not in ("lo", "*")
-
-
 def _kind(link: Path) -> NetworkType | None:
     properties = _text(link / "uevent").split()
     hardware = _text(link / "type")
@@ -65,7 +120,7 @@ def _kind(link: Path) -> NetworkType | None:
         return NetworkType.CELLULAR
     if link.name.startswith(_MODEM_NAMES):
         return NetworkType.CELLULAR
-    # A bridge, a bond or a VLAN is whatever it stands on.
+    # A bridge, a bond or a VLAN has the type of the links under it.
     if lower := sorted(link.glob("lower_*")):
         return next(filter(None, map(_kind, lower)), None)
     if hardware == _ARPHRD_ETHER and any(link.glob("device")):

@@ -1,5 +1,6 @@
 """Battery, network and memory: read every 30 s, and emitted only when they matter anew."""
 
+from contextlib import closing
 from pathlib import Path
 
 import trio
@@ -7,11 +8,11 @@ import trio
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.linux.resources import PROC, read_resources
 from dipecs_collector.system.battery import read_battery
-from dipecs_collector.system.network import read_network
+from dipecs_collector.system.network import NetworkMonitor
 from dipecs_spec.host.memory import Resources
 from dipecs_spec.protocols.sources import Feed
 from dipecs_spec.raw import ResourceState, SystemState
-from dipecs_spec.vocabulary import LocationType, RingerMode
+from dipecs_spec.vocabulary import LocationType, NetworkType, RingerMode
 
 INTERVAL_SECS = 30
 _BATTERY_STEP_PCT = 5
@@ -32,11 +33,17 @@ class SystemSource:
         self._sys_root = sys_root
 
     async def run(self, feed: Feed) -> None:
+        with closing(NetworkMonitor(self._sys_root)) as network:
+            await self._poll(network, feed)
+
+    async def _poll(self, network: NetworkMonitor, feed: Feed) -> None:
         told_state: SystemState | None = None
         told_resources: Resources | None = None
         while True:
             # An ACPI battery is read through the firmware, which can take a second.
-            state, resources = await trio.to_thread.run_sync(self._read, abandon_on_cancel=True)
+            state, resources = await trio.to_thread.run_sync(
+                self._read, await network.read(), abandon_on_cancel=True
+            )
             feed.ready(None if resources else "memory figures cannot be read here")
             if told_state is None or _state_differs(told_state, state):
                 feed.emit(told_state := state)
@@ -45,13 +52,13 @@ class SystemSource:
                 feed.emit(ResourceState(timestamp_ms=state.timestamp_ms, resources=resources))
             await trio.sleep(INTERVAL_SECS)
 
-    def _read(self) -> tuple[SystemState, Resources | None]:
+    def _read(self, network: NetworkType) -> tuple[SystemState, Resources | None]:
         battery = read_battery(self._sys_root)
         state = SystemState(
             timestamp_ms=now_ms(),
             battery_pct=battery.percent,
             is_charging=battery.is_charging,
-            network=read_network(self._proc_root, self._sys_root),
+            network=network,
             ringer_mode=RingerMode.UNKNOWN,
             location_type=LocationType.UNKNOWN,
             headphone_connected=None,
