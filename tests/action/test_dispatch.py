@@ -92,7 +92,7 @@ async def test_a_batch_gives_its_results_in_order_but_a_slow_load_delays_no_keep
     assert await executor().execute_batch([]) == []
 
 
-async def test_a_proposed_load_is_not_begun_twice_but_a_typed_one_waits(nursery, autojump_clock):
+async def test_a_proposed_load_is_not_begun_twice_but_a_command_waits(nursery, autojump_clock):
     busy = executor(slow)
     nursery.start_soon(busy.execute, authorized(WARM, "app"))
     await trio.sleep(1)
@@ -101,7 +101,7 @@ async def test_a_proposed_load_is_not_begun_twice_but_a_typed_one_waits(nursery,
     assert (await busy.execute(authorized(WARM, "app"))).outcome is Outcome.DONE
 
 
-async def test_predicted_loads_that_wait_give_way_to_a_launch(autojump_clock):
+async def test_predicted_loads_that_wait_are_preempted_by_a_launch(autojump_clock):
     async def launch_meanwhile(action):
         busy.preempt()
         return await done(action)

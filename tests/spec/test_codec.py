@@ -9,11 +9,10 @@ from dipecs_spec.codec import FormatError, from_json, structure, to_json, unstru
 from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Outcome
 from dipecs_spec.decisions.intents import ActionType, HandleFile, Idle, IntentType, OpenApp
 from dipecs_spec.decisions.trace import GoldenTrace
-from dipecs_spec.extensions import extension_category
 from dipecs_spec.fields import app_id
 from dipecs_spec.json_text import canonical_json, parse_json
 from dipecs_spec.raw import RawEvent
-from dipecs_spec.vocabulary import ExtensionCategory, ScreenMode
+from dipecs_spec.vocabulary import ExtensionCategory, ScreenMode, extension_category
 from tests.support import events
 
 EVERY_KIND = [

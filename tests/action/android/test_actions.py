@@ -56,7 +56,7 @@ class Phone(Files):
 
 @pytest.fixture
 def phone(tmp_path, monkeypatch):
-    monkeypatch.setattr(release, "SETTLE_SECS", 0)
+    monkeypatch.setattr(release, "TRIM_WAIT_SECS", 0)
     return Phone(tmp_path)
 
 

@@ -65,7 +65,7 @@ def test_anonymous_memory_goes_to_swap_and_comes_back_before_the_switch(world, p
     assert control.ask("t") > 2000
 
 
-def test_what_was_brought_back_in_vain_can_be_taken_again_through_a_cgroup(cgroup, world, program):
+def test_what_was_swapped_in_in_vain_can_be_taken_again_through_a_cgroup(cgroup, world, program):
     world.start("a", (program, 8192), **inside(cgroup))
     world.release("a", typed=True)
     world.swap_in("a", typed=True)
@@ -162,7 +162,7 @@ def test_an_outside_change_of_memory_low_stays(cgroup, world):
     assert low(cgroup) == MIB
 
 
-def test_a_cgroup_that_holds_a_stranger_is_not_the_apps(cgroup, world, program):
+def test_a_cgroup_that_holds_another_apps_process_is_not_the_apps(cgroup, world, program):
     world.start("a", (program, 4096), **inside(cgroup))
     stranger = world.start(None, (program, 4096), **inside(cgroup))
     world.keep("a")

@@ -36,7 +36,7 @@ def world():
 
 @pytest.mark.parametrize("rank", [0, 1, None])
 @pytest.mark.parametrize("route", sorted(set(DecisionRoute) - {DecisionRoute.USER}))
-def test_a_keep_that_was_not_typed_changes_no_score(world, route, rank):
+def test_a_keep_that_is_no_command_changes_no_score(world, route, rank):
     apps = [world.start(name, score=HIGH) for name in "ab"]
     action = authorized(ActionType.KEEP_ALIVE, "a", route, rank=rank)
     effect = trio.run(world.actions.keep, action)
@@ -55,7 +55,7 @@ def test_a_ranked_app_is_spared_and_not_ranked_again_even_without_a_cgroup(world
     assert world.survey()["a"].spared is None
 
 
-def test_a_typed_keep_lowers_that_app_alone_and_outlasts_switches(world):
+def test_the_keep_command_lowers_that_app_alone_and_outlasts_switches(world):
     apps = [world.start(name, score=HIGH) for name in "abc"]
     evidence = world.keep("a", None).evidence
     assert (evidence.old_score, evidence.new_score) == (HIGH, KEPT)
@@ -96,14 +96,14 @@ def bystander(request, world, tmp_path):
     return start
 
 
-def test_a_typed_keep_stops_above_a_bystander(world, bystander):
+def test_the_keep_command_stops_above_a_bystander(world, bystander):
     bystander(600)
     app = world.start("a", score=HIGH)
     assert world.keep("a", None).outcome is Outcome.DONE
     assert 600 < score(app.pid) < 650
 
 
-def test_a_typed_keep_says_that_it_cannot_go_under_a_bystander(world, bystander):
+def test_the_keep_command_says_that_it_cannot_go_under_a_bystander(world, bystander):
     bystander(200)
     app = world.start("a", score=200)
     effect = world.keep("a", None)
@@ -111,7 +111,7 @@ def test_a_typed_keep_says_that_it_cannot_go_under_a_bystander(world, bystander)
     assert (score(app.pid), world.journal.rows) == (200, {})
 
 
-def test_a_typed_keep_ends_when_a_newcomer_would_be_the_earlier_victim(world, bystander):
+def test_the_keep_command_ends_when_a_newcomer_would_be_the_earlier_victim(world, bystander):
     app = world.start("a", score=HIGH)
     world.keep("a", None)
     world.fork(app)
@@ -261,7 +261,7 @@ def test_a_plain_user_can_keep_and_undo():
     assert as_nobody(keep) == (Outcome.DONE, KEPT, 1, HIGH)
 
 
-def test_every_change_is_undone_and_no_stranger_is_touched():
+def test_every_change_is_undone_and_no_other_process_is_touched():
     """Pids can be reused at will only in a PID namespace of our own."""
     need_root()
     need_programs("unshare")

@@ -141,15 +141,15 @@ def test_a_gentle_release_cools_pages_and_claims_nothing_freed(world, start):
 
 
 def test_who_is_spared_whoever_proposes(world, start):
-    apps = {name: start(name) for name in ("focus", "vault", "busy", "player", "pinned", "idle")}
+    apps = {name: start(name) for name in ("focus", "vault", "busy", "player", "handle", "idle")}
     apps["panel"] = start("panel", is_desktop=True)
     apps["busy"].ask("b")
     apps["player"].ask("s")
-    world.keep("pinned", None)
+    world.keep("handle", None)
     expected = {
         "focus": SkipReason.IN_USE,
         "vault": SkipReason.PROTECTED,
-        "pinned": SkipReason.PROTECTED,
+        "handle": SkipReason.PROTECTED,
         "panel": SkipReason.DESKTOP,
         "busy": SkipReason.BUSY,
         "player": SkipReason.PLAYING_SOUND,
@@ -160,7 +160,7 @@ def test_who_is_spared_whoever_proposes(world, start):
         assert (world.release(app).outcome is Outcome.DONE) == (reason is None), app
 
 
-def test_a_typed_release_ignores_busyness_but_not_protection(world, start):
+def test_the_release_command_ignores_busyness_but_not_protection(world, start):
     start("busy").ask("b")
     start("vault")
     start("panel", is_desktop=True)
@@ -232,7 +232,7 @@ def test_an_app_with_a_sound_library_is_spared_until_it_has_slept_through_a_buff
     assert spared == {"player": SkipReason.PLAYING_SOUND, "paused": None}
 
 
-def test_beside_systemd_oomd_only_a_typed_release_shrinks_an_app(
+def test_beside_systemd_oomd_only_the_release_command_shrinks_an_app(
     world, start, tmp_path, monkeypatch
 ):
     start("a")

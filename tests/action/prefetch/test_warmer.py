@@ -456,7 +456,7 @@ async def test_cancelling_returns_at_once_and_a_stuck_disk_piles_up_no_threads(
         ("RuleBased", "other", "Done"),
     ],
 )
-async def test_a_guess_gives_way_to_another_apps_launch(
+async def test_a_predicted_load_is_preempted_by_another_apps_launch(
     tmp_path, monkeypatch, route, launched, outcome
 ):
     subject, read = warmer(entry(cold_file(tmp_path / "library", 48 * MIB))), os.preadv

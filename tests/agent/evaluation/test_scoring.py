@@ -20,7 +20,7 @@ def test_an_app_never_seen_before_is_a_miss():
     assert set(evaluate([log("abababababababab" + "wxyz")]).models.values()) == {nothing}
 
 
-def test_one_users_habits_do_not_help_another():
+def test_one_users_counts_do_not_help_another():
     assert evaluate([log("abcdefghijk")] * 5).models["dipecs"].hit_at_5 == 0
 
 
@@ -49,7 +49,7 @@ def test_a_log_without_a_switch_is_refused():
         evaluate([log("aaa"), log("b")])
 
 
-def test_a_baseline_stays_bounded_among_endless_names_and_keeps_the_habits(monkeypatch):
+def test_a_baseline_stays_bounded_among_endless_names_and_keeps_the_common_pairs(monkeypatch):
     monkeypatch.setattr(baselines, "MAX_PAIRS", 100)
     monkeypatch.setattr(baselines, "MAX_RANKED", 10)
     chain = baselines.Markov(2)

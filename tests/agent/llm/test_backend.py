@@ -48,7 +48,7 @@ def server(tmp_path):
         yield server
 
 
-def consultant(server, table=None, **keys):
+def backend(server, table=None, **keys):
     client = LlmClient(server.settings(**keys))
     return LlmBackend(client, {} if table is None else table, counted_ids())
 
@@ -69,13 +69,13 @@ async def consult(asker, context=SWITCH, situation=UNSURE):
     ],
 )
 def test_some_windows_are_not_put_to_the_model(server, context, changes, why):
-    assert consultant(server).question(context, attrs.evolve(UNSURE, **changes)) is why
+    assert backend(server).question(context, attrs.evolve(UNSURE, **changes)) is why
 
 
 async def test_placeholders_go_out_and_are_mapped_back(server):
     server.script.append(picks(("app2", "warm", 80), ("app3", "warm", 40), ("app2", "warm", 9)))
     context = window(foreground("kate"), notification("thunderbird", "Alice sent plan.pdf"))
-    batch = await consult(consultant(server, send_app_ids=False), context)
+    batch = await consult(backend(server, send_app_ids=False), context)
     [request], [routing] = server.requests, batch.routes
     for word in ("kate", "gimp", "okular", "signal", "thunderbird", "Alice", "plan.pdf"):
         assert word.encode() not in request.raw
@@ -91,7 +91,7 @@ async def test_placeholders_go_out_and_are_mapped_back(server):
 @pytest.mark.parametrize("target", ["sshd", "/etc/shadow", "kate", "app1", "file:1", None])
 async def test_an_invented_target_voids_the_whole_answer(server, target):
     server.script.append(picks(("gimp", "warm", 90), (target, "warm", 90)))
-    batch = await consult(consultant(server))
+    batch = await consult(backend(server))
     assert not batch.intents
     assert batch.routes[0].error == "the answer does not fit the schema"
     assert batch.routes[0].sent
@@ -99,7 +99,7 @@ async def test_an_invented_target_voids_the_whole_answer(server, target):
 
 async def test_what_never_left_is_not_recorded_as_sent(tmp_path):
     with fake_provider(tmp_path, key=None, provider="openai_compatible") as untrusted:
-        [routing] = (await consult(consultant(untrusted))).routes
+        [routing] = (await consult(backend(untrusted))).routes
     assert "certificate" in routing.error
     assert routing.sent is None
 
@@ -161,9 +161,9 @@ def test_warm_ups_share_the_hourly_budget_and_its_back_off():
     assert {each.reason for each in propose(warm, situation)} == {SkipReason.BACKED_OFF}
 
 
-def test_the_budget_outlives_its_consultant_and_begins_anew_each_day(server):
+def test_the_budget_outlives_its_backend_and_begins_anew_each_day(server):
     table = {}
-    answers = [consultant(server, table, daily_requests=2).admit(ms) for ms in (0, 1, 2, DAY_MS)]
+    answers = [backend(server, table, daily_requests=2).admit(ms) for ms in (0, 1, 2, DAY_MS)]
     assert answers == [None, None, NotAsked.OVER_BUDGET, None]
 
 
@@ -172,12 +172,12 @@ def test_a_request_that_cannot_be_counted_is_not_made(server):
         def __setitem__(self, key, value):
             raise OSError(errno.ENOSPC, "full")
 
-    assert consultant(server, FullDisk()).admit(0) is NotAsked.UNCOUNTED
+    assert backend(server, FullDisk()).admit(0) is NotAsked.UNCOUNTED
 
 
 async def test_retry_after_is_obeyed_from_the_first_failure(server):
     server.script.append(Fails(429, headers={"Retry-After": "20"}))
-    asker = consultant(server)
+    asker = backend(server)
     await consult(asker)
     assert [asker.admit(19_999), asker.admit(20_000)] == [NotAsked.TOLD_TO_WAIT, None]
 

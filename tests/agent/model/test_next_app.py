@@ -51,7 +51,7 @@ def test_the_app_before_the_last_can_decide():
     assert best(play([*routine, "mail", "browser", "pdf", "editor", "browser"])) == "shell"
 
 
-def test_a_new_habit_replaces_an_old_one():
+def test_a_new_pattern_replaces_an_old_one():
     model = play(["shell", "vim", "mail"] * 300)
     play([*["shell", "emacs", "mail"] * 8, "shell"], model, start=900 * MINUTE)
     assert best(model) == "emacs"
@@ -104,7 +104,7 @@ def test_probabilities_come_true_as_often_as_they_say():
     assert calibration(guesses[300:]).error < 0.05
 
 
-def test_a_flood_of_names_neither_grows_the_model_nor_washes_out_a_habit():
+def test_a_flood_of_names_neither_grows_the_model_nor_displaces_a_pattern():
     model = play("abc" * 30)
     play((f"job-{number}" for number in range(3000)), model)
     assert len(model.predict(10_000)) <= MAX_APPS

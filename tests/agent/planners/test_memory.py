@@ -112,7 +112,7 @@ def test_the_protected_list_holds_whatever_the_survey_says():
     assert paged_out(plan(situation(300), protected=frozenset({"game"}))) == ["chat"]
 
 
-def test_a_likely_app_in_swap_is_brought_back_when_there_is_room():
+def test_a_likely_app_in_swap_is_swapped_in_when_there_is_room():
     [fetch] = actions(
         plan(
             situation(6000, browser={"absent_bytes": 100 * MIB}, chat={"absent_bytes": 900 * MIB})
@@ -122,7 +122,7 @@ def test_a_likely_app_in_swap_is_brought_back_when_there_is_room():
     assert (fetch.target, fetch.max_bytes) == ("browser", 100 * MIB)
 
 
-def test_without_room_an_unlikely_app_gives_way_first():
+def test_without_room_an_unlikely_app_is_reclaimed_first():
     full = {"editor": {"file_bytes": 1500 * MIB}, "browser": {"absent_bytes": 200 * MIB}}
     answers = plan(situation(1500, **full))
     assert (paged_out(answers), actions(answers, ActionType.PRE_WARM_PROCESS)) == (["game"], [])
@@ -146,7 +146,7 @@ LOW_BATTERY = SystemStatus(
         ({}, {"just_released": True}, SkipReason.COOLING_DOWN),
     ],
 )
-def test_bringing_back_waits_for_a_good_moment(state, browser, why):
+def test_a_swap_in_waits_for_a_good_moment(state, browser, why):
     swapped = situation(6000, browser={"absent_bytes": 100 * MIB} | browser)
     assert plan(attrs.evolve(swapped, **state)) == [
         HeldBack(ActionType.PRE_WARM_PROCESS, "browser", why)

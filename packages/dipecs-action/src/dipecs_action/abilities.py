@@ -17,7 +17,7 @@ class Capability(IntEnum):
 
 @attrs.frozen
 class Ability:
-    """An action that works may still have a ``reason`` why it does less than it could."""
+    """Whether an action works here. One that does may still have a ``reason`` for doing less."""
 
     works: bool
     reason: str | None = None
@@ -30,7 +30,7 @@ def has_capability(capability: Capability, pid: int | None = None) -> bool:
 
 
 def probe_abilities(pid: int | None = None) -> dict[str, Ability]:
-    """Of the process with this pid, or of this one."""
+    """Check which actions the process with this pid, or this process, has the rights for."""
     warm = keep = release = Ability(True)
     if not has_capability(Capability.FOWNER, pid):
         reason = "the kernel hides which pages of system files are cached, so that is estimated"

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class ActionExecutor:
-    """Loads take turns at the disk, and changes to processes take turns in a lane of their own.
+    """Runs actions from separate FIFO queues for disk loads, memory changes and plugins.
 
     A predicted load first awaits ``launch_over``, so that a guess never slows a real launch.
     """
@@ -34,7 +34,7 @@ class ActionExecutor:
         self._executors = executors
         self._launch_over = launch_over
         disk, processes = trio.StrictFIFOLock(), trio.StrictFIFOLock()
-        self._lanes = {
+        self._queues = {
             ActionType.PRE_WARM_PROCESS: disk,
             ActionType.PREFETCH_FILE: disk,
             ActionType.KEEP_ALIVE: processes,
@@ -45,27 +45,27 @@ class ActionExecutor:
         self._launches = 0
 
     def preempt(self) -> None:
-        """An app is starting. Predicted loads that still wait for their turn do not get it."""
+        """Cancel the predicted loads that are still queued, because an app is starting."""
         self._launches += 1
 
     async def execute(self, authorized: AuthorizedAction) -> ActionResult:
-        """``latency_us`` is the executor's own time, without the wait for its turn."""
+        """Run one action. The result's ``latency_us`` leaves out the time in the queue."""
         return await self._execute(authorized, self._launches)
 
     async def _execute(self, authorized: AuthorizedAction, launches: int) -> ActionResult:
         if not isinstance(authorized, AuthorizedAction):
             raise TypeError("only an AuthorizedAction can be executed")
         action = authorized.action
-        if needless := self._needless(authorized):
+        if needless := self._skipped(authorized):
             return _result(action, needless, 0)
         key = (action.action_type, action.target)
         self._unfinished.append(key)
-        is_guess = authorized.is_predicted and action.action_type in _LOADS
+        is_predicted_load = authorized.is_predicted and action.action_type in _LOADS
         try:
-            if is_guess:
+            if is_predicted_load:
                 await self._launch_over()
-            async with self._lanes[action.action_type]:
-                if is_guess and launches != self._launches:
+            async with self._queues[action.action_type]:
+                if is_predicted_load and launches != self._launches:
                     return _result(action, Effect(Outcome.CANCELLED, PREEMPTED), 0)
                 started = time.monotonic_ns()
                 effect = await self._attempt(authorized)
@@ -78,26 +78,26 @@ class ActionExecutor:
         batch: Sequence[AuthorizedAction],
         on_result: Callable[[AuthorizedAction, ActionResult], None] | None = None,
     ) -> list[ActionResult]:
-        """One result for each action, in order.
+        """Run the actions, and return one result for each, in order.
 
-        ``on_result`` hears of each as it ends, and so of those that ended before a cancellation.
+        ``on_result`` is called as each ends, so a cancellation does not lose earlier results.
         """
         results: dict[int, ActionResult] = {}
         launches = self._launches
 
-        async def run(lane: trio.StrictFIFOLock | None) -> None:
+        async def run(queue: trio.StrictFIFOLock | None) -> None:
             for index, authorized in enumerate(batch):
-                if self._lanes.get(authorized.action.action_type) is lane:
+                if self._queues.get(authorized.action.action_type) is queue:
                     results[index] = await self._execute(authorized, launches)
                     if on_result:
                         on_result(authorized, results[index])
 
         async with trio.open_nursery() as nursery:
-            for lane in {self._lanes.get(each.action.action_type) for each in batch}:
-                nursery.start_soon(run, lane)
+            for queue in {self._queues.get(each.action.action_type) for each in batch}:
+                nursery.start_soon(run, queue)
         return [results[index] for index in range(len(batch))]
 
-    def _needless(self, authorized: AuthorizedAction) -> Effect | None:
+    def _skipped(self, authorized: AuthorizedAction) -> Effect | None:
         action = authorized.action
         if action.action_type is ActionType.NO_OP:
             return Effect(Outcome.NOTHING_TO_DO)

@@ -36,7 +36,7 @@ RULE_ROUTE = Route(DecisionRoute.RULE_BASED, "rules", "the rules see every windo
 
 
 class DecisionRouter:
-    """Each intent is stamped with its route, by which the policy knows its ``Capability``.
+    """Asks each backend, and labels each intent with its route for the policy to check.
 
     A backend that fails is noted in the batch and costs the others nothing.
     """
@@ -54,7 +54,7 @@ class DecisionRouter:
         routings = []
         for route, routing in self._routes:
             try:
-                answers = list(_possible(route.backend(context, situation), situation))
+                answers = list(_supported(route.backend(context, situation), situation))
             except Exception as error:
                 log.exception("the %s backend failed", route.name)
                 routings.append(attrs.evolve(routing, error=type(error).__name__))
@@ -75,7 +75,7 @@ class DecisionRouter:
         )
 
 
-def _possible(
+def _supported(
     answers: Iterable[Proposal | HeldBack], situation: Situation
 ) -> Iterator[Proposal | HeldBack]:
     """Leave out KeepAlive on a host that has no way to keep an app."""
@@ -91,7 +91,7 @@ def _possible(
 
 
 def _without_repeats(proposal: Proposal, earlier: Sequence[Intent]) -> Proposal | None:
-    """Two backends often agree. An action that a rule has proposed is not proposed again."""
+    """Drop the actions that a rule has already proposed. None if that leaves none."""
     ruled = (intent for intent in earlier if intent.route is DecisionRoute.RULE_BASED)
     proposed = {action for intent in ruled for action in intent.suggested_actions if action.target}
     actions = tuple(action for action in proposal.suggested_actions if action not in proposed)

@@ -1,4 +1,4 @@
-"""Sources of ids. Each step is given one, so that a replay can repeat itself."""
+"""Id generators. Each pipeline step is given one, so that a replay gives the same ids."""
 
 import itertools
 import uuid

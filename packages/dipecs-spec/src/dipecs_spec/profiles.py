@@ -21,10 +21,10 @@ class FileOrigin(StrEnum):
 
 @attrs.frozen(kw_only=True)
 class FileRanges:
-    """``ranges`` are (offset, length) in bytes. Size, time and inode tell when it was replaced.
+    """The (offset, length) ranges of one file. Size, mtime and inode detect a replaced file.
 
     In a profile, ``credit`` grows with each launch that uses the file and shrinks with each that
-    does not, and ``unconfirmed`` is the part of ``ranges`` that no recent launch has vouched for.
+    does not, and ``unconfirmed`` is the part of ``ranges`` that no recent launch has confirmed.
     An ``elusive`` file is a program's, not a document, and is read without being mapped: sampling
     sees it only while the launch waits for the disk. ``origin`` is None in an observation, and
     in a profile that release 0.4.0 stored.
@@ -43,7 +43,7 @@ class FileRanges:
 
 @attrs.frozen(kw_only=True)
 class LaunchProfile:
-    """With no ``files`` yet, the executable's ELF dependencies stand in.
+    """What an app reads as it starts. With no ``files`` yet, its ELF dependencies are used.
 
     No dependency within ``excluded`` may be opened. The catalog fills that in, and never stores it.
     """

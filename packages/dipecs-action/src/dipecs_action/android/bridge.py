@@ -38,7 +38,7 @@ def is_collector_target(target: str) -> bool:
 
 
 def envelope(action: str, key: str, issued_at_ms: int) -> bytes:
-    """``action`` is JSON, and is signed and sent as a string."""
+    """Build a signed request. ``action`` is JSON, and is signed and sent as a string."""
     expires_at_ms = issued_at_ms + FRESH_MS
     signed = (
         f"dipecs.android.bridge.execute.v1\nissued_at_ms:{issued_at_ms}\n"
@@ -63,7 +63,7 @@ class CollectorBridge:
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self | None:
-        """None unless it is enabled. Raises ``FormatError``."""
+        """The bridge that the environment enables, if any. Raises ``FormatError``."""
 
         def value(name: str) -> str:
             return environment.get(_PREFIX + name, "").strip()
@@ -78,7 +78,7 @@ class CollectorBridge:
         return cls(value("HOST") or "127.0.0.1", int(port), value("TOKEN"))
 
     async def __call__(self, authorized: AuthorizedAction) -> Effect:
-        """Keeping any app keeps the collector alive, as in the original."""
+        """Send the action. As in the original, KeepAlive for any app keeps the collector."""
         kind, target = authorized.action.action_type, authorized.action.target or ""
         if kind is ActionType.KEEP_ALIVE and not is_collector_target(target):
             target = HEARTBEAT
@@ -104,7 +104,7 @@ class CollectorBridge:
         return _effect(reply)
 
     async def _exchange(self, request: bytes) -> object:
-        """The app may keep the connection open, so its reply ends where it first parses."""
+        """Send a request and read until the reply parses, as the app may not hang up."""
         async with await trio.open_tcp_stream(self.host, self.port) as stream:
             await stream.send_all(request)
             await stream.send_eof()

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class ForcedBuckets:
-    """An entry stays in the journal until the phone shows that the mark is gone."""
+    """Clears forced buckets. An entry stays in the journal until the phone confirms that."""
 
     def __init__(self, shell: Shell, journal: Table[BucketLease]) -> None:
         self._shell = shell

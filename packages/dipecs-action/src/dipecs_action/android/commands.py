@@ -14,7 +14,7 @@ _ERROR = re.compile(r"Exception|^Error", re.MULTILINE)
 
 
 class UnsupportedOnPhone(Exception):
-    """The phone lacks a command, or its shell may not use it. The text is for people."""
+    """The phone lacks a command, or its shell may not use it. The user sees the message."""
 
 
 class ActivityManager:
@@ -23,7 +23,7 @@ class ActivityManager:
         self._present: set[str] = set()
 
     async def probe(self, command: str) -> None:
-        """Without arguments, a command that exists complains of that and does nothing."""
+        """Check that a command exists by running it without arguments, which does nothing."""
         if command not in self._present:
             await self._run(command)
             self._present.add(command)
@@ -44,7 +44,7 @@ class ActivityManager:
 
 
 def package_executor(act: Callable[[str, AuthorizedAction], Awaitable[Effect]]) -> Executor:
-    """No target reaches the phone's shell unless it is a package's name."""
+    """Make an executor of ``act``, which is only ever given a valid package name."""
 
     @functools.wraps(act)
     async def execute(authorized: AuthorizedAction) -> Effect:

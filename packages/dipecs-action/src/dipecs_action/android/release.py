@@ -16,18 +16,18 @@ from dipecs_spec.host.android import PhoneProcess
 from dipecs_spec.settings.actions import MemorySettings
 
 #: The command returns before the app has answered it.
-SETTLE_SECS = 1.0
+TRIM_WAIT_SECS = 1.0
 
 
 def release_obstacle(compacts_itself: bool | None) -> str | None:
-    """Why no app on this phone is released, if none is."""
+    """Why apps on this phone cannot be released, or None if they can."""
     if compacts_itself is None:
         return "this phone does not say whether it compacts cached apps by itself"
     return "Android compacts cached apps by itself on this phone" if compacts_itself else None
 
 
 class PhoneReleaser:
-    """``compacts_itself`` and ``processes`` each take a new reading of the phone."""
+    """Sends ``am send-trim-memory`` to cached apps. Both callbacks query the phone afresh."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class PhoneReleaser:
             if any("higher trim level" in trim.text for trim in trims):
                 return Effect(Outcome.NOTHING_TO_DO, "the app has been asked to trim already")
             return Effect(Outcome.FAILED, "Android refused to trim the app")
-        await trio.sleep(SETTLE_SECS)
+        await trio.sleep(TRIM_WAIT_SECS)
         remaining = (await self._processes()).get(package)
         if not remaining:
             return Effect(Outcome.NOTHING_TO_DO, "the app ended meanwhile")

@@ -23,7 +23,7 @@ _MAX_COMMAND_CHARS = 3900
 
 
 async def app_files(shell: Shell, package: str) -> list[tuple[str, int]]:
-    """Paths and sizes, compiled code first. Raises ``UnsupportedOnPhone``."""
+    """List an app's files and sizes, compiled code first. Raises ``UnsupportedOnPhone``."""
     listing = await shell(shlex.join(["pm", "path", package]))
     apks = re.findall(r"^package:(/.+\.apk)$", listing.text, re.MULTILINE)[:_MAX_APKS]
     if not apks:
@@ -67,7 +67,7 @@ class PhoneWarmer:
         return Effect(Outcome.DONE, None, evidence)
 
     async def _read(self, files: list[tuple[str, int]], limit: int) -> Loaded | ReadThrough:
-        """The bytes stay on the phone. A shell's I/O counts include the children it waited for."""
+        """Read the files on the phone. Its shell's I/O counts include those of its children."""
         script = ""
         for path, size in files:
             step = f"head -c {min(size, limit)} {shlex.quote(path)} | wc -c; "

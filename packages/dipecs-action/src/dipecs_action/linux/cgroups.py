@@ -10,7 +10,13 @@ from pathlib import Path, PurePosixPath
 
 import attrs
 
-from dipecs_action.linux.process import ProcessForbidden, ProcessHandle, open_processes, read_file
+from dipecs_action.linux.process import (
+    ProcessForbidden,
+    ProcessHandle,
+    open_processes,
+    read_file,
+    write_file,
+)
 from dipecs_spec.host.leases import LowChange
 from dipecs_spec.host.processes import AppProcess
 
@@ -26,7 +32,7 @@ def _has_memory_controller() -> bool:
 
 @attrs.frozen
 class Cgroup:
-    """Every call raises ``OSError`` once it is gone, even if another has taken its name."""
+    """A v2 cgroup. Calls raise ``OSError`` once it is gone, even if its name is reused."""
 
     path: str = attrs.field(repr=False)
     inode: int
@@ -48,14 +54,10 @@ class Cgroup:
 
     def write(self, name: str, value: str) -> None:
         with self._folder() as folder:
-            fd = os.open(name, os.O_WRONLY | os.O_CLOEXEC, dir_fd=folder)
-        try:
-            os.write(fd, value.encode())
-        finally:
-            os.close(fd)
+            write_file(name, folder, value)
 
     def check(self) -> None:
-        """Raises ``ProcessForbidden`` if it holds a stranger, or a cgroup that might.
+        """Raise ``ProcessForbidden`` if it holds another app's process, or a child cgroup.
 
         A process of another PID namespace is listed as 0.
         """
@@ -64,25 +66,25 @@ class Cgroup:
             raise ProcessForbidden
 
     def is_writable_by(self, uid: int, name: str) -> bool:
-        """Whether the user could write that file without us."""
+        """Whether the user could write this control file with their own rights."""
         with suppress(OSError), self._folder() as folder:
             return uid in (0, os.stat(name, dir_fd=folder).st_uid)
         return False
 
-    def may_hold_machine_wide(self) -> bool:
-        """Protection is handed down from the top, so it needs some on the topmost ancestor."""
+    def has_protected_ancestor(self) -> bool:
+        """Whether its topmost ancestor is protected, as global reclaim requires."""
         top = _ROOT / Path(self.path).relative_to(_ROOT).parts[0]
         with suppress(OSError):
             return any((top / name).read_text() != "0\n" for name in ("memory.low", "memory.min"))
         return False
 
     def anonymous_bytes(self) -> int:
-        """Unlike a process's figures, this counts pages in the swap cache that nobody maps."""
+        """Its anonymous memory, including unmapped swap cache, which RSS leaves out."""
         sizes = re.findall(r"^(?:in)?active_anon (\d+)", self.read("memory.stat"), re.MULTILINE)
         return sum(map(int, sizes))
 
     def reclaim(self, size: int) -> int:
-        """Returns how far its usage fell."""
+        """Write ``memory.reclaim``, and return how far ``memory.current`` fell."""
         self.check()
         before = int(self.read("memory.current"))
         with suppress(BlockingIOError):  # it found less than was asked
@@ -90,8 +92,8 @@ class Cgroup:
         return max(0, before - int(self.read("memory.current")))
 
 
-def own_cgroups(processes: Sequence[AppProcess], uid: int, knob: str) -> list[Cgroup]:
-    """The app's own cgroups in which we may write the file ``knob``."""
+def own_cgroups(processes: Sequence[AppProcess], uid: int, control_file: str) -> list[Cgroup]:
+    """The app's own cgroups in which we may write the file ``control_file``."""
     if not _has_memory_controller():
         return []
     members: dict[bytes, set[int]] = {}
@@ -105,7 +107,7 @@ def own_cgroups(processes: Sequence[AppProcess], uid: int, knob: str) -> list[Cg
         with suppress(OSError):
             cgroup = Cgroup(str(path), path.stat().st_ino, frozenset(pids))
             cgroup.check()
-            if os.access(path / knob, os.W_OK, effective_ids=True):
+            if os.access(path / control_file, os.W_OK, effective_ids=True):
                 found.append(cgroup)
     return found
 
@@ -119,13 +121,13 @@ def memory_cgroup(process: ProcessHandle) -> PurePosixPath | None:
 
 
 def memory_limits(process: ProcessHandle) -> dict[PurePosixPath, int]:
-    """Bytes, for each cgroup that limits the process's memory."""
-    knob = "memory.max" if _has_memory_controller() else "memory.limit_in_bytes"
+    """The limit in bytes of each cgroup above the process that has one."""
+    control_file = "memory.max" if _has_memory_controller() else "memory.limit_in_bytes"
     limits = {}
     if own := memory_cgroup(process):
         for cgroup in (own, *own.parents):
             with suppress(OSError, ValueError):  # no such file, or "max"
-                limits[cgroup] = int(read_file(str(cgroup / knob)))
+                limits[cgroup] = int(read_file(str(cgroup / control_file)))
     return limits
 
 
@@ -146,7 +148,7 @@ def plan_low(change: LowChange | None, cgroup: Cgroup, size: int) -> LowChange:
 
 
 def restore_low(change: LowChange) -> bool:
-    """False if the kernel refused."""
+    """Write the old ``memory.low`` back. Returns False if the kernel refused."""
     cgroup = Cgroup(change.cgroup, change.inode)
     try:
         if not change.overridden and cgroup.read("memory.low") in change.written:

@@ -35,7 +35,7 @@ def _mincore(fd: int, offset: int, length: int) -> bytes:
 
 
 def is_hidden(fd: int, size: int) -> bool:
-    """Whether the kernel keeps this file's residency from the calling thread."""
+    """Whether ``mincore`` hides this file's residency from the calling thread."""
     # To someone who may not write the file, mincore calls every page resident, even one so far
     # past the end that no large folio can reach it.
     return _mincore(fd, (size // PAGE + (1 << 17)) * PAGE, PAGE) != b"\0"
@@ -53,12 +53,12 @@ def resident(fd: int, size: int, ranges: Ranges) -> Ranges | None:
 
 
 def thread_read_bytes() -> int:
-    """The kernel counts a read from storage when it is submitted, and tells any user."""
+    """The bytes that this thread has read from storage, counted as they are submitted."""
     return 512 * resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
 
 
 def probe(fd: int, offset: int) -> bool:
-    """Whether one page is cached, which anyone may ask. A miss costs a read of that page."""
+    """Test without privilege whether one page is cached. A miss costs a read of that page."""
     before = thread_read_bytes()
     byte = ctypes.c_char()
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)

@@ -1,6 +1,7 @@
-"""A hold on one process that pid reuse cannot move, and the limits that nothing can lift."""
+"""Handles to processes that are safe from pid reuse, and checks on which may be changed."""
 
 import ctypes
+import operator
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,12 +19,12 @@ _CAP_SYS_RESOURCE = 24
 
 
 class ProcessForbidden(ProcessLookupError):
-    """The process may not be acted on. To a caller it is as good as gone."""
+    """The process may not be acted on. Callers treat it like one that has exited."""
 
 
 @attrs.frozen
 class MemoryUsage:
-    """Bytes. ``shared`` is tmpfs and shared memory, which only swap can take."""
+    """A process's memory in bytes. ``shared`` is tmpfs and shmem, which only swap can free."""
 
     file: int = 0
     anon: int = 0
@@ -35,12 +36,7 @@ class MemoryUsage:
         return self.file + self.anon + self.shared
 
     def __add__(self, other: "MemoryUsage") -> "MemoryUsage":
-        return MemoryUsage(
-            self.file + other.file,
-            self.anon + other.anon,
-            self.shared + other.shared,
-            self.swap + other.swap,
-        )
+        return MemoryUsage(*map(operator.add, attrs.astuple(self), attrs.astuple(other)))
 
 
 def read_file(path: str, folder: int | None = None) -> bytes:
@@ -51,8 +47,16 @@ def read_file(path: str, folder: int | None = None) -> bytes:
         os.close(fd)
 
 
+def write_file(name: str, folder: int, value: object) -> None:
+    fd = os.open(name, os.O_WRONLY | os.O_CLOEXEC, dir_fd=folder)
+    try:
+        os.write(fd, str(value).encode())
+    finally:
+        os.close(fd)
+
+
 def read_score(path: str, folder: int | None = None) -> int:
-    """In one read. The kernel prints the score anew for each, so two could join two scores."""
+    """Read an OOM score in one call. The kernel prints it anew for each, so two could differ."""
     fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC, dir_fd=folder)
     try:
         return int(os.read(fd, 16))
@@ -110,7 +114,10 @@ class ProcessHandle:
         return read_file(name, self.folder)
 
     def check(self, uid: int | None) -> MemoryUsage:
-        """Apply the hard limits as of now. With no ``uid``, as in an undo, any owner will do."""
+        """Return its memory usage, or refuse init, DiPECS, kernel threads and other users'.
+
+        With no ``uid``, as in an undo, any owner is allowed. A refusal is ``ProcessForbidden``.
+        """
         if self.pid in (1, os.getpid()) or self.stat.is_kernel_thread:
             raise ProcessForbidden
         status = self.read("status")
@@ -128,41 +135,35 @@ class ProcessHandle:
         return read_score("oom_score_adj", self.folder)
 
     def set_score(self, score: int, uid: int | None) -> None:
-        """A write with ``CAP_SYS_RESOURCE`` would also become the lowest that the process and its
-        children may ever set for themselves. That minimum cannot be read, so nothing could undo it.
+        """Write ``oom_score_adj`` without ``CAP_SYS_RESOURCE``.
+
+        With it, the write would also set the process's minimum, which cannot be read or undone.
         """
         self.check(uid)
         with _without_sys_resource():
-            self._write_score(score)
+            write_file("oom_score_adj", self.folder, score)
 
     def set_score_and_minimum(self, score: int) -> None:
-        """The minimum moves only if we have ``CAP_SYS_RESOURCE``."""
+        """Write ``oom_score_adj``, and with ``CAP_SYS_RESOURCE`` the process's minimum too."""
         self.check(None)
-        self._write_score(score)
-
-    def _write_score(self, score: int) -> None:
-        fd = os.open("oom_score_adj", os.O_WRONLY | os.O_CLOEXEC, dir_fd=self.folder)
-        try:
-            os.write(fd, b"%d" % score)
-        finally:
-            os.close(fd)
+        write_file("oom_score_adj", self.folder, score)
 
 
 def open_process(process: ProcessId, uid: int | None) -> ProcessHandle:
-    """Raises ``OSError`` if the process has gone, its pid is reused, or it is off limits."""
-    pinned = ProcessHandle(process.pid)
+    """Open a handle. Raises ``OSError`` if the process is gone, replaced or forbidden."""
+    handle = ProcessHandle(process.pid)
     try:
-        if pinned.stat.id != process:
+        if handle.stat.id != process:
             raise ProcessLookupError
-        pinned.check(uid)
+        handle.check(uid)
     except OSError:
-        os.close(pinned.folder)
+        os.close(handle.folder)
         raise
-    return pinned
+    return handle
 
 
 def open_processes(processes: Iterable[AppProcess], uid: int) -> Iterator[ProcessHandle]:
-    """Those that can be pinned, each held for one turn of the loop."""
+    """Yield a handle to each process that can be opened, and close it before the next."""
     for process in processes:
-        with suppress(OSError), open_process(process.id, uid) as pinned:
-            yield pinned
+        with suppress(OSError), open_process(process.id, uid) as handle:
+            yield handle

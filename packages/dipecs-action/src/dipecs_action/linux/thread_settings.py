@@ -1,4 +1,4 @@
-"""Settings that Linux keeps per thread. trio reuses its threads, so each is put back."""
+"""Changes a thread's I/O priority and credentials, and restores them: trio reuses threads."""
 
 import ctypes
 import errno
@@ -32,7 +32,7 @@ _IDLE_CLASS = 3 << 13
 
 @contextmanager
 def idle_io_priority() -> Iterator[None]:
-    """This thread's reads yield to all others, under the schedulers that have priorities."""
+    """Give this thread the idle I/O class, under the schedulers that have priorities."""
     # ioprio_get follows ioprio_set in every table.
     old = libc.syscall(_IOPRIO_SET + 1, *_THIS_THREAD) if _IOPRIO_SET > 0 else 0
     libc.syscall(_IOPRIO_SET, *_THIS_THREAD, _IDLE_CLASS)
@@ -52,7 +52,7 @@ class Credentials:
 
     @contextmanager
     def assumed(self) -> Iterator[None]:
-        """The kernel checks this thread's file access as this user's, ACLs and all."""
+        """Have the kernel check this thread's file access as this user's, ACLs included."""
         own = Credentials(os.geteuid(), os.getegid(), tuple(os.getgroups()))
         try:
             if not self._apply():

@@ -26,7 +26,7 @@ def _credentials(uid: int) -> Credentials:
 
 
 class UserFiles:
-    """Serves one piece of work in one thread, as it remembers mounts and folders."""
+    """Opens files with a user's rights. It caches mounts, so make one for each job and thread."""
 
     def __init__(self, uid: int) -> None:
         self.mounts = MountTable(Path("/proc/self/mountinfo").read_bytes())
@@ -36,7 +36,7 @@ class UserFiles:
     def _as_user(self) -> AbstractContextManager[None]:
         return self._user.assumed() if self._user else nullcontext()
 
-    def is_secret(self, fd: int, size: int) -> bool:
+    def hides_residency(self, fd: int, size: int) -> bool:
         """Whether we act for another user, from whom the kernel hides this file's residency."""
         if self._user is None:
             return False
@@ -75,7 +75,7 @@ class UserFiles:
 
     @contextmanager
     def open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
-        """A descriptor that causes no readahead, or ``OSError``. A link at the end is refused."""
+        """Open a regular file, not a symlink, with readahead off. Raises ``OSError``."""
         folder, _, name = path.rpartition("/")
         if not path.startswith("/") or "\0" in name:
             raise OSError(errno.EINVAL, "not an absolute path")

@@ -1,4 +1,4 @@
-"""KeepAlive, ReleaseMemory and bringing an app back. Nothing here kills or freezes anything."""
+"""The executors that protect, reclaim and swap in apps. None kills or freezes anything."""
 
 import errno
 from collections.abc import Callable, Sequence
@@ -23,13 +23,12 @@ from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.protocols.catalog import Resolver
 from dipecs_spec.settings.actions import MemorySettings
 
-#: The most that one proposal moves. A typed command has no such bound.
+#: The most that one proposal moves, so that the planner measures again. Commands are unbounded.
 STEP_BYTES = 256 << 20
 _UNBOUNDED = 1 << 60
 
-_NO_TARGET = Effect(Outcome.NOTHING_TO_DO, "no app was named")
 _NOT_RUNNING = Effect(Outcome.NOTHING_TO_DO, "the app is not running")
-_SPARED = {
+_LEFT_ALONE = {
     SkipReason.PROTECTED: "the app is protected",
     SkipReason.DESKTOP: "the app is part of the desktop",
     SkipReason.IN_USE: "the app is in use",
@@ -42,7 +41,7 @@ _SPARED = {
 
 
 @attrs.define
-class _Tally:
+class _Progress:
     moved: int = 0
     reached: int = 0
     error: OSError | None = None
@@ -69,19 +68,19 @@ class MemoryActions:
         self._uid = resolver.uid
         self._clock = leases.clock
         self._keeper = Keeper(self._uid, leases)
-        self._surveyor = MemoryMonitor(self._uid, self._keeper, leases.clock)
+        self._monitor = MemoryMonitor(self._uid, self._keeper, leases.clock)
         # A stuck process can block a reader of its mappings. A cancelled thread is left behind,
         # but keeps its place here, so they cannot pile up.
         self._threads = trio.CapacityLimiter(2)
-        # One at a time and in order: room is made before it is filled, and measured alone.
-        self._turn = trio.StrictFIFOLock()
+        # One at a time and in order: memory is freed before a swap-in, and each is measured alone.
+        self._lock = trio.StrictFIFOLock()
 
     async def survey(
         self, resources: Resources | None, forecast: Sequence[Prediction], focused: str | None
     ) -> tuple[AppMemory, ...]:
         if resources:
             self._keeper.total_bytes = resources.total_bytes
-        return await self._surveyor.survey(
+        return await self._monitor.survey(
             self._resolver.running(),
             [prediction.app for prediction in forecast],
             focused,
@@ -91,52 +90,52 @@ class MemoryActions:
 
     async def keep(self, authorized: AuthorizedAction) -> Effect:
         await trio.lowlevel.checkpoint()
-        if (app := authorized.action.target) is None:
-            return _NO_TARGET
-        running = self._resolver.running()
+        app, running = authorized.action.target or "", self._resolver.running()
         if not running.get(app):
             return _NOT_RUNNING
         if authorized.route is DecisionRoute.USER:
-            return self._keeper.keep_typed(app, running, self.settings)
+            return self._keeper.keep_on_command(app, running, self.settings)
         rank = RANKS - 1 if authorized.action.rank is None else authorized.action.rank
         return self._keeper.keep_ranked(app, rank, running, self.settings)
 
     async def release(self, authorized: AuthorizedAction) -> Effect:
-        """Page out if the action is immediate or typed. Otherwise only cool the pages."""
-        async with self._turn:
-            if (app := authorized.action.target) is None:
-                return _NO_TARGET
+        """Page the app out if that is urgent or a command. Otherwise mark its pages cold."""
+        async with self._lock:
+            app = authorized.action.target or ""
             if not (processes := self._processes(app)):
                 return _NOT_RUNNING
-            typed = authorized.route is DecisionRoute.USER
-            if reason := await self._surveyor.spared(app, processes, self.settings, typed=typed):
-                return Effect(Outcome.NOTHING_TO_DO, _SPARED[reason])
-            if typed or authorized.action.urgency is ActionUrgency.IMMEDIATE:
+            is_command = authorized.route is DecisionRoute.USER
+            if reason := await self._monitor.spared(
+                app, processes, self.settings, is_command=is_command
+            ):
+                return Effect(Outcome.NOTHING_TO_DO, _LEFT_ALONE[reason])
+            if is_command or authorized.action.urgency is ActionUrgency.IMMEDIATE:
                 return await self._page_out(app, processes, _limit(authorized))
             return await self._cool(app, processes)
 
     async def swap_in(self, authorized: AuthorizedAction) -> Effect:
-        """Read a running app's swapped pages. Its files are the warmer's business."""
-        async with self._turn:
-            if (app := authorized.action.target) is None:
-                return _NO_TARGET
+        """Read a running app's pages back from swap. ``Warmer`` reads its files."""
+        async with self._lock:
+            app = authorized.action.target or ""
             if not (processes := self._processes(app)):
                 return _NOT_RUNNING
-            history = self._surveyor.history(app)
+            history = self._monitor.history(app)
             if not (swapped := self._usage(processes).swap):
                 return Effect(Outcome.NOTHING_TO_DO, "none of the app is in swap")
             since_ms = self._clock() - history.released_ms
-            typed = authorized.route is DecisionRoute.USER
-            if not typed and since_ms < self.settings.cooldown_secs * 1000:
+            is_command = authorized.route is DecisionRoute.USER
+            if not is_command and since_ms < self.settings.cooldown_secs * 1000:
                 return Effect(Outcome.NOTHING_TO_DO, "the app was shrunk a moment ago")
             limit = _limit(authorized)
-            tally = await self._each(
+            progress = await self._each(
                 app, processes, limit, lambda each, left: paging.page_in(each, self._uid, left)
             )
-            history.fetched(swapped if tally.moved < limit else tally.moved, self._clock())
-        if not tally.moved:
-            return tally.failure() or Effect(Outcome.NOTHING_TO_DO, "it is in memory already")
-        evidence = PagedIn(processes=tally.reached, swapped_bytes=swapped, read_bytes=tally.moved)
+            history.fetched(swapped if progress.moved < limit else progress.moved, self._clock())
+        if not progress.moved:
+            return progress.failure() or Effect(Outcome.NOTHING_TO_DO, "it is in memory already")
+        evidence = PagedIn(
+            processes=progress.reached, swapped_bytes=swapped, read_bytes=progress.moved
+        )
         return Effect(Outcome.DONE, evidence=evidence)
 
     def _processes(self, app: str) -> Sequence[AppProcess]:
@@ -153,47 +152,49 @@ class MemoryActions:
         before, swap = self._usage(processes), paging.has_free_swap()
         cgroups = own_cgroups(processes, self._uid, "memory.reclaim")
         covered = {pid for cgroup in cgroups for pid in cgroup.members}
-        tally = _Tally()
+        progress = _Progress()
         for cgroup in cgroups:
-            await self._step(tally, partial(_reclaim, cgroup, limit - tally.moved))
+            await self._step(progress, partial(_reclaim, cgroup, limit - progress.moved))
         rest = await self._each(
             app,
             [process for process in processes if process.id.pid not in covered],
-            limit - tally.moved,
+            limit - progress.moved,
             lambda each, left: paging.page_out(each, self._uid, left, swap=swap),
         )
-        tally = _Tally(
-            tally.moved + rest.moved, tally.reached + rest.reached, rest.error or tally.error
+        progress = _Progress(
+            progress.moved + rest.moved,
+            progress.reached + rest.reached,
+            rest.error or progress.error,
         )
-        self._surveyor.history(app).released(
-            tally.moved, self._surveyor.read(processes), exhausted=tally.moved < limit * 3 // 4
+        self._monitor.history(app).released(
+            progress.moved, self._monitor.read(processes), exhausted=progress.moved < limit * 3 // 4
         )
         detail = None if swap else "there is no free swap, so anonymous memory stays"
-        if not tally.moved:
+        if not progress.moved:
             nothing = Effect(Outcome.NOTHING_TO_DO, detail or "the app has no memory to give")
-            return tally.failure() or nothing
+            return progress.failure() or nothing
         evidence = Released(
             processes=len(covered) + rest.reached,
             resident_before_bytes=before.resident,
             resident_after_bytes=self._usage(processes).resident,
-            freed_bytes=tally.moved,
+            freed_bytes=progress.moved,
         )
         return Effect(Outcome.DONE, detail, evidence)
 
     async def _cool(self, app: str, processes: Sequence[AppProcess]) -> Effect:
         before = self._usage(processes)
-        tally = await self._each(
+        progress = await self._each(
             app, processes, _UNBOUNDED, lambda each, _: paging.cool(each, self._uid)
         )
-        self._surveyor.history(app).cooled = True
-        if not tally.moved:
-            return tally.failure() or Effect(Outcome.NOTHING_TO_DO, "its memory is cold already")
+        self._monitor.history(app).cooled = True
+        if not progress.moved:
+            return progress.failure() or Effect(Outcome.NOTHING_TO_DO, "its memory is cold already")
         evidence = Released(
-            processes=tally.reached,
+            processes=progress.reached,
             resident_before_bytes=before.resident,
             resident_after_bytes=self._usage(processes).resident,
             freed_bytes=0,
-            cooled_bytes=tally.moved,
+            cooled_bytes=progress.moved,
         )
         return Effect(Outcome.DONE, evidence=evidence)
 
@@ -203,29 +204,29 @@ class MemoryActions:
         processes: Sequence[AppProcess],
         limit: int,
         move: Callable[[ProcessHandle, int], int],
-    ) -> _Tally:
-        """Move up to ``limit`` bytes of those processes that are still the app's at their turn."""
+    ) -> _Progress:
+        """Call ``move`` on each process that is still the app's, up to ``limit`` bytes in all."""
 
         def work(process: AppProcess, left: int) -> int:
-            with open_process(process.id, self._uid) as pinned:
-                return move(pinned, left)
+            with open_process(process.id, self._uid) as handle:
+                return move(handle, left)
 
-        tally = _Tally()
+        progress = _Progress()
         for process in processes:
-            if tally.moved < limit and process.id in (each.id for each in self._processes(app)):
-                await self._step(tally, partial(work, process, limit - tally.moved))
-        return tally
+            if progress.moved < limit and process.id in (each.id for each in self._processes(app)):
+                await self._step(progress, partial(work, process, limit - progress.moved))
+        return progress
 
-    async def _step(self, tally: _Tally, work: Callable[[], int]) -> None:
+    async def _step(self, progress: _Progress, work: Callable[[], int]) -> None:
         try:
-            tally.moved += await trio.to_thread.run_sync(
+            progress.moved += await trio.to_thread.run_sync(
                 work, limiter=self._threads, abandon_on_cancel=True
             )
-            tally.reached += 1
+            progress.reached += 1
         except (ProcessLookupError, FileNotFoundError):
             pass  # an ordinary exit
         except OSError as error:
-            tally.error = error
+            progress.error = error
 
 
 def _limit(authorized: AuthorizedAction) -> int:

@@ -18,7 +18,7 @@ from dipecs_action.linux.process import (
 from dipecs_spec.decisions.intents import SkipReason
 from dipecs_spec.host.processes import AppProcess
 
-BUSY_SHARE = 0.05
+BUSY_SHARE = 0.05  # of one CPU; an idle app's timers stay under it
 #: The threads through which libpulse and libpipewire feed a sound server.
 _SOUND_THREADS = (b"threaded-ml", b"data-loop", b"pw-data-loop")
 #: A process that has loaded one of these can play from any of its threads.
@@ -31,7 +31,7 @@ _NEVER = -(2**62)
 
 @attrs.frozen(kw_only=True)
 class AppSample:
-    """``usage.file`` is the largest of one process, since an app's processes share their files."""
+    """An app's counters at one time. Its processes share files, so ``usage.file`` is a maximum."""
 
     boot_ms: int
     usage: MemoryUsage
@@ -55,7 +55,7 @@ def sound_card_users() -> set[int]:
 def read_app(
     processes: Sequence[AppProcess], uid: int, boot_ms: int, card_users: set[int] | None
 ) -> AppSample:
-    """Threads, which cost the most to read, are looked at only when ``card_users`` is given."""
+    """Sample an app. Its threads, which cost the most, are read only with ``card_users``."""
     usage, file, faults, ticks, wakeups, has_card = MemoryUsage(), 0, 0, {}, 0, False
     has_library = False
     for process in open_processes(processes, uid):
@@ -97,7 +97,7 @@ def _has_sound_library(process: ProcessHandle) -> bool:
 
 
 def _sound_wakeups(process: ProcessHandle, thread: int, any_thread: bool) -> int:
-    """Such a thread stays when playback stops, but then it sleeps."""
+    """How often a thread that may play sound has woken. It sleeps when playback stops."""
     with suppress(OSError):
         if any_thread or process.read(f"task/{thread}/comm").startswith(_SOUND_THREADS):
             status = process.read(f"task/{thread}/status")
@@ -116,7 +116,7 @@ def activity(before: AppSample, after: AppSample) -> SkipReason | None:
 
 @attrs.define
 class AppHistory:
-    """Times are on the boot clock. Using the app starts a new history."""
+    """What was done to an app's memory since its last use. Times are on the boot clock."""
 
     used_ms: int = _NEVER
     active_ms: int = _NEVER
@@ -132,7 +132,7 @@ class AppHistory:
     released_ms: int = _NEVER
     _freed_bytes: int = 0
     _after_release: AppSample | None = None
-    _strikes: int = 0
+    _refaults: int = 0
     _backed_off_until_ms: int = _NEVER
 
     @property
@@ -157,13 +157,13 @@ class AppHistory:
         if then is None or reading.major_faults <= then.major_faults:
             return
         if 4 * (reading.usage.resident - then.usage.resident) > self._freed_bytes:
-            self._strikes += 1
-            pause_ms = min(cooldown_ms << self._strikes, _MAX_BACK_OFF_MS)
+            self._refaults += 1
+            pause_ms = min(cooldown_ms << self._refaults, _MAX_BACK_OFF_MS)
             self._backed_off_until_ms = reading.boot_ms + pause_ms
             self._freed_bytes, self._after_release = 0, None
 
-    def restraint(self, now_ms: int, cooldown_ms: int) -> SkipReason | None:
-        """Why nothing should be taken from the app just now."""
+    def skip_reason(self, now_ms: int, cooldown_ms: int) -> SkipReason | None:
+        """Why the app's memory should not be reclaimed now, if there is a reason."""
         if now_ms < self._backed_off_until_ms:
             return SkipReason.FAULTED_BACK
         if now_ms < max(self.fetched_ms, self.used_ms) + cooldown_ms:

@@ -1,4 +1,4 @@
-"""How low a kept app's OOM score may go before someone else would be killed in its place.
+"""Finds the lowest OOM score that does not get an unrelated process (a bystander) killed first.
 
 The kernel kills the process with the most points: its ``oom_score_adj``, plus one for each
 thousandth of memory that it holds. An app whose score alone exceeds a bystander's points is

@@ -1,4 +1,4 @@
-"""KeepAlive: protect one user's apps from reclaim and, if it was typed, lower one's OOM score."""
+"""KeepAlive: sets ``memory.low`` for a user's apps, and for ``dipecs keep`` the OOM score too."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,8 +21,8 @@ LOW_PCT = (30, 20, 10)
 _NO_PROCESS = Effect(Outcome.NOTHING_TO_DO, "the app has no process that may be changed")
 _NOT_SAVED = Effect(Outcome.FAILED, "the undo could not be saved; is the disk full?")
 _RENEWED = Effect(Outcome.NOTHING_TO_DO, "it is kept already, and the lease was renewed")
-_SPARED = "DiPECS itself will not shrink it"
-_NO_CGROUP = f"memory.low needs a cgroup that is the app's alone and yours to set; {_SPARED}"
+_LEFT_ALONE = "DiPECS itself will not shrink it"
+_NO_CGROUP = f"memory.low needs a cgroup that is the app's alone and yours to set; {_LEFT_ALONE}"
 _LOW_IS_LOCAL = "memory.low will not hold against machine-wide reclaim: its slice has no MemoryLow"
 _OBSTACLES = {
     Lowering.UNSAFE: "with a lower one, the session's services, a protected app or another "
@@ -40,7 +40,7 @@ class _Claim:
 
 
 class Keeper:
-    """A rank belongs to the app that claimed it last, whatever the order of the claims."""
+    """Tracks one user's kept apps. Each rank belongs to the app that claimed it last."""
 
     def __init__(self, uid: int, leases: LeaseTable) -> None:
         self.total_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -51,7 +51,7 @@ class Keeper:
 
     def _forget(self) -> None:
         self._claims: dict[int, _Claim] = {}
-        self._pins: dict[str, int] = {}
+        self._commanded: dict[str, int] = {}
         self._previous: _Claim | None = None
         self._protected: dict[str, Sequence[Cgroup]] = {}
 
@@ -61,10 +61,10 @@ class Keeper:
         return next((r for r, c in claims if c.app == app and c.expires_boot_ms > now), None)
 
     def is_kept(self, app: str) -> bool:
-        return self._is_pinned(app) or self.rank(app) is not None
+        return self._is_commanded(app) or self.rank(app) is not None
 
-    def _is_pinned(self, app: str) -> bool:
-        return self._pins.get(app, 0) > self._leases.clock()
+    def _is_commanded(self, app: str) -> bool:
+        return self._commanded.get(app, 0) > self._leases.clock()
 
     def keep_ranked(self, app: str, rank: int, running: Apps, settings: MemorySettings) -> Effect:
         """Protect from reclaim, until another app takes the rank. No OOM score changes."""
@@ -86,19 +86,19 @@ class Keeper:
         evidence = self._evidence(app, score, running, settings)
         return Effect(Outcome.DONE, self._low_caveat(app), evidence)
 
-    def keep_typed(self, app: str, running: Apps, settings: MemorySettings) -> Effect:
+    def keep_on_command(self, app: str, running: Apps, settings: MemorySettings) -> Effect:
         """Lower the app's OOM score as far as is safe, and protect it whatever has the focus."""
         if (score := self._first_score(running[app])) is None:
             return _NO_PROCESS
-        others = {each: end for each, end in self._pins.items() if self._is_pinned(each)}
-        self._pins = others | {app: self._expiry(settings)}
+        others = {each: end for each, end in self._commanded.items() if self._is_commanded(each)}
+        self._commanded = others | {app: self._expiry(settings)}
         try:
             self._protect_all(running)
             lowering = self._leases.lower_scores(
-                app, self._uid, settings.protected, expires_boot_ms=self._pins[app]
+                app, self._uid, settings.protected, expires_boot_ms=self._commanded[app]
             )
         except JournalError:
-            self._pins = others
+            self._commanded = others
             return _NOT_SAVED
         if lowering is Lowering.RENEWED:
             return _RENEWED
@@ -106,7 +106,7 @@ class Keeper:
         if lowering is Lowering.DONE:
             return Effect(Outcome.DONE, self._low_caveat(app), evidence)
         stays = f"its OOM score stays at {evidence.new_score}, since {_OBSTACLES[lowering]}"
-        detail = "; ".join(filter(None, (stays, _SPARED, self._low_caveat(app))))
+        detail = "; ".join(filter(None, (stays, _LEFT_ALONE, self._low_caveat(app))))
         return Effect(Outcome.UNSUPPORTED, detail, evidence if evidence.memory_low_bytes else None)
 
     def _expiry(self, settings: MemorySettings) -> int:
@@ -123,7 +123,7 @@ class Keeper:
         )
 
     def _low_caveat(self, app: str) -> str | None:
-        is_local = any(not cgroup.may_hold_machine_wide() for cgroup in self._protected[app])
+        is_local = any(not cgroup.has_protected_ancestor() for cgroup in self._protected[app])
         return _LOW_IS_LOCAL if is_local else None
 
     def _first_score(self, processes: Sequence[AppProcess]) -> int | None:
@@ -134,23 +134,23 @@ class Keeper:
                 return process.score()
         return None
 
-    def _standings(self) -> dict[str, tuple[int, int]]:
+    def _ranks(self) -> dict[str, tuple[int, int]]:
         """The rank of each kept app, and until when."""
         now = self._leases.clock()
         claims = [(r, claim) for r, claim in self._claims.items() if claim.expires_boot_ms > now]
         if self._previous:
-            # People go back. This also spares the app a moment among the unranked, between the
+            # Users often return to the previous app. This also keeps it protected between the
             # claim that displaces it and the one that ranks it again.
             claims.insert(0, (RANKS - 1 if 1 in dict(claims) else 1, self._previous))
-        claims += [(0, _Claim(app, end)) for app, end in self._pins.items()]
+        claims += [(0, _Claim(app, end)) for app, end in self._commanded.items()]
         return {c.app: (rank, c.expires_boot_ms) for rank, c in claims if c.expires_boot_ms > now}
 
     def _protect_all(self, running: Apps) -> set[str]:
-        """Make ``memory.low`` follow the standings. Returns the apps for which it changed."""
-        standings, changed = self._standings(), set()
-        for app in [*self._protected.keys() - standings.keys(), *standings]:
+        """Make ``memory.low`` follow the ranks. Returns the apps for which it changed."""
+        ranks, changed = self._ranks(), set()
+        for app in [*self._protected.keys() - ranks.keys(), *ranks]:
             sizes = {cgroup.inode: (cgroup, 0) for cgroup in self._protected.get(app, ())}
-            rank, expires = standings.get(app, (None, self._leases.clock()))
+            rank, expires = ranks.get(app, (None, self._leases.clock()))
             cgroups: list[Cgroup] = []
             if rank is not None:
                 # A cgroup delegated to the user shares out what its ancestors give that user. Any

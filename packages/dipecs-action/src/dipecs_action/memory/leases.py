@@ -1,4 +1,4 @@
-"""Every lasting change to an app: journalled first, and undone at its expiry or on demand."""
+"""Journals every lasting change to an app, and undoes it when it expires or on demand."""
 
 import functools
 import logging
@@ -24,7 +24,7 @@ from dipecs_spec.protocols.catalog import Table
 
 _log = logging.getLogger(__name__)
 # trio's clock stops during a suspend, so a lease that ran out in one is seen this much later.
-_NAP_SECS = 30
+_POLL_SECS = 30
 #: A score is lowered with room for each bystander to grow to this many times its size.
 _HEADROOM = 2
 #: The app of an entry that holds one unrestored process. It has no name for ``forget`` to erase.
@@ -43,7 +43,7 @@ class JournalError(Exception):
 
 
 def boot_ms() -> int:
-    """A clock that counts time asleep and cannot be set."""
+    """Read ``CLOCK_BOOTTIME``, which counts a suspend and cannot be set."""
     return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 10**6
 
 
@@ -65,7 +65,7 @@ class LeaseTable:
         self._processes = processes
         self._boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._held: dict[str, Lease] = {}
-        #: Each user's protected apps, as of their last typed keep.
+        #: Each user's protected apps, as of their last ``dipecs keep``.
         self._protected: dict[int, Collection[str]] = {}
         self._next_check_ms = 0
         self._listeners: dict[int, Callable[[], None]] = {}
@@ -76,7 +76,7 @@ class LeaseTable:
         while True:
             self.expire()
             soonest = min((lease.expires_boot_ms for lease in self._held.values()), default=None)
-            secs = math.inf if soonest is None else min(_NAP_SECS, (soonest - self.clock()) / 1000)
+            secs = math.inf if soonest is None else min(_POLL_SECS, (soonest - self.clock()) / 1000)
             with trio.CancelScope() as self._sleep:
                 await trio.sleep(max(0, secs))
 
@@ -85,7 +85,7 @@ class LeaseTable:
         now = self.clock()
         ending = {key: lease for key, lease in self._held.items() if lease.expires_boot_ms <= now}
         if now >= self._next_check_ms:
-            self._next_check_ms = now + _NAP_SECS * 1000
+            self._next_check_ms = now + _POLL_SECS * 1000
             for uid in self._protected:
                 ending |= self._unsafe(uid)
         if ending:
@@ -93,7 +93,7 @@ class LeaseTable:
 
     def undo(self, uid: int | None = None) -> int:
         """End one user's leases, or everyone's. Returns how many were undone in full."""
-        stored = self._read_journal() | self._left | self._held
+        stored = self._read_journal() | self._leftover | self._held
         for user, listener in self._listeners.items():
             if uid in (None, user):
                 listener()
@@ -101,14 +101,14 @@ class LeaseTable:
 
     def active(self, uid: int) -> Sequence[Lease]:
         """The changes in force, with one for each process that could not be restored."""
-        leases = (self._left | self._held).values()
+        leases = (self._leftover | self._held).values()
         own = [lease for lease in leases if lease.uid == uid]
-        return [lease for lease in own if lease.app != _NO_APP or any(_complaints(lease))]
+        return [lease for lease in own if lease.app != _NO_APP or any(_unrestored_warnings(lease))]
 
     def unrestored(self, uid: int) -> Sequence[str]:
         """A sentence for each live process whose score the kernel would not let us put back."""
-        own = (lease for lease in self._left.values() if lease.uid == uid)
-        return [sentence for lease in own for sentence in _complaints(lease)]
+        own = (lease for lease in self._leftover.values() if lease.uid == uid)
+        return [sentence for lease in own for sentence in _unrestored_warnings(lease)]
 
     def when_undone(self, uid: int, listener: Callable[[], None]) -> None:
         self._listeners[uid] = listener
@@ -125,8 +125,8 @@ class LeaseTable:
         self._protected[uid] = protected
         floor = self._floor(uid, {app: before}, _HEADROOM)
         processes = self._processes.running(uid).get(app, ())
-        lineage = InheritedScores(self._left | self._held, self._processes)
-        change, writes = oom_scores.plan(before, processes, uid, floor, lineage)
+        inherited = InheritedScores(self._leftover | self._held, self._processes)
+        change, writes = oom_scores.plan(before, processes, uid, floor, inherited)
         if not any(each.new < each.old and not each.overridden for each in change.scores):
             self._end({key: self._held[key] for key in held})
             return Lowering.UNSAFE
@@ -157,7 +157,7 @@ class LeaseTable:
         )
 
     def _unsafe(self, uid: int) -> dict[str, Lease]:
-        """The lowered scores that a bystander has since outgrown, or a newcomer has passed."""
+        """The leases whose lowered score would now get a bystander killed first."""
         changes = _score_changes({key: x for key, x in self._held.items() if x.uid == uid})
         if not changes:
             return {}
@@ -216,42 +216,44 @@ class LeaseTable:
             return {}
 
     @functools.cached_property
-    def _left(self) -> dict[str, Lease]:
-        """What is in force though we do not hold it: left by a crash, or by a refused undo."""
+    def _leftover(self) -> dict[str, Lease]:
+        """Changes that are in force but not held here: left by a crash or a refused undo."""
         stored = self._read_journal().items()
         return {k: x for k, x in stored if x.boot_id == self._boot_id and k not in self._held}
 
     def _end(self, ending: Mapping[str, Lease]) -> int:
         # A reboot has undone everything, and its pids and start times mean other processes.
         live = {key: lease for key, lease in ending.items() if lease.boot_id == self._boot_id}
-        lineage = InheritedScores(self._left | self._held | live, self._processes)
-        refused = oom_scores.restore(_score_changes(live), lineage)
+        inherited = InheritedScores(self._leftover | self._held | live, self._processes)
+        refused = oom_scores.restore(_score_changes(live), inherited)
         staying = set()
         for key in ending:
             self._held.pop(key, None)
-            self._left.pop(key, None)
+            self._leftover.pop(key, None)
         for key, lease in live.items():
             if isinstance(lease.change, LowChange) and not restore_low(lease.change):
-                _log.warning("the kernel refused an undo for %s; it stays on file", lease.app)
-                self._left[key] = lease
+                _log.warning(
+                    "the kernel refused an undo for %s; it stays in the journal", lease.app
+                )
+                self._leftover[key] = lease
                 staying.add(key)
         for key, score in refused:
-            staying.add(self._file_unrestored(key, live[key], score))
+            staying.add(self._journal_unrestored(key, live[key], score))
         for key in ending.keys() - staying:
             with suppress(OSError, KeyError):  # an entry that stays is undone again, harmlessly
                 del self._journal[key]
         return len(live.keys() - staying - {key for key, _ in refused})
 
-    def _file_unrestored(self, source: str, lease: Lease, score: Score) -> str:
-        """Give the process an entry of its own. Returns the key that now answers for it on file."""
+    def _journal_unrestored(self, source: str, lease: Lease, score: Score) -> str:
+        """Journal a process whose undo was refused, and return the key that now covers it."""
         process = score.process
         key = f"{lease.uid}:unrestored:{process.pid}:{process.start_ticks}"
         change = ScoreChange(
             since_ticks=process.start_ticks, scores=(score,), shifts=(Shift(score.old, score.new),)
         )
-        self._left[key] = entry = self._lease(_NO_APP, lease.uid, change, lease.expires_boot_ms)
+        self._leftover[key] = entry = self._lease(_NO_APP, lease.uid, change, lease.expires_boot_ms)
         if key != source:
-            for sentence in _complaints(entry):
+            for sentence in _unrestored_warnings(entry):
                 _log.warning("%s", sentence)
             try:
                 self._journal[key] = entry
@@ -264,7 +266,7 @@ def _score_changes(leases: Mapping[str, Lease]) -> dict[str, ScoreChange]:
     return {key: x.change for key, x in leases.items() if isinstance(x.change, ScoreChange)}
 
 
-def _complaints(lease: Lease) -> Iterator[str]:
+def _unrestored_warnings(lease: Lease) -> Iterator[str]:
     if lease.app == _NO_APP and isinstance(lease.change, ScoreChange):
         for score in lease.change.scores:
             if (name := oom_scores.name_if_unrestored(score)) is not None:

@@ -1,4 +1,4 @@
-"""What the planner is told of one user's running apps, and why one of them must be spared."""
+"""Measures one user's running apps for the memory planner, and says which to leave alone."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ from dipecs_spec.host.memory import RANKS, AppMemory
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.settings.actions import MemorySettings
 
-MAX_ENTRIES = 16
+MAX_ENTRIES = 16  # they are stored in each decision record
 #: Activity is the difference of two readings that lie this far apart.
 _MIN_GAP_MS, _MAX_GAP_MS = 200, 30_000
 
@@ -58,7 +58,7 @@ class MemoryMonitor:
         *,
         short: bool,
     ) -> tuple[AppMemory, ...]:
-        """Likeliest first. While memory is not ``short``, only the apps that deserve a rank."""
+        """Measure the apps, likeliest first. Unless memory is ``short``, only the first few."""
         self._histories = {app: x for app, x in self._histories.items() if app in running}
         self._activity = {app: x for app, x in self._activity.items() if app in running}
         self._follow_focus(focused, running)
@@ -82,16 +82,21 @@ class MemoryMonitor:
         )
 
     async def spared(
-        self, app: str, processes: Sequence[AppProcess], settings: MemorySettings, *, typed: bool
+        self,
+        app: str,
+        processes: Sequence[AppProcess],
+        settings: MemorySettings,
+        *,
+        is_command: bool,
     ) -> SkipReason | None:
-        """Why nothing may be taken from this app, whoever proposes it."""
-        if typed:
-            return _standing_reason(app, processes, settings)
+        """Why this app's memory may not be reclaimed, whoever proposes it."""
+        if is_command:
+            return _exemption(app, processes, settings)
         await self._watch({app: processes}, settings)
         return self._reason(app, processes, settings)
 
     def _last_seen(self, app: str, processes: Sequence[AppProcess]) -> int:
-        """Where the desktop hides the focus, starts and activity are the only signs of use."""
+        """When the app last had the focus, was active or started, on the boot clock."""
         history = self.history(app)
         ticks = min((process.id.start_ticks for process in processes), default=0)
         return max(history.used_ms, history.active_ms, ticks * 1000 // TICKS_PER_SEC)
@@ -122,9 +127,9 @@ class MemoryMonitor:
         for app, reading in readings.items():
             before = known[app]
             if app in fresh or reading.boot_ms - before.boot_ms >= _MIN_GAP_MS:
-                at_work = activity(before, reading)
-                self._activity[app] = reading, at_work
-                if at_work:
+                activity_reason = activity(before, reading)
+                self._activity[app] = reading, activity_reason
+                if activity_reason:
                     self.history(app).active_ms = reading.boot_ms
             woke = reading.sound_wakeups != before.sound_wakeups
             if reading.has_sound_library and (woke or app in fresh):
@@ -139,11 +144,11 @@ class MemoryMonitor:
             return SkipReason.IN_USE
         if self._keeper.is_kept(app):
             return SkipReason.PROTECTED
-        _, at_work = self._activity.get(app, (None, None))
+        _, activity_reason = self._activity.get(app, (None, None))
         return (
-            _standing_reason(app, processes, settings)
-            or self.history(app).restraint(self._clock(), settings.cooldown_secs * 1000)
-            or at_work
+            _exemption(app, processes, settings)
+            or self.history(app).skip_reason(self._clock(), settings.cooldown_secs * 1000)
+            or activity_reason
             # It picks the cgroup with the most swap or reclaim, and a release adds to both.
             or (SkipReason.OOMD_RUNNING if oomd_is_running() else None)
         )
@@ -170,7 +175,7 @@ class MemoryMonitor:
                 releasable = history.fetched_bytes = max(0, held - usage.anon - usage.shared)
         if short and (self._may_advise or cgroups):
             releasable += min(
-                paging.claimable(usage, swap=swap), max(0, usage.resident - history.floor_bytes)
+                paging.reclaimable(usage, swap=swap), max(0, usage.resident - history.floor_bytes)
             )
         return AppMemory(
             app=app,
@@ -186,7 +191,7 @@ class MemoryMonitor:
         )
 
 
-def _standing_reason(
+def _exemption(
     app: str, processes: Sequence[AppProcess], settings: MemorySettings
 ) -> SkipReason | None:
     if app in settings.protected:

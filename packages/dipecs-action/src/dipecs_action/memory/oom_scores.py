@@ -20,8 +20,8 @@ from dipecs_spec.host.processes import AppProcess, ProcessId, ProcessTable, Proc
 
 #: A point weighs a thousandth of memory, so a kept app that leaks a quarter of it has used this up.
 MAX_DROP = 229
-_MAX_SWEEPS = 4
-_MAX_GENERATIONS = 64
+_MAX_SWEEPS = 4  # a process that forks without end must not hold up the undo
+_MAX_GENERATIONS = 64  # bounds the walk up the parents
 
 
 @attrs.frozen
@@ -34,7 +34,7 @@ class Origin:
 
 
 class InheritedScores:
-    """An index of leases by journal key. The cost of a look-up does not grow with their number."""
+    """Tells a process that inherited a leased score from one that merely has the same."""
 
     def __init__(self, leases: Mapping[str, Lease], table: ProcessTable) -> None:
         self._table = table
@@ -63,7 +63,7 @@ class InheritedScores:
         """Where this process's score came from, if a lease wrote it there or in an ancestor."""
         if score not in self._written:
             return None
-        stat, adopted = process.stat, None
+        stat, reparented = process.stat, None
         born = stat.id.start_ticks
         with suppress(OSError):
             for _ in range(_MAX_GENERATIONS):
@@ -76,12 +76,12 @@ class InheritedScores:
                 if is_self and stat.id in self._leased:
                     return None
                 with ProcessHandle(stat.parent) as parent:
-                    adopted = adopted or self._adopted(stat, parent, score)
+                    reparented = reparented or self._reparented(stat, parent, score)
                     stat = parent.stat
-        return adopted
+        return reparented
 
     def _written_to(self, process: ProcessId, score: int, born: int | None) -> Origin | None:
-        """With ``born``, only leases that are older than a descendant born then."""
+        """Find the lease that wrote this score to the process, before ``born`` if given."""
         for key, known in self._leased.get(process, {}).items():
             origins = self._origins.get((key, score), [])
             own = next((each for each in origins if each.old == known.old), None)
@@ -92,8 +92,8 @@ class InheritedScores:
                 return own or origins[0]
         return None
 
-    def _adopted(self, stat: ProcStat, parent: ProcessHandle, score: int) -> Origin | None:
-        """A double fork cuts the line of parents, so other signs must do."""
+    def _reparented(self, stat: ProcStat, parent: ProcessHandle, score: int) -> Origin | None:
+        """Find a reparented process's lease by its process group, session or app."""
         born = stat.id.start_ticks
         with suppress(OSError), open_process(stat.id, None) as orphan:
             if orphan.score() != score or stat.id in self._leased:
@@ -116,7 +116,7 @@ class InheritedScores:
 
 
 def _still_leads(leader: ProcessId) -> bool:
-    """A group keeps its number after its leader's death, until it is empty itself."""
+    """Whether this group id is still the leader's: its pid is free, or not yet reused."""
     with suppress(OSError), ProcessHandle(leader.pid) as holder:
         return holder.stat.id == leader
     return True
@@ -132,9 +132,9 @@ def plan(
     processes: Sequence[AppProcess],
     uid: int,
     floor: int,
-    lineage: InheritedScores,
+    inherited: InheritedScores,
 ) -> tuple[ScoreChange, dict[ProcessId, int]]:
-    """The change that lowers an app towards ``floor``, and each present score that needs a write.
+    """Plan lowering an app towards ``floor``. Returns the change and the scores to overwrite.
 
     The whole app moves by one amount, or a browser could be killed in place of one of its tabs.
     """
@@ -144,7 +144,7 @@ def plan(
         with suppress(OSError):
             key, now = process.stat.id, process.score()
             if key not in scores:
-                origin = lineage.origin(process, now)
+                origin = inherited.origin(process, now)
                 scores[key] = Score(process=key, old=origin.old if origin else now, new=now)
             elif scores[key].new != now:
                 scores[key] = attrs.evolve(scores[key], new=now, overridden=True)
@@ -173,7 +173,7 @@ def _is_alive(process: ProcessId) -> bool:
 
 
 def apply(change: ScoreChange, writes: Mapping[ProcessId, int], uid: int) -> bool:
-    """False if the kernel refused: the process is not dumpable, or root has set its minimum."""
+    """Write the planned scores. False if refused: not dumpable, or root has set a minimum."""
     for score in change.scores:
         if score.process in writes:
             with suppress(OSError), open_process(score.process, uid) as process:
@@ -187,7 +187,7 @@ def apply(change: ScoreChange, writes: Mapping[ProcessId, int], uid: int) -> boo
 
 
 def restore(
-    changes: Mapping[str, ScoreChange], lineage: InheritedScores
+    changes: Mapping[str, ScoreChange], inherited: InheritedScores
 ) -> list[tuple[str, Score]]:
     """Put back the scores of these leases and their copies, with one pass over ``/proc`` for all.
 
@@ -195,14 +195,14 @@ def restore(
     """
     written = {shift.new for change in changes.values() for shift in change.shifts}
     refused: dict[ProcessId, tuple[str, Score]] = {}
-    # An heir can fork between the listing and its turn.
+    # A process with an inherited score can fork after the listing, so repeat the pass.
     for _ in range(_MAX_SWEEPS if written else 0):
         restored = 0
-        # Children go first, since an orphan's score is what vouches for its descendants.
+        # Children go first, since an orphan's score is what links its descendants to a lease.
         for holder in _holders(written):
             with suppress(OSError), open_process(holder, None) as process:
                 now = process.score()
-                if (origin := lineage.origin(process, now)) and origin.key in changes:
+                if (origin := inherited.origin(process, now)) and origin.key in changes:
                     try:
                         _put_back(process, now, origin.old)
                         restored += 1
@@ -221,7 +221,7 @@ def _put_back(process: ProcessHandle, now: int, old: int) -> None:
 
 
 def name_if_unrestored(score: Score) -> bytes | None:
-    """None once the process has gone, or has another score."""
+    """The process's name if it still lives and has the lowered score, else None."""
     with suppress(OSError), open_process(score.process, None) as process:
         if process.score() == score.new and not process.stat.has_ended:
             return process.stat.name

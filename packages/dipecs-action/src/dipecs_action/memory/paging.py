@@ -41,7 +41,7 @@ class Advice(IntEnum):
 
 @attrs.frozen
 class _Mapping:
-    """Only pages that no other process maps are counted: advice skips the shared ones."""
+    """An ``smaps`` entry. Only private pages are counted, since madvise skips shared ones."""
 
     start: int
     end: int
@@ -57,12 +57,12 @@ def may_advise() -> bool:
 
 
 def _has_pidfds() -> bool:
-    """Android before 12 kills a process that asks for one, and a Python built for it has none."""
+    """Whether ``pidfd_open`` is safe to call. Android before 12 kills the caller."""
     return hasattr(os, "pidfd_open") or not hasattr(sys, "getandroidapilevel")
 
 
 def _pidfd_open(pid: int) -> int:
-    """A Python built on old headers, as conda's is, lacks ``os.pidfd_open`` on any kernel."""
+    """Make the system call, since a Python built on old headers lacks ``os.pidfd_open``."""
     pidfd: int = libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
     if pidfd < 0:
         code = ctypes.get_errno()
@@ -92,7 +92,7 @@ def _adviser(
 
     def advise(start: int, length: int) -> None:
         trio.from_thread.check_cancelled()
-        # If the pinned process is still there, its pid was not reused before pidfd_open.
+        # If the handle process is still there, its pid was not reused before pidfd_open.
         process.check(uid)
         vector = (ctypes.c_size_t * 2)(start, length)
         call, fd, count, what, flags = map(
@@ -116,7 +116,7 @@ def _walk(
     limit: int,
     moved: Callable[[], int],
 ) -> int:
-    """Advise in chunks until ``moved()`` reaches ``limit``. Each mapping comes with its yield."""
+    """Call madvise in chunks until ``moved()`` reaches ``limit``, given each mapping's yield."""
     done = 0
     for mapping, expected in work:
         at, goal = mapping.start, min(limit, done + expected)
@@ -130,13 +130,13 @@ def _walk(
     return max(0, done)
 
 
-def claimable(usage: MemoryUsage, *, swap: bool) -> int:
-    """Without swap the kernel reports success for anonymous pages and keeps them all."""
+def reclaimable(usage: MemoryUsage, *, swap: bool) -> int:
+    """The bytes that can be paged out. Without swap, the kernel keeps all anonymous pages."""
     return usage.resident if swap else usage.file
 
 
 def page_out(process: ProcessHandle, uid: int, limit: int, *, swap: bool) -> int:
-    """Returns how far the resident size fell.
+    """Page a process out with ``MADV_PAGEOUT``, and return how far its resident size fell.
 
     Files go first: dropping them writes nothing, and they come back many pages to a fault. Within
     each kind, the least used mappings go first.
@@ -147,13 +147,15 @@ def page_out(process: ProcessHandle, uid: int, limit: int, *, swap: bool) -> int
     ]
     work = [(each, size) for each, size in work if size]
     work.sort(key=lambda item: (item[0].anonymous > 0, 4 * item[0].referenced // item[1]))
-    before = claimable(process.check(uid), swap=swap)
+    before = reclaimable(process.check(uid), swap=swap)
     with _adviser(process, uid, Advice.PAGEOUT) as advise:
-        return _walk(advise, work, limit, lambda: before - claimable(process.check(uid), swap=swap))
+        return _walk(
+            advise, work, limit, lambda: before - reclaimable(process.check(uid), swap=swap)
+        )
 
 
 def cool(process: ProcessHandle, uid: int) -> int:
-    """Put its pages first in line for reclaim. Returns how many bytes lost their mark of use."""
+    """Mark its pages for early reclaim with ``MADV_COLD``. Returns the bytes so marked."""
     mappings = _mappings(process)
     with _adviser(process, uid, Advice.COLD) as advise:
         for mapping in mappings:

@@ -10,7 +10,7 @@ SHARE_SECS = 3600
 
 
 class CacheQuota:
-    """The pages are charged to the daemon's cgroup, so the user's own limits do not bound them."""
+    """Bounds a user's loads. Their own limits do not: the daemon's cgroup is charged for them."""
 
     def __init__(self) -> None:
         self._loads: deque[tuple[float, int]] = deque()

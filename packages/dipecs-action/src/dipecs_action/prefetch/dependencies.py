@@ -40,7 +40,7 @@ def dependencies(
     check_cancelled: Callable[[], None],
     excluded: Sequence[str] = (),
 ) -> tuple[FileRanges, ...]:
-    """The program, its interpreter and its libraries, as far as they can be found and read.
+    """Find a program's file, interpreter and libraries, as far as they can be read.
 
     Nothing within ``excluded`` is opened.
     """

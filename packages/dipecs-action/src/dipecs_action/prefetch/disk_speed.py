@@ -11,7 +11,7 @@ from dipecs_spec.host.mounts import Mount
 # A launch reads on demand, a readahead window at a time, and each read is a seek.
 _BYTES_PER_FAULT = 512 << 10
 # Below this, a load's time says more about the CPU than about the disk.
-_TELLING_BYTES = 4 << 20
+_MIN_MEASURED_BYTES = 4 << 20
 
 
 @attrs.frozen
@@ -25,8 +25,8 @@ class DiskSpeed:
         return length * self.secs_per_byte + (1 + length // _BYTES_PER_FAULT) * self.secs_per_seek
 
     def after(self, read_bytes: int, seeks: int, secs: float) -> "DiskSpeed":
-        """Each of the two costs takes the blame for the error by its share of the estimate."""
-        if read_bytes < _TELLING_BYTES or secs <= 0:
+        """Correct the estimate by a measured load, splitting the error between both costs."""
+        if read_bytes < _MIN_MEASURED_BYTES or secs <= 0:
             return self
         transfer, seeking = read_bytes * self.secs_per_byte, seeks * self.secs_per_seek
         error = secs / (transfer + seeking)
@@ -47,7 +47,7 @@ NVME = DiskSpeed(1 / 1500e6, 1e-4)
 
 
 def _device(mount: Mount, sysfs: Path) -> Path:
-    """The folder of the whole disk under a mount."""
+    """The sysfs directory of the whole disk under a mount."""
     device = sysfs / "dev/block" / mount.device
     if not device.exists() and mount.source.startswith("/dev/"):  # btrfs makes up its numbers
         device = sysfs / "class/block" / Path(mount.source).resolve().name
@@ -95,7 +95,7 @@ class DiskTimer:
 
 
 def _blocked_secs() -> float:
-    """A clock that runs while this thread neither has a processor nor waits for one."""
+    """A clock that advances only while this thread is blocked: not running or runnable."""
     queued_ns = 0
     with suppress(OSError):
         queued_ns = int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
@@ -103,7 +103,7 @@ def _blocked_secs() -> float:
 
 
 class Disks:
-    """The speed of each disk that has been asked about."""
+    """Keeps a speed estimate for each disk."""
 
     def __init__(self) -> None:
         self._speeds: dict[str, DiskSpeed] = {}

@@ -1,25 +1,22 @@
-"""One user's recent launches, and whether they need the disk."""
+"""Tracks whether a user's starting apps are still reading from disk."""
 
 import math
-import os
 import time
 from contextlib import suppress
 
 import attrs
 import trio
 
-from dipecs_action.linux.process import open_processes, status_field
+from dipecs_action.linux.process import TICKS_PER_SEC, open_processes, status_field
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from dipecs_spec.protocols.catalog import Resolver
 
 #: A launch that has read nothing for this long is over.
 QUIET_SECS = 0.75
-#: An app that reads for longer than this is at work, not starting.
+#: An app that reads for longer than this is running, not starting.
 MAX_LAUNCH_SECS = 30
-#: A process that has read less from storage is a passing command, or was warm.
+#: A process that has read less from storage is a short command, or was warm.
 COLD_BYTES = 256 << 10
-
-_TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
 
 @attrs.frozen
@@ -39,7 +36,7 @@ class _Launch:
 
 
 class LaunchActivity:
-    """The kernel's average of I/O stalls takes seconds to show a cold launch. Its reads do not."""
+    """Watches starting apps' ``/proc/PID/io``, since PSI takes seconds to show a cold launch."""
 
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
@@ -69,9 +66,9 @@ class LaunchActivity:
             await trio.sleep(QUIET_SECS)
 
     def reads_since(self, app: str, started_ms: int) -> LaunchReads | None:
-        """Those of the app's processes that began with this launch. None if all have ended."""
+        """Sum the reads of the processes that this launch started. None if all have ended."""
         began = time.clock_gettime(time.CLOCK_BOOTTIME) - (time.time() - started_ms / 1000)
-        ticks = (began - 0.1) * _TICKS_PER_SEC  # both times are rounded
+        ticks = (began - 0.1) * TICKS_PER_SEC  # both times are rounded
         started = [p for p in self._resolver.running().get(app, ()) if p.id.start_ticks >= ticks]
         if not (reads := self._reads(started).values()):
             return None
@@ -84,9 +81,9 @@ class LaunchActivity:
     def _reads(self, processes: list[AppProcess]) -> dict[ProcessId, LaunchReads]:
         reads = {}
         for process in processes:
-            for pinned in open_processes([process], self._resolver.uid):
+            for handle in open_processes([process], self._resolver.uid):
                 with suppress(OSError):  # it has ended, or it hides its counts
-                    counts = b"\n" + pinned.read("io")
+                    counts = b"\n" + handle.read("io")
                     stored, copied = (
                         status_field(counts, name)[0] for name in (b"read_bytes", b"rchar")
                     )

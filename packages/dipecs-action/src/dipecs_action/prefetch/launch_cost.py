@@ -16,14 +16,14 @@ from dipecs_spec.decisions.warming import LaunchCost
 from dipecs_spec.host.ranges import intersect, total
 from dipecs_spec.profiles import MAX_PROFILE_FILES, FileRanges
 
-_SAMPLES = 32
+_SAMPLES = 32  # each opens a file, and this runs for every likely app at each decision
 # Each probe that misses makes the disk seek, and a few already tell that the app is cold.
 _MAX_MISSED_PROBES = 4
 
 
 @attrs.frozen
 class Probes:
-    """Fixes which pages are sampled, and remembers the misses, so that the disk is asked once.
+    """Fixes which pages are sampled, and remembers misses, so that each costs one disk read.
 
     A hit is never remembered: asking again is free, and the page may have been evicted.
     """
@@ -46,7 +46,7 @@ def estimate(
     *,
     just_warmed: bool,
 ) -> LaunchCost:
-    """The cost, from a sample of the ranges. Files that cannot be loaded are left out."""
+    """Estimate a launch's cost from a sample of its ranges, leaving out unreadable files."""
     parts = [(file, part) for file in wanted[:MAX_PROFILE_FILES] for part in file.ranges if part[1]]
     # In this order an evenly spaced sample takes its share of both small and large ranges.
     parts.sort(key=lambda each: each[1][1])
@@ -66,7 +66,7 @@ def estimate(
             weight *= length / part[1]
             if index in shares:
                 share = shares[index]
-            elif files.is_secret(fd, status.st_size):
+            elif files.hides_residency(fd, status.st_size):
                 share = not just_warmed
                 unseen_bytes += weight
             elif (cached := resident(fd, status.st_size, ranges)) is not None:
@@ -90,7 +90,7 @@ def estimate(
 
 
 def _sample(costs: Sequence[float], chance: random.Random) -> list[tuple[int, float, float]]:
-    """Points in random order: a range's index, the cost it stands for, and a place from 0 to 1.
+    """Pick sample points, shuffled, as (range index, cost represented, position from 0 to 1).
 
     A costly range gets several points. Where there are few ranges, each gets at least one.
     """

@@ -19,7 +19,7 @@ from dipecs_spec.host.mounts import Mount
 from dipecs_spec.host.ranges import Ranges, first, merge, subtract, total, within
 from dipecs_spec.profiles import MAX_FILE_BYTES, MAX_PROFILE_BYTES, MAX_PROFILE_FILES, FileRanges
 
-_PIECE_BYTES = 2 << 20
+_PIECE_BYTES = 2 << 20  # one read; a cancellation is noticed between reads
 # Enough in flight to keep a disk busy, yet little for a launch to queue behind.
 _AHEAD_BYTES = 4 << 20
 _AHEAD_PIECES = 32
@@ -27,10 +27,10 @@ _SETTINGS_FILE_BYTES = 1 << 20
 
 
 def still_wanted(file: FileRanges, status: os.stat_result) -> Ranges:
-    """The ranges that still mean something in the file now at that path."""
+    """The profile's ranges that still apply to the file that is now at its path."""
     size = status.st_size
     if (size, status.st_mtime_ns) != (file.size, file.mtime_ns):
-        # Apps rewrite their settings and databases at each run. Any other file is a stranger.
+        # Apps rewrite their settings and databases at each run. Another file may be unrelated.
         if size <= _SETTINGS_FILE_BYTES and file.ranges == ((0, file.size),):
             return ((0, size),) if size else ()
         if status.st_ino != file.inode:
@@ -39,7 +39,7 @@ def still_wanted(file: FileRanges, status: os.stat_result) -> Ranges:
 
 
 def _counts_reads() -> bool:
-    """A kernel can be built without accounting of I/O by task."""
+    """Whether the kernel was built with per-task I/O accounting."""
     return Path("/proc/thread-self/io").exists()
 
 
@@ -49,7 +49,7 @@ class _Target:
     status: os.stat_result
     ranges: Ranges
     resident_before: Ranges | None
-    is_secret: bool
+    hides_residency: bool
     #: The pieces that made the disk work, and by how much.
     fetched: list[tuple[int, int]] = attrs.Factory(list)
     read_bytes: int = 0
@@ -67,7 +67,7 @@ class _Target:
 
 @attrs.frozen(order=True)
 class _Piece:
-    """Sorts in disk order. Where the file system gives no address, inode order is next best."""
+    """One read. It sorts by disk address, or by inode where the file system gives none."""
 
     device: int
     address: int
@@ -83,7 +83,7 @@ class Load:
     def __init__(self, max_bytes: int | None) -> None:
         self._max_bytes = MAX_PROFILE_BYTES if max_bytes is None else max_bytes
         self.evidence = Loaded(files=0, skipped_files=0, requested_bytes=0, read_bytes=0)
-        self.hit_limit = self.gave_way = False
+        self.hit_limit = self.was_preempted = False
         self.read_errors = 0
         self.seeks = 0
         self.fetched = Fetched()
@@ -92,7 +92,7 @@ class Load:
 
     def preempt(self) -> None:
         """End after the reads that are in flight. Any thread may call this."""
-        self.gave_way, self._max_bytes = True, 0
+        self.was_preempted, self._max_bytes = True, 0
 
     def run(
         self, wanted: Sequence[FileRanges], files: UserFiles, check_cancelled: Callable[[], None]
@@ -122,13 +122,13 @@ class Load:
                 if ranges := first(still_wanted(file, status), room):
                     room -= total(ranges)
                     cached = resident(fd, status.st_size, ranges)
-                    is_secret = files.is_secret(fd, status.st_size)
-                    targets.append(_Target(file.path, status, ranges, cached, is_secret))
+                    hides_residency = files.hides_residency(fd, status.st_size)
+                    targets.append(_Target(file.path, status, ranges, cached, hides_residency))
                     if missing := subtract(ranges, cached or ()):
                         pieces += _cut(targets[-1], missing, disk_address(fd))
                         disks[files.mounts.holder(file.path)] += total(missing)
         self.disk = max(disks, key=disks.__getitem__, default=None)
-        shown = (target.resident_before for target in targets if not target.is_secret)
+        shown = (target.resident_before for target in targets if not target.hides_residency)
         seen = [total(ranges) for ranges in shown if ranges is not None]
         self.evidence = Loaded(
             files=len(targets),

@@ -21,21 +21,21 @@ from dipecs_spec.host.ranges import Ranges
 from dipecs_spec.profiles import FileRanges, LaunchProfile
 from dipecs_spec.protocols.catalog import Resolver
 
-WHOLE_FILE_BYTES = 128 << 20
+WHOLE_FILE_BYTES = 128 << 20  # a larger file is seldom read whole, so only its ends are loaded
 HEAD_BYTES = 16 << 20
 TAIL_BYTES = 4 << 20
 
-_SURVEY_SECS = 2
-_PROBE_AGAIN_SECS = 10
+_SURVEY_SECS = 2  # a decision waits for the survey, so a stalled disk must not hold it up
+_PROBE_AGAIN_SECS = 10  # a probe that misses reads the disk, so it is not repeated sooner
 #: How long files whose residency is kept from the user count as cached after a warm-up.
 _ASSUMED_WARM_SECS = 60
-_REMEMBERED_APPS = 32
+_REMEMBERED_APPS = 32  # bounds the cache of ELF dependencies
 
 
 class Warmer:
-    """Warms one user's apps and files. It never starts anything.
+    """Reads one user's apps and files into the page cache. It never starts a program.
 
-    ``room`` says, as a load begins, how many bytes it may read at most.
+    ``room`` is called as a load begins, and returns the most bytes that it may read.
     """
 
     def __init__(
@@ -60,9 +60,7 @@ class Warmer:
 
     async def prewarm(self, authorized: AuthorizedAction) -> Effect:
         """Load the app's launch profile, or else its executable and libraries."""
-        app = authorized.action.target
-        if app is None:
-            return Effect(Outcome.FAILED, "no app was named")
+        app = authorized.action.target or ""
         profile = self._resolver.profile(app)
         if profile is None or not (profile.files or profile.executable):
             return Effect(Outcome.FAILED, "the app has no launch profile; try `dipecs learn`")
@@ -74,17 +72,14 @@ class Warmer:
             self._probed.pop(app, None)
 
     def preempt(self, app: str) -> None:
-        """This app is starting, so predicted loads of anything else stop."""
+        """Stop the predicted loads of all other apps, because this one is starting."""
         for load, authorized in self._under_way.items():
             if authorized.is_predicted and authorized.action.target != app:
                 load.preempt()
 
     async def prefetch(self, authorized: AuthorizedAction) -> Effect:
         """Load the file behind a handle: all of it, or the head and tail of a large one."""
-        handle = authorized.action.target
-        if handle is None:
-            return Effect(Outcome.NOTHING_TO_DO, "no file was named")
-        path = self._resolver.path(handle)
+        path = self._resolver.path(authorized.action.target or "")
         if path is None:
             return Effect(Outcome.FAILED, "the file is no longer in the catalog")
 
@@ -100,7 +95,7 @@ class Warmer:
         return await self._load(wanted, authorized)
 
     async def survey(self, apps: Sequence[str]) -> tuple[LaunchCost, ...]:
-        """What launching each app would cost now. A stalled disk shortens the answer."""
+        """Estimate what launching each app would cost now. A stalled disk leaves apps out."""
         profiles = {app: profile for app in apps if (profile := self._resolver.profile(app))}
         if not profiles:
             return ()
@@ -147,11 +142,11 @@ class Warmer:
         own = (file for file in profile.files if file.path == profile.executable)
         if profile.files and not any(_has_changed(file, files) for file in own):
             return profile.files
-        stand_ins = self._stand_ins(profile.executable, profile.excluded, files)
-        found = {file.path: file for file in stand_ins}
+        program_files = self._program_files(profile.executable, profile.excluded, files)
+        found = {file.path: file for file in program_files}
         return [*found.values(), *(file for file in profile.files if file.path not in found)]
 
-    def _stand_ins(
+    def _program_files(
         self, executable: str, excluded: tuple[str, ...], files: UserFiles
     ) -> tuple[FileRanges, ...]:
         found = self._dependencies.get(key := (executable, *excluded))
@@ -192,7 +187,7 @@ class Warmer:
             return Effect(Outcome.FAILED, "the disk reported a read error", evidence)
         gained = (evidence.resident_after_bytes or 0) > (evidence.resident_before_bytes or 0)
         outcome = Outcome.DONE if evidence.read_bytes or gained else Outcome.NOTHING_TO_DO
-        if load.hit_limit and load.gave_way:
+        if load.hit_limit and load.was_preempted:
             return Effect(Outcome.CANCELLED, PREEMPTED, evidence)
         if load.hit_limit:
             return Effect(outcome, "stopped at the byte limit", evidence)

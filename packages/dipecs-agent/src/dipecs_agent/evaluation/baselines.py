@@ -60,8 +60,3 @@ class Markov:
     def _contexts(self) -> list[tuple[str, ...]]:
         known = len(self._recent)
         return [self._recent[start:] for start in range(max(0, known - self._order), known + 1)]
-
-
-class MostFrequent(Markov):
-    def __init__(self) -> None:
-        super().__init__(0)

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import attrs
 
-from dipecs_agent.evaluation.baselines import Markov, MostFrequent, MostRecent
+from dipecs_agent.evaluation.baselines import Markov, MostRecent
 from dipecs_agent.model.next_app import NextAppModel
 
 #: A right answer below this rank counts as none.
@@ -26,7 +26,7 @@ class Predictor(Protocol):
 
 
 BASELINES: Mapping[str, Callable[[], Predictor]] = {
-    "most_frequent": MostFrequent,
+    "most_frequent": lambda: Markov(0),
     "most_recent": MostRecent,
     "markov_1": lambda: Markov(1),
     "markov_2": lambda: Markov(2),
@@ -54,7 +54,7 @@ class CalibrationBin:
 
 @attrs.frozen(kw_only=True)
 class Calibration:
-    """``error`` is the mean gap between predicted and observed, weighted by guesses (ECE)."""
+    """How well probabilities match outcomes. ``error`` is the expected calibration error."""
 
     error: float
     bins: tuple[CalibrationBin, ...]
@@ -62,7 +62,7 @@ class Calibration:
 
 @attrs.frozen(kw_only=True)
 class Evaluation:
-    """``models`` has the baselines, then ``dipecs``. The calibration is that of ``dipecs``."""
+    """The scores of the baselines, then of ``dipecs``, and the calibration of ``dipecs``."""
 
     users: int
     switches: int
@@ -82,7 +82,7 @@ def merge_repeats(uses: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
 def evaluate(
     users: Iterable[Collection[tuple[str, int]]], progress: Callable[[int], object] = lambda _: None
 ) -> Evaluation:
-    """``users`` holds each user's (app, timestamp_ms) in order. ``progress`` gets rows done.
+    """Score the model and baselines on each user's (app, timestamp_ms), given in order.
 
     Each user's uses are gone through twice, and never held in memory.
     """
@@ -123,7 +123,7 @@ def evaluate(
 
 
 def calibration(guesses: Iterable[tuple[float, bool]]) -> Calibration:
-    """Of (probability, came true) pairs, in ten bins of equal width."""
+    """Measure calibration from (probability, came true) pairs, in ten bins of equal width."""
     counts, chances, hits = [0] * _BINS, [0.0] * _BINS, [0] * _BINS
     for chance, came_true in guesses:
         place = min(int(chance * _BINS), _BINS - 1)
@@ -140,7 +140,7 @@ def calibration(guesses: Iterable[tuple[float, bool]]) -> Calibration:
 
 
 def _rank(app: str, ranking: list[str]) -> int:
-    """From 1, or 0 for a miss."""
+    """The app's position in the ranking, from 1, or 0 for a miss."""
     return ranking.index(app) + 1 if app in ranking else 0
 
 

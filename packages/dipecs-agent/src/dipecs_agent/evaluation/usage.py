@@ -11,7 +11,7 @@ COLUMN_ROLES = ("user", "date", "time", "app", "event")
 
 @attrs.frozen(kw_only=True)
 class UsageLog:
-    """``users`` holds each user's (app, timestamp_ms) in order of time; an unnamed user is "".
+    """Each user's (app, timestamp_ms) in order of time. An unnamed user is "".
 
     ``skipped`` counts rows that are no use of an app, and ``invalid`` bad rows. ``problems``
     describes the first of those, by line. ``doubts`` are about what may be meant another way.

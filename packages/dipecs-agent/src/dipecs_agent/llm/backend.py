@@ -41,12 +41,14 @@ def is_unsure(situation: Situation, settings: LlmSettings) -> bool:
 
 
 class LlmBackend:
-    """``question``, then ``admit``, then ``ask``. Daemon and replay differ only in the clock."""
+    """Asks a language model about a window: call ``question``, ``admit``, then ``ask``."""
 
-    def __init__(self, client: LlmClient, spending: Table[DailyRequests], ids: IdSource) -> None:
+    def __init__(
+        self, client: LlmClient, request_counts: Table[DailyRequests], ids: IdSource
+    ) -> None:
         self._client = client
         self._settings = client.settings
-        self._budget = Budget(client.settings.daily_requests, spending)
+        self._budget = Budget(client.settings.daily_requests, request_counts)
         self._breaker = Breaker()
         self._ids = ids
 
@@ -64,7 +66,7 @@ class LlmBackend:
         return Question.about(context.summary, situation, show_app_ids=shown) or NotAsked.NO_CHOICE
 
     def admit(self, now_ms: int) -> NotAsked | None:
-        """None means that one request may go, and has been counted."""
+        """Count one request and return None, or return why none may be sent now."""
         if not self._breaker.allows(now_ms):
             return NotAsked.BREAKER_OPEN if self._breaker.is_open else NotAsked.TOLD_TO_WAIT
         try:
@@ -79,7 +81,7 @@ class LlmBackend:
         situation: Situation,
         now_ms: Callable[[], int],
     ) -> IntentBatch:
-        """A failure gives a batch without intents, whose routing has the error."""
+        """Send the question. A failure gives an empty batch with the error in its routing."""
         prompt, routing = question.prompt, self.routing(question)
         try:
             answer = await self._client.complete(
@@ -124,10 +126,10 @@ class LlmBackend:
 
 @attrs.frozen
 class ReplayRouter:
-    """The model's intents follow those of ``local``, which stand whatever the model does."""
+    """Appends the language model's intents to those of ``local``, waiting for each answer."""
 
     local: Router
-    consultant: LlmBackend
+    backend: LlmBackend
 
     def decide(self, context: StructuredContext, situation: Situation) -> IntentBatch:
         batch = self.local.decide(context, situation)
@@ -141,10 +143,10 @@ class ReplayRouter:
         )
 
     def _advice(self, context: StructuredContext, situation: Situation) -> IntentBatch:
-        consultant, now_ms = self.consultant, context.window_end_ms
-        question = consultant.question(context, situation)
+        backend, now_ms = self.backend, context.window_end_ms
+        question = backend.question(context, situation)
         if isinstance(question, NotAsked):
-            return consultant.not_asked(context, question)
-        if why := consultant.admit(now_ms):
-            return consultant.not_asked(context, why)
-        return trio.run(consultant.ask, question, context, situation, lambda: now_ms)
+            return backend.not_asked(context, question)
+        if why := backend.admit(now_ms):
+            return backend.not_asked(context, why)
+        return trio.run(backend.ask, question, context, situation, lambda: now_ms)

@@ -19,7 +19,7 @@ _MAX_KEY_CHARS = 8192
 
 
 class LlmClient:
-    """Making one imports httpx and reads the root certificates, and can raise ``LlmSetupError``.
+    """Calls one provider. Making one loads httpx, and can raise ``LlmSetupError``.
 
     A call runs under trio, ends within ``timeout_secs``, and raises only ``LlmError``.
     """
@@ -125,7 +125,7 @@ def _in_format() -> Iterator[None]:
 
 
 def read_key(name: str) -> str:
-    """From the environment variable of that name, or else the systemd credential."""
+    """Read the API key from this environment variable, or else this systemd credential."""
     key = os.environ.get(name, "").strip() or _credential(name)
     if not key:
         raise LlmSetupError(

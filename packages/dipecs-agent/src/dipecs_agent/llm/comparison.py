@@ -58,7 +58,7 @@ class ModelComparison:
 def sample_cases(
     users: Iterable[Sequence[tuple[str, int]]], size: int, forecast_length: int
 ) -> list[Case]:
-    """The same sample on every run, by the method of ``dipecs_agent.evaluation``."""
+    """Pick the same sample on every run from the switches that ``evaluate`` scores."""
     logs = [merge_repeats(uses) for uses in users]
     scored = [
         (user, index)
@@ -87,7 +87,7 @@ def _cases(log: Sequence[tuple[str, int]], indexes: set[int], length: int) -> It
 async def compare_models(
     client: LlmClient, cases: Sequence[Case], progress: Callable[[int], object] = lambda _: None
 ) -> ModelComparison:
-    """Raises the last ``LlmError`` if the breaker opens or no request succeeds."""
+    """Score both models. Raises the last ``LlmError`` if the breaker opens or all fail."""
     settings, breaker = client.settings, Breaker()
     hits: Counter[tuple[str, int]] = Counter()
     answer_secs: list[float] = []

@@ -2,7 +2,7 @@
 
 
 class LlmError(Exception):
-    """The message is DiPECS's own, so it is fit for a log or a record.
+    """A failed request. The message is DiPECS's own, so it is safe to log and store.
 
     ``detail`` is the provider's own explanation, less the key; it is fit only for a terminal.
     ``was_sent`` is False where the request is known not to have left.

@@ -13,7 +13,7 @@ _KEY = "llm-requests"
 
 
 class Breaker:
-    """Only an answer ends a run of failures; time does not. Each failed probe doubles the pause."""
+    """Pauses requests after repeated failures, doubling the pause until one succeeds."""
 
     def __init__(self) -> None:
         self.failures = 0
@@ -24,7 +24,7 @@ class Breaker:
         return self.failures >= FAILURES_TO_OPEN
 
     def allows(self, now_ms: int) -> bool:
-        """A clock that is set back ends the pause, and so cannot stretch it."""
+        """Whether a request may go now. Setting the clock back ends a pause."""
         return now_ms not in self._pause
 
     def succeeded(self) -> None:
@@ -42,7 +42,7 @@ class Breaker:
 
 @attrs.frozen
 class DailyRequests:
-    """``day`` counts UTC days since 1970."""
+    """The requests made on one day. ``day`` counts UTC days since 1970."""
 
     day: int
     requests: Unsigned

@@ -23,7 +23,7 @@ WARM_BYTES = 256 << 20
 
 
 def propose(picks: Iterable[Pick], situation: Situation) -> Iterator[Proposal | HeldBack]:
-    """Warm-ups share the hourly budget, and the restraints, of those that are predicted locally."""
+    """Propose the picks. Warm-ups have the same budget and limits as locally predicted ones."""
     sizes = {cost.app: cost.profile_bytes for cost in situation.launches}
     bytes_left = situation.allowance.bytes_left if situation.allowance else None
     ranks = iter(range(1, RANKS))
@@ -37,17 +37,19 @@ def propose(picks: Iterable[Pick], situation: Situation) -> Iterator[Proposal | 
                 bytes_left -= size
             intent_type = OpenApp(app)
             action = SuggestedAction(ActionType.PRE_WARM_PROCESS, app, max_bytes=size)
-            restraint = warming_obstacle(situation) or (None if size else SkipReason.OVER_BUDGET)
+            skip_reason = warming_obstacle(situation) or (None if size else SkipReason.OVER_BUDGET)
         elif pick.verb is Verb.KEEP:
             intent_type = SwitchToApp(app)
             action = SuggestedAction(ActionType.KEEP_ALIVE, app, rank=next(ranks, RANKS - 1))
-            restraint = None
+            skip_reason = None
         else:
             intent_type = Idle()
             action = SuggestedAction(ActionType.RELEASE_MEMORY, app, max_bytes=RELEASE_BYTES)
-            restraint = None if memory_is_short(situation.resources) else SkipReason.GAIN_TOO_SMALL
-        if restraint:
-            yield HeldBack(action.action_type, app, restraint)
+            skip_reason = (
+                None if memory_is_short(situation.resources) else SkipReason.GAIN_TOO_SMALL
+            )
+        if skip_reason:
+            yield HeldBack(action.action_type, app, skip_reason)
         else:
             yield Proposal(
                 intent_type=intent_type,

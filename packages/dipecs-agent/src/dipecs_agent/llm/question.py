@@ -1,4 +1,4 @@
-"""What a model is told of a window. Apart from plain app ids, every word of it is written here."""
+"""Builds the prompt for a window. Apart from plain app ids, all of its words come from here."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -44,7 +44,7 @@ class Pick:
 
 @attrs.frozen
 class Question:
-    """``apps`` has the real id behind each name that the model sees."""
+    """A prompt about one window. ``apps`` maps each name in it to the real app id."""
 
     prompt: Prompt
     apps: Mapping[str, str]
@@ -53,7 +53,7 @@ class Question:
     def about(
         cls, summary: ContextSummary, situation: Situation, *, show_app_ids: bool
     ) -> Self | None:
-        """None if there is no app to choose. Placeholders are numbered anew for each question."""
+        """Build a question, with new placeholders, or return None if there is no app to pick."""
         running = [memory.app for memory in situation.running]
         likely = [prediction.app for prediction in situation.forecast]
         apps = dict.fromkeys((*likely, *summary.notified_apps[-MAX_NOTIFIED:], *running))
@@ -80,7 +80,7 @@ class Question:
         return tuple(f"{name} is {app}" for name, app in self.apps.items() if name != app)
 
     def picks(self, answer: Json) -> list[Pick]:
-        """Of an answer that fits the schema. Only the first word on each app counts."""
+        """Read an answer that fits the schema. Only the first pick of each app counts."""
         picks: dict[str, Pick] = {}
         for item in answer["picks"]:
             app = self.apps[item["app"]]
@@ -91,7 +91,7 @@ class Question:
 def _lines(
     summary: ContextSummary, situation: Situation, candidates: list[str], names: Mapping[str, str]
 ) -> Iterator[str]:
-    """An id stands between spaces here, which is how forgetting an app finds it in a record."""
+    """The prompt's lines. Each id stands between spaces, so ``forget`` can find it in a record."""
     if situation.focused is not None:
         yield f"In use: {names[situation.focused]}"
     if summary.all_semantic_hints:

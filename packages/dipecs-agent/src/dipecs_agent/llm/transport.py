@@ -27,7 +27,7 @@ _MEANINGS = {
 
 
 class Transport:
-    """Keeps no connection and no cookie from one request to the next. The caller bounds time."""
+    """Sends requests, keeping no connection or cookie between them. The caller sets a timeout."""
 
     def __init__(self, root: str, headers: dict[str, str], key: str, *, is_local: bool) -> None:
         self._root = root
@@ -127,7 +127,7 @@ def _read_error(content: bytes) -> tuple[str, str]:
 
 
 def _wait_secs(text: str) -> float:
-    """Of a number of seconds or an HTTP date; 0 for anything else."""
+    """Parse ``Retry-After`` as seconds or an HTTP date. Anything else gives 0."""
     secs = 0.0
     try:
         secs = float(text)

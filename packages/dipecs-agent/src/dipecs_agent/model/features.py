@@ -54,42 +54,42 @@ _NONE: Followers = {}
 
 @attrs.frozen
 class Candidates:
-    """A row for each app, and a last row for all other apps, known or not."""
+    """The features of each candidate app, and a last row for all other apps, known or not."""
 
     apps: Sequence[str]
     rows: Sequence[Sequence[float]]
 
 
-def describe(habits: UsageCounts, now_ms: int, *, resuming: bool) -> Candidates:
-    """``resuming`` asks for the first app after a pause.
+def describe(usage: UsageCounts, now_ms: int, *, resuming: bool) -> Candidates:
+    """Pick the candidates and compute their features; if ``resuming``, for after a pause.
 
     Most features are the log of a ratio: how much likelier the app is in a narrow context than in
     a broader one. Each narrow estimate is smoothed towards the broader, so that an unseen context
     says nothing.
     """
-    current = habits.recent[-1]
+    current = usage.recent[-1]
     keys = (
-        *habits.sequences(),
+        *usage.sequences(),
         context("first" if resuming else "early"),
     )
-    tables = [habits.contexts.get(key, _NONE) for key in keys]
+    tables = [usage.contexts.get(key, _NONE) for key in keys]
     one, two, three, skip, opening = tables
     in_one, in_two, in_three, in_skip, in_opening = (sum(t.values()) for t in tables)
-    near = _near(habits)
+    near = _near(usage)
     last_one, last_two = next(reversed(one), None), next(reversed(two), None)
-    callers = habits.callers(now_ms)[-MAX_CANDIDATES // 4 :]
+    notifying = usage.notifying(now_ms)[-MAX_CANDIDATES // 4 :]
 
-    by_depth = list(reversed(habits.apps))
+    by_depth = list(reversed(usage.apps))
     by_depth.remove(current)
-    names = _shortlist(habits, by_depth, (one, two, opening) if resuming else (one, two), callers)
+    names = _shortlist(usage, by_depth, (one, two, opening) if resuming else (one, two), notifying)
     depths = list(map(by_depth.index, names))
 
     hour = hour_of(now_ms)
     before, after = hour - 1, (hour + 1) % 24
     counts = []
     for name in names:
-        app = habits.apps[name]
-        age, uses, hours = habits.step - app.step, app.uses, app.hours
+        app = usage.apps[name]
+        age, uses, hours = usage.step - app.step, app.uses, app.hours
         fade_60, fade = DECAYS[2] ** age, DECAYS[3] ** age
         counts.append(
             (
@@ -104,21 +104,21 @@ def describe(habits: UsageCounts, now_ms: int, *, resuming: bool) -> Candidates:
     all_3, all_12, all_60, all_600, all_now, all_minutes = (
         sum(column) + 0.5 for column in zip(*counts, (0,) * 6, strict=True)
     )
-    here = habits.apps[current]
-    returns = _returns(habits.depths, here.depths)
-    earliness = 1 if resuming else 1 / (habits.steps_in_sitting + 1)
+    here = usage.apps[current]
+    returns = _returns(usage.depths, here.depths)
+    earliness = 1 if resuming else 1 / (usage.steps_in_sitting + 1)
 
     rows: list[Sequence[float]] = []
     for name, depth, (uses_3, uses_12, uses_60, uses_600, uses_now, minutes) in zip(
         names, depths, counts, strict=True
     ):
-        app = habits.apps[name]
+        app = usage.apps[name]
         share_12, share_60 = uses_12 / all_12, uses_60 / all_60
         share_600 = uses_600 / all_600 + 0.001
         base = 0.2 * share_12 + 0.3 * share_60 + 0.5 * share_600
         p1 = (one.get(name, 0) + 3 * base) / (in_one + 3)
         p2 = (two.get(name, 0) + 3 * p1) / (in_two + 3)
-        onward = habits.contexts.get(context("after", name), _NONE)
+        onward = usage.contexts.get(context("after", name), _NONE)
         lately, from_here = returns[depth if depth < len(returns) else -1]
         rows.append(
             (
@@ -147,41 +147,41 @@ def describe(habits: UsageCounts, now_ms: int, *, resuming: bool) -> Candidates:
                 log((skip.get(name, 0) / base + 4) / (in_skip + 4)),
                 log((uses_now / share_600 + 10) / (all_now + 10)),
                 log((opening.get(name, 0) / base + 3) / (in_opening + 3)) * earliness,
-                log1p((app.answers + 0.6) / (app.calls + 2) / p1) if name in callers else 0,
+                log1p((app.answers + 0.6) / (app.calls + 2) / p1) if name in notifying else 0,
                 0,
                 0,
                 0,
             )
         )
-    surprise = habits.surprise + 0.01
+    surprise = usage.surprise + 0.01
     other = (1, log(surprise), log((here.surprises / surprise + 3) / (here.exits + 3)))
     rows.append((0,) * (len(FEATURES) - len(other)) + other)
     return Candidates(names, rows)
 
 
 def _shortlist(
-    habits: UsageCounts,
+    usage: UsageCounts,
     by_depth: Sequence[str],
     tables: Sequence[Followers],
-    callers: Sequence[str],
+    notifying: Sequence[str],
 ) -> list[str]:
-    """The best by a rough vote of recency, frequency and what has followed."""
+    """Choose candidates by a rough vote of recency, frequency and what has followed."""
     votes = {name: 0.5 / (depth + 2) for depth, name in enumerate(by_depth[:_MOST_RECENT])}
-    for table in (habits.uses_of(habits.favourites), *tables):
+    for table in (usage.uses_of(usage.favourites), *tables):
         scale = 1 / (sum(table.values()) + 3)
         for name, weight in table.items():
             votes[name] = votes.get(name, 0) + weight * scale
-    votes.update(dict.fromkeys(callers, 1))
-    votes.pop(habits.recent[-1], None)
+    votes.update(dict.fromkeys(notifying, 1))
+    votes.pop(usage.recent[-1], None)
     return sorted(votes, key=votes.__getitem__, reverse=True)[:MAX_CANDIDATES]
 
 
-def _near(habits: UsageCounts) -> dict[str, float]:
-    """The task at hand: what tends to come a few switches after any of the last three apps."""
+def _near(usage: UsageCounts) -> dict[str, float]:
+    """Each app's share of what came within a few switches of the last three apps."""
     shares: dict[str, float] = {}
-    for app, say in zip(reversed(habits.recent), (0.5, 0.3, 0.2), strict=False):
-        followers = habits.contexts.get(context("near", app), _NONE)
-        scale = say / (sum(followers.values()) + 3)
+    for app, vote in zip(reversed(usage.recent), (0.5, 0.3, 0.2), strict=False):
+        followers = usage.contexts.get(context("near", app), _NONE)
+        scale = vote / (sum(followers.values()) + 3)
         for name, weight in followers.items():
             shares[name] = shares.get(name, 0) + weight * scale
     return shares

@@ -1,4 +1,4 @@
-"""The next-app model: counts of one user's habits, weighed by a ranker that learns online."""
+"""The next-app model: one user's usage counts, weighted by a ranker that learns online."""
 
 import attrs
 
@@ -14,7 +14,7 @@ _VERSION = 1
 
 @attrs.frozen
 class _State:
-    """``resuming`` ranks the first app after a pause, when the last few apps say little."""
+    """What is stored. ``usage`` holds the counts; ``resuming`` ranks the app after a pause."""
 
     version: int
     habits: UsageCounts
@@ -35,7 +35,7 @@ class _Guess:
 
 
 class NextAppModel:
-    """Learns which app one user turns to next. Asking it never changes what it learns."""
+    """Learns which app one user opens next. Predicting never changes what it learns."""
 
     def __init__(self) -> None:
         self._state = _State(_VERSION, UsageCounts(), Ranker(), Ranker())
@@ -47,28 +47,28 @@ class NextAppModel:
         return frozenset(self._state.habits.apps)
 
     def observe(self, app: str, timestamp_ms: int) -> None:
-        """This app is now in use. Naming the current app again is no switch."""
-        habits, timestamp_ms = self._state.habits, int(timestamp_ms)
-        if app == habits.current:
-            if habits.is_paused(timestamp_ms):
-                habits.seen_ms, self._latest = timestamp_ms, None
+        """Record that this app is now in use. Naming the current app again is no switch."""
+        usage, timestamp_ms = self._state.habits, int(timestamp_ms)
+        if app == usage.current:
+            if usage.is_paused(timestamp_ms):
+                usage.seen_ms, self._latest = timestamp_ms, None
             return
         surprising = True
-        if habits.recent and not habits.is_flood(app):
+        if usage.recent and not usage.is_flood(app):
             guess = self._guess_as_of_last_event()
             guess.learn(app)
             surprising = app not in guess.candidates.apps
-            if habits.is_paused(timestamp_ms):
+            if usage.is_paused(timestamp_ms):
                 self._guess(timestamp_ms, resuming=True).learn(app)
-        habits.switch(app, timestamp_ms, surprising=surprising)
+        usage.switch(app, timestamp_ms, surprising=surprising)
         self._latest = None
 
     def notified(self, app: str, timestamp_ms: int) -> None:
-        """This app has posted a notification. One that the user has never used is ignored."""
-        habits = self._state.habits
-        if app in habits.apps and app != habits.current:
-            habits.notified_ms.pop(app, None)
-            habits.notified_ms[app] = int(timestamp_ms)
+        """Record a notification from this app. An app that was never used is ignored."""
+        usage = self._state.habits
+        if app in usage.apps and app != usage.current:
+            usage.notified_ms.pop(app, None)
+            usage.notified_ms[app] = int(timestamp_ms)
             self._latest = None
 
     def predict(self, n: int) -> list[tuple[str, float]]:
@@ -82,26 +82,26 @@ class NextAppModel:
 
     def forecast(self, n: int, now_ms: int) -> tuple[Prediction, ...]:
         """Like ``predict``, with reasons, and knowing how long the user has been quiet."""
-        habits = self._state.habits
-        if not habits.recent:
+        usage = self._state.habits
+        if not usage.recent:
             return ()
-        if habits.is_paused(now_ms):
+        if usage.is_paused(now_ms):
             guess = self._guess(now_ms, resuming=True)
         else:
             guess = self._guess_as_of_last_event()
         return tuple(
-            Prediction(app, chance, explain(habits, guess.candidates, guess.ranker.weights, app))
+            Prediction(app, chance, explain(usage, guess.candidates, guess.ranker.weights, app))
             for app, chance in self._best(guess, n)
         )
 
     def forget(self, app: str) -> None:
         """Remove the app's name and every count that is kept under it."""
-        habits = self._state.habits
-        habits.drop([app])
-        if not habits.apps:
+        usage = self._state.habits
+        usage.drop([app])
+        if not usage.apps:
             self._state = NextAppModel()._state
-        elif not habits.recent:
-            habits.recent = [next(reversed(habits.apps))]
+        elif not usage.recent:
+            usage.recent = [next(reversed(usage.apps))]
         self._latest = None
 
     def dumps(self) -> str:
@@ -119,8 +119,8 @@ class NextAppModel:
 
     def _guess_as_of_last_event(self) -> _Guess:
         if self._latest is None:
-            habits = self._state.habits
-            now_ms = max([habits.seen_ms, *habits.notified_ms.values()])
+            usage = self._state.habits
+            now_ms = max([usage.seen_ms, *usage.notified_ms.values()])
             self._latest = self._guess(now_ms, resuming=False)
         return self._latest
 
@@ -134,9 +134,9 @@ class NextAppModel:
         ranked = sorted(chances.items(), key=lambda pair: -pair[1])
         if n > len(ranked) > 0:
             # The remaining known apps share "some other app" with the unknown ones, by use.
-            habits = self._state.habits
-            uses = habits.uses_of(habits.apps)
-            rest = [app for app in uses if app not in chances and app != habits.current]
+            usage = self._state.habits
+            uses = usage.uses_of(usage.apps)
+            rest = [app for app in uses if app not in chances and app != usage.current]
             rest.sort(key=uses.__getitem__, reverse=True)
             scale = guess.probabilities[-1] / (2 * sum(uses[app] for app in rest) + 1)
             least = ranked[-1][1]

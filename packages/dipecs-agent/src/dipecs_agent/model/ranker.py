@@ -25,7 +25,7 @@ def _first_covariance() -> list[list[float]]:
 
 @attrs.define
 class Ranker:
-    """Minimises log loss, which is what keeps its probabilities calibrated.
+    """Learns feature weights by minimising log loss, which keeps probabilities calibrated.
 
     The features overlap so much that plain gradient steps crawl. This is an online Newton step, as
     in a Kalman filter: ``covariance`` is what is still unknown about the weights.

@@ -12,9 +12,9 @@ _COLUMNS = {name: index for index, name in enumerate(FEATURES)}
 
 
 def explain(
-    habits: UsageCounts, candidates: Candidates, weights: Sequence[float], app: str
+    usage: UsageCounts, candidates: Candidates, weights: Sequence[float], app: str
 ) -> tuple[str, ...]:
-    """Strongest first. A phrase is used only where the counts make it true."""
+    """Phrase why the app is likely, strongest reason first, using only what the counts show."""
     if app not in candidates.apps:
         return ("used before",)
     rows = candidates.rows[:-1]
@@ -30,25 +30,25 @@ def explain(
     def value(feature: str) -> float:
         return row[_COLUMNS[feature]]
 
-    after_one, after_two = (habits.contexts.get(key, {}) for key in habits.sequences()[:2])
+    after_one, after_two = (usage.contexts.get(key, {}) for key in usage.sequences()[:2])
     one, two = after_one.get(app, 0), after_two.get(app, 0)
-    repeated = habits.apps[app].visits > 2
+    repeated = usage.apps[app].visits > 2
     phrases = [
         ("has a new notification", value("notified") > 0, "notified"),
         (
-            f"{'often follows' if one > 1.5 else 'has followed'} {habits.current}",
+            f"{'often follows' if one > 1.5 else 'has followed'} {usage.current}",
             one > 0,
             "after_one after_one_share after_one_last near",
         ),
         (
-            f"often follows {', then '.join(habits.recent[-2:])}",
+            f"often follows {', then '.join(usage.recent[-2:])}",
             min(one, two) > 1.5
             and two / sum(after_two.values()) > one / sum(after_one.values()) + 0.1,
             "after_two after_two_share after_two_last after_three skip",
         ),
         (
             "used recently",
-            app in list(habits.apps)[-6:],
+            app in list(usage.apps)[-6:],
             "uses_3 uses_12 depth idle_time is_previous is_second depth_lately depth_from_here",
         ),
         ("used often", repeated, "uses_60 uses_600 minutes rarity"),

@@ -12,17 +12,18 @@ from attrs.validators import and_, max_len, min_len
 
 from dipecs_spec.fields import Probability, Range, Unsigned
 
+# These three bound the memory of a model and the size of its stored state.
 MAX_APPS = 256
 MAX_CONTEXTS = 1500
 MAX_FOLLOWERS = 16
-#: A longer silence ends a sitting.
+#: A longer time without events ends a session ("sitting" in the stored keys).
 PAUSE_MS = 15 * 60_000
 #: What a use keeps of its weight at each switch: half-lives of 3, 12, 60 and 600 switches.
 DECAYS = tuple(0.5 ** (1 / half_life) for half_life in (3, 12, 60, 600))
 #: How often people go back one, two, three, four or more apps, before anything is known of them.
 USUAL_DEPTHS = (0.3, 0.15, 0.1, 0.07, 0.38)
-#: So many unknown apps in a row are a script at work, and must not wash out a person's habits.
-_FLOOD = 32
+#: So many unknown apps in a row come from a script, and must not displace the user's counts.
+_MAX_UNKNOWN_IN_A_ROW = 32
 _EVICTED_AT_ONCE = 32
 
 Count: TypeAlias = Annotated[float, Range(0, 1e9)]
@@ -31,12 +32,12 @@ Followers: TypeAlias = dict[str, Count]
 
 
 def exactly(length: int) -> Any:
-    """Validates a stored list."""
+    """An attrs validator for a list of exactly this length."""
     return and_(min_len(length), max_len(length))
 
 
 def hour_of(timestamp_ms: int) -> int:
-    """In UTC: a habit keeps its hour in any fixed zone, and a replay is the same everywhere."""
+    """The hour in UTC, so that a replay gives the same result in every time zone."""
     return timestamp_ms // 3_600_000 % 24
 
 
@@ -47,7 +48,7 @@ def context(kind: str, *apps: str) -> str:
 
 @attrs.define(kw_only=True)
 class AppCounts:
-    """``uses``, ``hours`` and ``minutes`` are as of switch number ``step``."""
+    """One app's counts. ``uses``, ``hours`` and ``minutes`` are as of switch number ``step``."""
 
     step: Unsigned
     left_ms: int
@@ -68,7 +69,7 @@ class AppCounts:
 
 @attrs.define(kw_only=True)
 class UsageCounts:
-    """``apps`` and ``contexts`` are in order of last use."""
+    """All of one user's counts. ``apps`` and ``contexts`` are in order of last use."""
 
     apps: dict[str, AppCounts] = attrs.field(factory=dict, validator=max_len(MAX_APPS))
     contexts: dict[str, Followers] = attrs.field(factory=dict, validator=max_len(MAX_CONTEXTS))
@@ -94,7 +95,7 @@ class UsageCounts:
         return self.recent[-1] if self.recent else None
 
     def is_flood(self, app: str) -> bool:
-        return self.unknown_in_a_row >= _FLOOD and app not in self.apps
+        return self.unknown_in_a_row >= _MAX_UNKNOWN_IN_A_ROW and app not in self.apps
 
     def is_paused(self, now_ms: int) -> bool:
         return now_ms - self.seen_ms > PAUSE_MS
@@ -109,12 +110,12 @@ class UsageCounts:
             context("skip", second),
         )
 
-    def callers(self, now_ms: int) -> list[str]:
+    def notifying(self, now_ms: int) -> list[str]:
         """The apps with a fresh notification."""
         return [app for app, at in self.notified_ms.items() if abs(now_ms - at) < PAUSE_MS]
 
     def uses_of(self, names: Iterable[str]) -> dict[str, float]:
-        """In the long run."""
+        """Each app's count of uses, with the slowest decay."""
         apps, step, decay = self.apps, self.step, DECAYS[-1]
         return {name: apps[name].uses[-1] * decay ** (step - apps[name].step) for name in names}
 
@@ -156,11 +157,11 @@ class UsageCounts:
             depths[:] = [count * decay for count in depths]
             depths[depth] += 1
 
-        self.notified_ms = {app: self.notified_ms[app] for app in self.callers(now_ms)}
+        self.notified_ms = {app: self.notified_ms[app] for app in self.notifying(now_ms)}
         for name in self.notified_ms:
-            caller = self.apps[name]
-            caller.calls = caller.calls * 0.98 + 1
-            caller.answers = caller.answers * 0.98 + (name == to)
+            counts = self.apps[name]
+            counts.calls = counts.calls * 0.98 + 1
+            counts.answers = counts.answers * 0.98 + (name == to)
 
     def _follow(self, app: str, now_ms: int) -> None:
         keys = list(self.sequences()) if self.recent else []

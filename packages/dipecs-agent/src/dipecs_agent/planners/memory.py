@@ -1,13 +1,13 @@
-"""The memory backend: rank the likely apps, shrink the unlikely ones, and bring back in time.
+"""The memory backend: protects likely apps, reclaims from unlikely ones, and swaps in early.
 
-A proposal's confidence is a fixed estimate that the step is right, not the app's chance of being
-next.
+A proposal's confidence estimates that the step is right. It is not the app's chance of being next.
 """
 
 from collections.abc import Iterator, Sequence
 
 import attrs
 
+from dipecs_agent.planners.warming import has_app_switch
 from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import (
     ActionType,
@@ -21,17 +21,17 @@ from dipecs_spec.decisions.intents import (
 )
 from dipecs_spec.decisions.situation import Situation
 from dipecs_spec.host.memory import RANKS, AppMemory, Resources, memory_is_short
-from dipecs_spec.sanitized import AppLaunched, AppTransition
 from dipecs_spec.settings.actions import MemorySettings
 
+# These three keep each step small, so that its effect is measured before the next.
 STEP_BYTES = 256 << 20
 MAX_RELEASES = 3
-MAX_FETCHES = 3
+MAX_SWAP_INS = 3
 #: An app this likely to be next is never shrunk.
 LIKELY = 0.15
 #: An app less likely than this is not brought back.
 UNLIKELY = 0.01
-#: One app gives way to another only if that is this many times as likely, or they would flap.
+#: An app loses memory to another only if that is this many times as likely, to avoid flapping.
 ADVANTAGE = 1.5
 
 
@@ -43,7 +43,7 @@ class _App:
 
 @attrs.frozen
 class MemoryPlanner:
-    """Compares how memory is shared out with the forecast, and proposes one step between them.
+    """Proposes one step that moves memory from the unlikely apps to the likely ones.
 
     ``situation.running`` lists the apps likeliest first.
     """
@@ -60,18 +60,15 @@ class MemoryPlanner:
             if memory.app != situation.focused
         ]
         apps.sort(key=lambda app: -app.probability)
-        switched = any(
-            isinstance(event.event_type, AppLaunched | AppTransition) for event in context.events
-        )
         tight = situation.resources and situation.resources.memory_is_tight
         # Between switches ranks are left to expire, so that an idle machine stays idle. With the
         # focus unknown, a ranking could protect other apps at the cost of the one in use.
-        if situation.focused and (switched or tight):
+        if situation.focused and (has_app_switch(context) or tight):
             yield from _rank(apps, situation)
         if situation.resources:
-            yield from self._share_out(apps, situation, situation.resources)
+            yield from self._rebalance(apps, situation, situation.resources)
 
-    def _share_out(
+    def _rebalance(
         self, apps: Sequence[_App], situation: Situation, resources: Resources
     ) -> Iterator[Proposal | HeldBack]:
         total = resources.total_bytes
@@ -79,7 +76,7 @@ class MemoryPlanner:
         # The kernel counts mapped files as available, though the apps would miss them.
         spare = resources.available_bytes - sum(each.file_bytes for each in situation.running)
         shortfall = _shortfall(resources, spare)
-        givers = [
+        donors = [
             attrs.evolve(app, memory=attrs.evolve(app.memory, spared=SkipReason.PROTECTED))
             if app.memory.app in self.settings.protected
             else app
@@ -87,41 +84,45 @@ class MemoryPlanner:
             if app.probability < LIKELY and app.memory.releasable_bytes > least
         ]
         room, why = max(0, spare), "memory_pressure"
-        fetches, unlisted = 0, _unlisted_chance(situation)
+        swap_ins, unlisted = 0, _unlisted_chance(situation)
         for app in apps:
             size = min(app.memory.absent_bytes, step)
-            if size <= least or app.probability < UNLIKELY or fetches == MAX_FETCHES:
+            if size <= least or app.probability < UNLIKELY or swap_ins == MAX_SWAP_INS:
                 continue
-            if reason := _fetch_obstacle(app, situation, resources):
+            if reason := _swap_in_obstacle(app, situation, resources):
                 yield HeldBack(ActionType.PRE_WARM_PROCESS, app.memory.app, reason)
                 continue
             if room > least:
-                yield _fetch(app, min(size, room))
-                fetches += 1
-                givers = [each for each in givers if each.memory.app != app.memory.app]
+                yield _swap_in(app, min(size, room))
+                swap_ins += 1
+                donors = [each for each in donors if each.memory.app != app.memory.app]
             room -= size
             if room < -least:
-                # Room is made now and filled at the next look, when it has been measured.
-                bar = app.probability / ADVANTAGE
-                able = [each for each in givers if (each.probability or unlisted) < bar]
-                can_give = situation.focused and any(not each.memory.spared for each in able)
-                if can_give and -room > shortfall:
-                    givers, shortfall, why = able, -room, "room_for_likelier_app"
+                # Free memory now, and swap in at the next recheck, once that is measured.
+                threshold = app.probability / ADVANTAGE
+                less_likely = [
+                    each for each in donors if (each.probability or unlisted) < threshold
+                ]
+                can_reclaim = situation.focused and any(
+                    not each.memory.spared for each in less_likely
+                )
+                if can_reclaim and -room > shortfall:
+                    donors, shortfall, why = less_likely, -room, "room_for_likelier_app"
                 break
 
         if shortfall > least:
-            yield from _release(givers, min(shortfall, step), why)
+            yield from _release(donors, min(shortfall, step), why)
         elif situation.focused and memory_is_short(resources):
-            yield from _cool(givers, total // 4)
+            yield from _cool(donors, total // 4)
 
 
 def _unlisted_chance(situation: Situation) -> float:
-    """The most that an app beyond the end of the forecast may plausibly have."""
+    """The highest plausible probability of an app that is not in the forecast."""
     chances = [each.probability for each in situation.forecast]
     return min(0.1, 1 - sum(chances), *chances)
 
 
-def _fetch(app: _App, size: int) -> Proposal:
+def _swap_in(app: _App, size: int) -> Proposal:
     action = SuggestedAction(ActionType.PRE_WARM_PROCESS, app.memory.app, max_bytes=size)
     return Proposal(
         intent_type=SwitchToApp(app.memory.app),
@@ -150,14 +151,14 @@ def _rank(apps: Sequence[_App], situation: Situation) -> Iterator[Proposal]:
 
 
 def _shortfall(resources: Resources, spare: int) -> int:
-    """What must be freed to end the pressure. More would only push out what could have stayed."""
+    """The bytes to free to end the pressure. More would evict pages needlessly."""
     if not resources.memory_is_tight:
         return 0
     total = resources.total_bytes
     return max(total // 9 - resources.available_bytes, total // 50 - max(0, spare))
 
 
-def _fetch_obstacle(app: _App, situation: Situation, resources: Resources) -> SkipReason | None:
+def _swap_in_obstacle(app: _App, situation: Situation, resources: Resources) -> SkipReason | None:
     system = situation.system
     if situation.away:
         return SkipReason.USER_AWAY
@@ -168,9 +169,9 @@ def _fetch_obstacle(app: _App, situation: Situation, resources: Resources) -> Sk
     return SkipReason.COOLING_DOWN if app.memory.just_released else None
 
 
-def _release(givers: Sequence[_App], size: int, why: str) -> Iterator[Proposal | HeldBack]:
+def _release(donors: Sequence[_App], size: int, why: str) -> Iterator[Proposal | HeldBack]:
     taken = 0
-    for app in givers:
+    for app in donors:
         if size <= 0 or taken == MAX_RELEASES:
             return
         if app.memory.spared:
@@ -185,9 +186,9 @@ def _release(givers: Sequence[_App], size: int, why: str) -> Iterator[Proposal |
         )
 
 
-def _cool(givers: Sequence[_App], size: int) -> Iterator[Proposal]:
-    """Tell the kernel what to take first. That frees nothing, so it costs nothing if unneeded."""
-    for app in [app for app in givers if not app.memory.spared][:MAX_RELEASES]:
+def _cool(donors: Sequence[_App], size: int) -> Iterator[Proposal]:
+    """Propose marking apps for early reclaim. That frees nothing, so a wrong guess is free."""
+    for app in [app for app in donors if not app.memory.spared][:MAX_RELEASES]:
         if size <= 0:
             return
         size -= app.memory.releasable_bytes

@@ -1,4 +1,4 @@
-"""The rule backend: fixed answers to plain signals."""
+"""The rule backend: fixed rules that map events to proposals."""
 
 from collections.abc import Iterator
 
@@ -56,7 +56,7 @@ _LOW_BATTERY = _propose(Idle(), 0.80, "low_battery", SuggestedAction(ActionType.
 
 
 def rule_backend(context: StructuredContext, situation: Situation) -> list[Proposal]:
-    """Each rule that fires, in a fixed order; if none does, one NoOp."""
+    """Return the proposal of each rule that fires, in a fixed order, or else one NoOp."""
     return list(_fired(context, situation)) or [_IDLE]
 
 

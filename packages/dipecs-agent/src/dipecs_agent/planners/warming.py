@@ -23,15 +23,15 @@ from dipecs_spec.settings.actions import WarmingSettings
 
 #: The policy denies anything less, so proposing it would only fill the history.
 MIN_CONFIDENCE = 0.3
-#: An app less likely than this has no claim to room in the cache.
+#: An app less likely than this does not count towards the page cache that is needed.
 CONTENDER_CONFIDENCE = 0.1
-#: Less than this is not felt.
+#: A user does not notice a smaller gain.
 MIN_GAIN_MS = 50
-MAX_WARM_UPS = 3
+MAX_WARM_UPS = 3  # in one decision; they queue at one disk
 MAX_HOT_FILES = 2
 HOT_FILE_BYTES = 16 << 20
-IO_STALL_PCT = 30
-THRASHING_PCT = 20
+IO_STALL_PCT = 30  # PSI; on a disk this busy, a warm-up would delay other work
+THRASHING_PCT = 20  # PSI; above the memory stall that a cold launch causes
 
 
 def chance_soon(probability: float) -> float:
@@ -75,13 +75,11 @@ class WarmingPlanner:
         hourly = self.settings.hourly_budget_mb << 20
         bytes_left = situation.allowance.bytes_left if situation.allowance else hourly
         # Hot files have no known residency. A switch asks for them once; a recheck never does.
-        switched = any(
-            isinstance(event.event_type, AppLaunched | AppTransition) for event in context.events
-        )
+        switched = has_app_switch(context)
         chosen: list[_Option] = []
         for option in sorted(options, key=lambda option: -option.gain_ms):
             app, cost = option.prediction.app, option.cost
-            reason = _needless(option, situation) or obstacle
+            reason = _skip_reason(option, situation) or obstacle
             if not reason and (
                 len(chosen) == MAX_WARM_UPS or (cost.missing_bytes if cost else 1) > bytes_left
             ):
@@ -110,6 +108,10 @@ class WarmingPlanner:
                 )
 
 
+def has_app_switch(context: StructuredContext) -> bool:
+    return any(isinstance(each.event_type, AppLaunched | AppTransition) for each in context.events)
+
+
 def _prefetch(handle: str) -> SuggestedAction:
     return SuggestedAction(
         ActionType.PREFETCH_FILE, handle, ActionUrgency.IDLE_TIME, max_bytes=HOT_FILE_BYTES
@@ -135,13 +137,13 @@ def _options(situation: Situation) -> list[_Option]:
 
 
 def warming_obstacle(situation: Situation) -> SkipReason | None:
-    """What forbids all predicted warming now."""
+    """Why no predicted warm-up may run now, if there is a reason."""
     system, resources = situation.system, situation.resources
     if situation.away:
         return SkipReason.USER_AWAY
     if system and system.battery_is_low and not system.is_charging:
         return SkipReason.LOW_BATTERY
-    if resources and _memory_is_pressed(resources):
+    if resources and _has_memory_pressure(resources):
         return SkipReason.MEMORY_PRESSURE
     if situation.just_booted or (resources and (resources.io_stall_pct or 0) >= IO_STALL_PCT):
         return SkipReason.IO_PRESSURE
@@ -150,14 +152,14 @@ def warming_obstacle(situation: Situation) -> SkipReason | None:
     return None
 
 
-def _memory_is_pressed(resources: Resources) -> bool:
-    """Reading evicted pages again is a memory stall too, so each cold launch leaves a little."""
+def _has_memory_pressure(resources: Resources) -> bool:
+    """Whether to stop warming. With memory to spare, a cold launch's small stall is ignored."""
     if resources.available_bytes * 2 < resources.total_bytes:
         return resources.memory_is_tight
     return (resources.memory_stall_pct or 0) >= THRASHING_PCT
 
 
-def _needless(option: _Option, situation: Situation) -> SkipReason | None:
+def _skip_reason(option: _Option, situation: Situation) -> SkipReason | None:
     cost = option.cost
     if option.is_running:
         return SkipReason.ALREADY_RUNNING
@@ -185,7 +187,7 @@ def _room(situation: Situation) -> float:
 
 
 def _cache_needed(options: Iterable[_Option], situation: Situation) -> int:
-    """What the apps that may well be launched take together, the latest one among them.
+    """The page cache that the plausible next launches and the latest one need together.
 
     Where that does not fit, each load evicts an app that is about as likely. The kernel's own
     choice, the most recent apps, then does better than any guess.

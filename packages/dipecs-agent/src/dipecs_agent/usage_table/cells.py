@@ -102,7 +102,7 @@ def lines(file: IO[bytes]) -> Iterator[str]:
 
 
 def split(text: str, delimiter: str) -> list[str] | None:
-    """None if a quote is left open."""
+    """Split a line into cells. None if a quote is left open."""
     if '"' not in text:
         return text.split(delimiter)
     with suppress(csv.Error):

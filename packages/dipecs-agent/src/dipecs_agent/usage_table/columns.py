@@ -40,7 +40,7 @@ _OTHER_EVENTS = re.compile(
 
 @attrs.frozen
 class Column:
-    """``cells`` are those of the first rows."""
+    """One column, with the ``cells`` of its first rows."""
 
     place: int
     heading: str
@@ -56,13 +56,13 @@ class Column:
 
 @lru_cache(1024)
 def plain(word: str) -> str:
-    """Without letter case, width, spaces, punctuation or a unit in brackets."""
+    """Normalise a word: drop case, width, spaces, punctuation and a unit in brackets."""
     return re.sub(r"[(\[].*|[\W_]", "", unicodedata.normalize("NFKC", word).lower())
 
 
 @lru_cache(1024)
 def opening_rank(event: str, openings: frozenset[str]) -> int:
-    """The rows of a log's highest rank are its uses. ``openings`` replace the known events."""
+    """Rank how surely an event opens an app. ``openings`` replace the known events."""
     if openings:
         return int(plain(event) in openings)
     word = plain(event.rpartition("Event.")[2])  # UsageEvents.Event.ACTIVITY_RESUMED

@@ -78,7 +78,7 @@ def read_usage(
     chosen: Mapping[str, str] | None = None,
     openings: Iterable[str] = (),
 ) -> UsageLog:
-    """``chosen`` has a heading or number for some roles, and ``openings`` the events that are uses.
+    """Read a table. ``chosen`` names columns by role, and ``openings`` the events that count.
 
     Raises ``OSError``, or ``FormatError`` if the file as a whole is unreadable or ambiguous.
     A full disk raises ``sqlite3.OperationalError``, also later, as a user's uses are sorted.
@@ -196,7 +196,7 @@ def _read_rows(
         skipped=counts["skipped"],
         invalid=counts["invalid"],
         problems=tuple(f"line {line}: {what}" for line, what in sorted(bad)[:MAX_PROBLEMS]),
-        doubts=(*_namesakes(db, "user"), *_namesakes(db, "app")),
+        doubts=(*_similar_names(db, "user"), *_similar_names(db, "app")),
         columns={role: each.heading or str(each.place + 1) for role, each in layout.items()},
     )
 
@@ -205,8 +205,8 @@ def _tidy(cell: str) -> str:
     return unicodedata.normalize("NFC", " ".join(cell.split()))
 
 
-def _namesakes(db: sqlite3.Connection, role: str) -> Iterator[str]:
-    """They are not merged: ``Mail`` and ``mail`` are two programs."""
+def _similar_names(db: sqlite3.Connection, role: str) -> Iterator[str]:
+    """Warn of near-identical names. They stay apart: ``Mail`` and ``mail`` may be two programs."""
     db.create_function("folded", 1, lambda name: unicodedata.normalize("NFKC", name).casefold())
     for one, other in db.execute(
         f"SELECT min({role}), max({role}) FROM (SELECT DISTINCT {role} FROM uses)"

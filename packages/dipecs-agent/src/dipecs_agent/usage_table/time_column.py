@@ -137,7 +137,7 @@ def _start(readings: list[_Reading], users: Sequence[str]) -> tuple[Column, Colu
         starts = [each for each in starts if each in readings]
     for start in starts or named[:1] or readings:
         if all(
-            _keeps_step(other, start)
+            _is_same_clock(other, start)
             or ((start in starts or not named) and _is_end(other, start, users))
             or (start in starts and _is_sorted(start, users) > _is_sorted(other, users))
             for other in readings
@@ -147,8 +147,8 @@ def _start(readings: list[_Reading], users: Sequence[str]) -> tuple[Column, Colu
     return readings[0].column, readings[0].date
 
 
-def _keeps_step(one: _Reading, other: _Reading) -> bool:
-    """Whether they are one clock in two spellings or zones."""
+def _is_same_clock(one: _Reading, other: _Reading) -> bool:
+    """Whether two columns hold the same times in different formats or zones."""
     gaps = [a - b for a, b in zip(one.times, other.times, strict=True) if a and b]
     return max(gaps, default=0) - min(gaps, default=0) < 1000
 
@@ -159,7 +159,7 @@ def _is_end(end: _Reading, start: _Reading, users: Sequence[str]) -> bool:
         (u, a, b) for u, a, b in zip(users, start.times, end.times, strict=False) if a and b
     )
     fits = [a[1] <= a[2] <= b[1] for a, b in pairwise(spans) if a[0] == b[0]]
-    return sum(fits) >= 0.9 * len(fits) > 0 and not _keeps_step(end, start)
+    return sum(fits) >= 0.9 * len(fits) > 0 and not _is_same_clock(end, start)
 
 
 def _is_sorted(reading: _Reading, users: Sequence[str]) -> bool:

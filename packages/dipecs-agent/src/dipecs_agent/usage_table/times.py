@@ -38,7 +38,7 @@ class _English(parser.parserinfo):
         return super().weekday(name[:3] if name.lower() in ("tues", "thur", "thurs") else name)
 
     def convertyear(self, year: int, century_specified: bool = False) -> int:
-        """As POSIX has it. dateutil's choice of century moves with today's date."""
+        """Expand a two-digit year as POSIX does. dateutil's choice moves with today's date."""
         return year if century_specified or year > 99 else year + (1900 if year >= 69 else 2000)
 
 
@@ -47,7 +47,7 @@ _PARSER = parser.parser(_English())
 
 @attrs.frozen
 class TimeFormat:
-    """``order`` is dmy, mdy or ymd. With ``are_days``, numbers are a spreadsheet's serial days."""
+    """A column's format: ``order`` is dmy, mdy or ymd; ``are_days`` means spreadsheet days."""
 
     order: str
     are_days: bool
@@ -66,7 +66,7 @@ class TimeFormat:
 
 
 def time_format(cells: Iterable[tuple[int, str]], order: str | None) -> TimeFormat:
-    """Of a column's (line, cell). Raises ``FormatError`` if the order of a date cannot be known."""
+    """Infer the format from (line, cell) pairs. Raises ``FormatError`` if it is ambiguous."""
     are_days = True
     seen: dict[str, str] = {}
     firsts, lasts = set(), set()

@@ -13,10 +13,9 @@ from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.files.user_dirs import Account
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.linux.fanotify import CLOSE_WRITE, MOVED_TO, OPEN
-from dipecs_spec.extensions import EXTENSIONS
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.raw import FileSystemAccess
-from dipecs_spec.vocabulary import ExtensionCategory, FsAccessType
+from dipecs_spec.vocabulary import EXTENSIONS, ExtensionCategory, FsAccessType
 
 PERSONAL_EXTENSIONS = frozenset(
     extension.encode()

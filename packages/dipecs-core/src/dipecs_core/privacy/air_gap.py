@@ -3,7 +3,6 @@
 from dipecs_core.hints import semantic_hints, text_hint
 from dipecs_core.privacy.handles import Handles
 from dipecs_spec import raw, sanitized
-from dipecs_spec.extensions import extension_category
 from dipecs_spec.fields import app_id
 from dipecs_spec.ids import IdSource, random_id
 from dipecs_spec.sanitized import IDENTIFIER, NOTIFICATION_CATEGORIES, EventType, SanitizedEvent
@@ -13,6 +12,7 @@ from dipecs_spec.vocabulary import (
     InteractionType,
     ProcState,
     SourceTier,
+    extension_category,
 )
 
 #: A part of a Binder method's name and what it means. The first match wins.

@@ -4,8 +4,7 @@ import attrs
 
 from dipecs_core.privacy.air_gap import BINDER_METHODS
 from dipecs_spec import raw, sanitized
-from dipecs_spec.extensions import EXTENSIONS
-from dipecs_spec.vocabulary import ExtensionCategory
+from dipecs_spec.vocabulary import EXTENSIONS, ExtensionCategory
 
 _SUFFIXES = {category: "." + names.split()[0] for category, names in EXTENSIONS.items()} | {
     ExtensionCategory.OTHER: ".other",

@@ -12,7 +12,7 @@ from dipecs_spec.fields import OPTIONAL, Unsigned
 
 @attrs.frozen(init=False)
 class AuthorizedAction:
-    """Executors take nothing else, and only ``PolicyEngine`` makes one."""
+    """An action that the policy allowed. Only ``PolicyEngine`` can make one."""
 
     action: SuggestedAction
     intent_id: str
@@ -23,7 +23,7 @@ class AuthorizedAction:
 
     @property
     def is_predicted(self) -> bool:
-        """Whether it rests on a guess, and not on a rule or the user's word."""
+        """Whether a prediction proposed it, and not a rule or a user's command."""
         return self.route not in (DecisionRoute.RULE_BASED, DecisionRoute.USER)
 
 
@@ -38,7 +38,7 @@ class Outcome(StrEnum):
 
 @attrs.frozen
 class Effect:
-    """An executor's answer. ``detail`` is a sentence for people, with no path in it."""
+    """What an executor returns. ``detail`` is a sentence for the user, with no path in it."""
 
     outcome: Outcome
     detail: str | None = None
@@ -47,7 +47,7 @@ class Effect:
 
 @attrs.frozen(kw_only=True)
 class ActionResult:
-    """``success`` and ``error`` are the original's view of ``outcome`` and ``detail``."""
+    """How an action ended. ``success`` and ``error`` derive from ``outcome`` and ``detail``."""
 
     action_type: ActionType
     target: str | None = None

@@ -9,7 +9,7 @@ from dipecs_spec.vocabulary import ExtensionCategory, SemanticHint, SourceTier
 
 @attrs.frozen(kw_only=True)
 class ContextSummary:
-    """Each list is unique, in order of first appearance."""
+    """What a window held. Each list has no repeats, and is in order of first appearance."""
 
     foreground_apps: tuple[str, ...]
     notified_apps: tuple[str, ...]

@@ -9,7 +9,7 @@ from dipecs_spec.fields import OPTIONAL, Unsigned
 
 @attrs.frozen(kw_only=True)
 class Loaded:
-    """``read_bytes`` came from storage. Residency is None where the kernel hides it."""
+    """Files were read ahead, ``read_bytes`` from storage. Residency is None if it is hidden."""
 
     files: Unsigned
     skipped_files: Unsigned
@@ -21,7 +21,7 @@ class Loaded:
 
 @attrs.frozen(kw_only=True)
 class Kept:
-    """``old_score`` and ``new_score`` are ``oom_score_adj`` of the app's first process.
+    """An app was protected. The scores are ``oom_score_adj`` of its first process.
 
     ``others_raised`` occurs only in records of release 0.4.0, whose checksums cover it.
     """
@@ -36,7 +36,7 @@ class Kept:
 
 @attrs.frozen(kw_only=True)
 class Released:
-    """``cooled_bytes`` stay resident, but are no longer marked as recently used."""
+    """Memory was reclaimed. ``cooled_bytes`` stay resident, but are marked as inactive."""
 
     processes: Unsigned
     resident_before_bytes: Unsigned

@@ -37,7 +37,7 @@ _RISK_ORDER = {level: rank for rank, level in enumerate(RiskLevel)}
 
 
 class DecisionRoute(StrEnum):
-    """Who proposed. ``User`` is a typed command; ``Mock`` occurs only in the original's files."""
+    """Who proposed an action. ``User`` is a command; ``Mock`` is only in the original's files."""
 
     RULE_BASED = "RuleBased"
     LOCAL_EVALUATOR = "LocalEvaluator"
@@ -83,7 +83,7 @@ IntentType: TypeAlias = Idle | OpenApp | SwitchToApp | CheckNotification | Enter
 
 @attrs.frozen
 class SuggestedAction:
-    """``target`` is an app id, or a file handle for PrefetchFile. None never means every app.
+    """A proposed action. ``target`` is an app id or a file handle; None never means all apps.
 
     ``max_bytes`` bounds what is loaded or released. ``rank`` orders kept apps: 0 is the app in
     use, 1 the likeliest next. ``name`` says which PluginAction is meant: ``plugin.action``.
@@ -146,7 +146,7 @@ class HeldBack:
 
 @attrs.frozen
 class Capability:
-    """The most that one backend may propose."""
+    """The highest risk and the action types that one backend may propose."""
 
     max_risk: RiskLevel
     actions: frozenset[ActionType]
@@ -166,9 +166,9 @@ CAPABILITIES = {
 
 @attrs.frozen
 class Routing:
-    """That a backend was asked or passed over, and why. ``error`` is set if it failed.
+    """Records that a backend was asked or skipped, and why. ``error`` is set if it failed.
 
-    ``sent`` is all the text that a language model was given. ``placeholders`` stayed here: each
+    ``sent`` is all the text that a language model was given. ``placeholders`` are not sent: each
     says what a name in that text stood for, as in "app1 is kate".
     """
 

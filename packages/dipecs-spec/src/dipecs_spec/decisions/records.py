@@ -68,7 +68,7 @@ class RecordedResult(ActionResult):
 
 @attrs.frozen(kw_only=True)
 class DecisionRecord:
-    """A step that the decision never reached is None or empty: no ``gate`` means no verdict.
+    """One decision from trigger to results. Steps that it never reached are None or empty.
 
     ``situation`` and ``gate`` are the very values that backends and policy were given. ``error``
     is the class of an exception. ``settlements`` are added later: what became of each warm-up.

@@ -15,7 +15,7 @@ from dipecs_spec.sanitized import SystemStatus
 
 @attrs.frozen
 class Prediction:
-    """``reasons`` are short plain phrases, strongest first, such as "often follows kate"."""
+    """A likely next app. ``reasons`` are phrases like "often follows kate", strongest first."""
 
     app: str
     probability: Probability
@@ -24,7 +24,7 @@ class Prediction:
 
 @attrs.frozen(kw_only=True)
 class Situation:
-    """One reading, taken as a window closes, that backends, policy and record all share."""
+    """The machine's state as a window closes. Backends, policy and record all see this one."""
 
     focused: str | None = attrs.field(default=None, metadata=OPTIONAL)
     focused_is_running: bool = attrs.field(default=False, metadata=OPTIONAL)

@@ -15,7 +15,7 @@ from dipecs_spec.vocabulary import SourceTier
 
 @attrs.frozen
 class WindowLine:
-    """One window's way through the pipeline, as ``--trace-output`` and ``replay`` print it."""
+    """A window and its decision, as ``--trace-output`` and ``replay`` print them."""
 
     context: StructuredContext
     decision: IntentBatch
@@ -53,7 +53,7 @@ class GoldenTrace:
 
 @attrs.frozen(kw_only=True)
 class ReplayResult:
-    """Each divergence is one readable line. A match is None where nothing could be compared."""
+    """How a replay differs from a golden trace. A match is None if nothing was compared."""
 
     trace_id: str
     sanitization_match: bool

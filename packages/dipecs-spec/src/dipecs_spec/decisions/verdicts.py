@@ -1,4 +1,4 @@
-"""What the policy saw, and what it said."""
+"""The policy's input and its verdicts."""
 
 from enum import StrEnum
 
@@ -11,7 +11,7 @@ from dipecs_spec.settings.policy import PolicySettings
 
 @attrs.frozen(kw_only=True)
 class Gate:
-    """All that the policy reads besides a batch and its situation.
+    """The settings and state that the policy reads besides a batch and its situation.
 
     ``known`` holds those of the batch's targets that are a known app or handle. ``granted`` is
     the one action that the user has just approved.
@@ -43,7 +43,10 @@ class DenialReason(StrEnum):
 
 @attrs.frozen(kw_only=True)
 class Verdict:
-    """``risk`` is the intent's, raised by the action's parameters. No reason means approved."""
+    """The policy's answer for one action: approved unless there is a ``reason``.
+
+    ``risk`` is the intent's, raised by the action's parameters.
+    """
 
     intent_id: str
     action: SuggestedAction

@@ -1,4 +1,4 @@
-"""What a warm-up would cost, what it may spend, and what it paid."""
+"""The cost, budget and measured benefit of warm-ups."""
 
 import attrs
 
@@ -8,7 +8,7 @@ from dipecs_spec.host.ranges import Ranges
 
 @attrs.frozen(kw_only=True)
 class LaunchCost:
-    """A likely app's launch profile against the page cache.
+    """How much of an app's launch profile is missing from the page cache.
 
     ``missing_bytes`` is an estimate where the kernel hides residency. ``wait_ms`` is the time
     that reading them would cost the launch. ``hot_files`` are handles. ``unseen_bytes`` were not
@@ -27,7 +27,7 @@ class LaunchCost:
 
 @attrs.frozen
 class FetchedFile:
-    """The parts of a file that a load read from storage. It is named by no path.
+    """The ranges of one file that a load read from storage. It holds no path.
 
     ``cached_bytes`` of ``ranges`` were in memory already, but the kernel did not say which.
     """
@@ -48,7 +48,7 @@ class Fetched:
 
 @attrs.frozen(kw_only=True)
 class Allowance:
-    """What predicted warming may still spend. Rules and typed commands are not bound by it.
+    """The bytes that predicted warm-ups may still read. Rules and commands are exempt.
 
     ``unmeasured`` says that the machine was too busy to tell in time what is cold.
     """
@@ -60,7 +60,7 @@ class Allowance:
 
 @attrs.frozen(kw_only=True)
 class Settlement:
-    """What became of one warm-up. It is a ``hit`` if a launch used bytes that it had read."""
+    """The result of one warm-up. It is a ``hit`` if a launch used bytes that it had read."""
 
     record_id: str
     app: str
@@ -72,7 +72,7 @@ class Settlement:
 
 @attrs.frozen(kw_only=True)
 class PayoffTotals:
-    """Sums over settled warm-ups. ``hit_rate`` is None until there is one."""
+    """Sums over the warm-ups whose result is known. ``hit_rate`` is None until there is one."""
 
     hits: Unsigned = 0
     misses: Unsigned = 0
@@ -86,7 +86,7 @@ class PayoffTotals:
         object.__setattr__(self, "hit_rate", self.hits / settled if settled else None)
 
     def plus(self, *settlements: Settlement) -> "PayoffTotals":
-        """Add what one launch settled. It is one hit, however many warm-ups it used."""
+        """Add the results of one launch. It is one hit, however many warm-ups it used."""
         return PayoffTotals(
             hits=self.hits + any(each.hit for each in settlements),
             misses=self.misses + sum(not each.hit for each in settlements),
@@ -98,7 +98,7 @@ class PayoffTotals:
 
 @attrs.frozen
 class PayoffDay:
-    """``day`` is a local date, as in 2024-03-31."""
+    """One day's totals. ``day`` is a local date, as in 2024-03-31."""
 
     day: str
     totals: PayoffTotals

@@ -1,4 +1,4 @@
-"""What the sources and the executors of a phone share."""
+"""Types that the Android sources and executors share."""
 
 import re
 from typing import Protocol
@@ -11,7 +11,7 @@ _PACKAGE = re.compile(r"android|[A-Za-z]\w*(\.[A-Za-z]\w*)+", re.ASCII)
 
 
 def is_package(name: str) -> bool:
-    """Whether Android allows this name. None that it allows is an option, or special to a shell."""
+    """Whether this is a valid Android package name, and so safe as a shell argument."""
     return len(name) <= MAX_APP_ID_CHARS and _PACKAGE.fullmatch(name) is not None
 
 
@@ -21,7 +21,7 @@ class PhoneGone(Exception):
 
 @attrs.frozen
 class Output:
-    """``text`` is both streams. Before Android 7, adb reports every ``status`` as 0."""
+    """A command's status, and its stdout and stderr. Before Android 7, ``status`` is always 0."""
 
     status: int
     text: str = attrs.field(repr=False)
@@ -34,7 +34,7 @@ class Shell(Protocol):
 
 @attrs.frozen
 class PhoneProcess:
-    """It has no pid, so that none can be taken for one of this machine.
+    """A process on the phone. It has no pid, so it cannot be mistaken for a local one.
 
     ``is_cached`` is true only if Android has said so, of every process with this uid.
     """

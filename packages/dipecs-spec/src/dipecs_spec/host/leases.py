@@ -14,7 +14,7 @@ from dipecs_spec.host.processes import ProcessId
 
 @attrs.frozen(kw_only=True)
 class Score:
-    """One process's ``oom_score_adj``. Once ``overridden`` by someone else, it is left alone."""
+    """One process's ``oom_score_adj``. It is left alone once another program has changed it."""
 
     process: ProcessId
     old: int
@@ -30,7 +30,7 @@ class Shift:
 
 @attrs.frozen(kw_only=True)
 class ScoreChange:
-    """``shifts`` is all that was written since ``since_ticks``: a child may hold any of it."""
+    """An app's lowered OOM scores. A child may inherit any of the ``shifts`` written so far."""
 
     since_ticks: int
     scores: tuple[Score, ...] = ()
@@ -55,7 +55,7 @@ Change: TypeAlias = ScoreChange | LowChange
 
 @attrs.frozen(kw_only=True)
 class Lease:
-    """A change to an app, written down before it is made."""
+    """A change to an app that expires. It is journalled before it is made."""
 
     boot_id: str
     app: str

@@ -31,7 +31,7 @@ class Resources:
 
 @attrs.frozen(kw_only=True)
 class AppMemory:
-    """What a planner may know of a running app.
+    """The memory of one running app, as the memory planner sees it.
 
     ``releasable_bytes`` and ``absent_bytes`` are what could be taken and brought back here, so
     they are 0 without the privilege. ``spared`` says why nothing may be taken now. ``cooled``

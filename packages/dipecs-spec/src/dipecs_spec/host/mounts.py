@@ -1,4 +1,4 @@
-"""What a ``mountinfo`` file says about a path, without asking the file system that holds it.
+"""Parses ``mountinfo``, to judge a path without touching the file system that holds it.
 
 Any call on a dead NFS or FUSE mount may never return, so the question comes before the call.
 """
@@ -20,7 +20,7 @@ _ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
 
 @attrs.frozen
 class Mount:
-    """``root`` is the folder of the file system that appears at ``point``."""
+    """One mount. ``root`` is the directory of the file system that appears at ``point``."""
 
     device: str
     root: str = attrs.field(repr=False)
@@ -75,18 +75,18 @@ class MountTable:
             path = path.rpartition("/")[0]
 
     def holder(self, path: str) -> Mount | None:
-        """None in a chroot, whose root is not listed."""
+        """The mount that holds this path. None in a chroot, whose root is not listed."""
         return next(self._crossed(path), self._by_point.get("/"))
 
     def is_safe(self, path: str) -> bool:
-        """Whether the way to this path, and its end, lie on local file systems."""
+        """Whether every mount that this path crosses is local, so that no call can hang."""
         holder = self.holder(path)
         return (holder is None or holder.is_local) and all(
             mount.is_local for mount in self._crossed(path)
         )
 
     def aliases(self, path: str, theirs: "MountTable") -> Iterator[str]:
-        """The paths here of what another namespace, such as a Flatpak's, calls ``path``."""
+        """Translate ``path`` from another mount namespace, such as a Flatpak's, to this one."""
         there = theirs.holder(path)
         if there and (inner := _moved(path, there.point, there.root)):
             for mount in self:
@@ -114,7 +114,7 @@ class MountTable:
         return done or "/"
 
     def names(self, path: str, readlink: Callable[[str], str]) -> set[str]:
-        """Where a file or folder, which may be named through links, or a part of it appears."""
+        """Every path at which this file or folder, or a part of it, is linked or mounted."""
         real = self.resolve(path, readlink) or os.path.normpath(path)
         found = {os.path.normpath(path), real, *self.aliases(real, self)}
         holder = self.holder(real)

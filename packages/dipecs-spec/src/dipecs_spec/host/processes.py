@@ -12,7 +12,7 @@ _PF_KTHREAD = 0x200000
 
 @attrs.frozen
 class ProcessId:
-    """Unique within one boot: a pid is reused, but not with the same start time."""
+    """Identifies a process within one boot: a pid is reused, but not with its start time."""
 
     pid: int
     start_ticks: int
@@ -20,7 +20,7 @@ class ProcessId:
 
 @attrs.frozen(kw_only=True)
 class AppProcess:
-    """``is_desktop`` marks the desktop itself: compositor, panel, sound or message server."""
+    """A process of an app. ``is_desktop`` marks a compositor, panel, sound or message server."""
 
     id: ProcessId
     app: str
@@ -30,7 +30,7 @@ class AppProcess:
 
 
 class ProcessTable(Protocol):
-    """Holds only what may be acted on: in scope, and no kernel thread, service or DiPECS."""
+    """The processes that may be acted on: in scope, and no kernel thread, service or DiPECS."""
 
     def find(self, pid: int) -> AppProcess | None:
         """This process, if it belongs to an app."""
@@ -41,7 +41,7 @@ class ProcessTable(Protocol):
 
 @attrs.frozen(kw_only=True)
 class ProcStat:
-    """The kernel cuts ``name`` at 15 bytes, even within a character."""
+    """Fields of ``/proc/PID/stat``. The kernel cuts ``name`` at 15 bytes, even mid-character."""
 
     id: ProcessId
     name: bytes = attrs.field(repr=False)
@@ -58,7 +58,7 @@ class ProcStat:
 
 
 def parse_stat(line: bytes) -> ProcStat:
-    """Raises ``ProcessLookupError`` for a short line, which a process leaves as it goes."""
+    """Parse a stat line. Raises ``ProcessLookupError`` if the process's exit cut it short."""
     # A name may hold spaces, newlines and brackets. No later field does.
     head, _, tail = line.rpartition(b")")
     fields = tail.split()

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Resolver(Protocol):
-    """One user's view of the catalog."""
+    """Looks up one user's launch profiles, running processes and file handles."""
 
     @property
     def uid(self) -> int: ...

@@ -1,4 +1,4 @@
-"""The one protocol of all sources."""
+"""The protocol that every event source implements, and the sink that it reports to."""
 
 from typing import Protocol
 
@@ -23,13 +23,13 @@ class Unavailable(Exception):
 
 
 class Feed(Protocol):
-    """A source's line to the daemon. No method blocks; call them from the trio thread."""
+    """Takes a source's events and status. No method blocks; call them from the trio thread."""
 
     def ready(self, note: str | None = None, remedy: str | None = None) -> None:
         """Report that the source works. ``note`` says how, and ``remedy`` how to improve it."""
 
     def standby(self, reason: str) -> None:
-        """The source is sound but not in use, as when a better one does its job."""
+        """Report that the source could work but is not in use, as when a better one runs."""
 
     def emit(self, event: RawEvent, owner: Owner | None = None) -> None:
         """Send and count an event. With no owner it concerns everyone on the machine."""

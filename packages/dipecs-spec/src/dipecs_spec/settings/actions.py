@@ -30,7 +30,7 @@ class MemorySettings:
 
 @attrs.frozen(kw_only=True)
 class PluginSettings:
-    """``folder`` holds a folder for each plugin. By default it is ``plugins`` beside the config."""
+    """The ``[plugins]`` table. ``folder`` defaults to ``plugins`` beside the config."""
 
     enabled: frozenset[str] = frozenset()
     folder: str | None = None

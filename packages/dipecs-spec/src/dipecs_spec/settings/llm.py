@@ -21,7 +21,7 @@ class Provider(StrEnum):
 
 @attrs.frozen(kw_only=True)
 class LlmSettings:
-    """The model is asked where no app's chance of being the next reaches ``ask_below``.
+    """Which language model to ask. It is asked when no app's probability reaches ``ask_below``.
 
     ``send_app_ids`` is off on loopback too, since a server there may pass a request on.
     """
@@ -61,7 +61,7 @@ class LlmSettings:
 
 
 def _is_plain_url(text: str) -> bool:
-    """No password, query or fragment, and nothing that two URL parsers could read differently."""
+    """Whether the URL has no password, query, fragment or syntax that parsers disagree on."""
     if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%:@/-]*)?", text, re.ASCII | re.IGNORECASE):
         return False
     try:
