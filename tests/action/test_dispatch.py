@@ -5,8 +5,8 @@ import trio
 
 from dipecs_action.dispatch import ActionExecutor
 from dipecs_spec.decisions.actions import Effect, Outcome
-from dipecs_spec.decisions.evidence import Kept
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute, SuggestedAction
+from dipecs_spec.evidence import Kept
 from tests.support.authorize import authorized
 
 WARM, PREFETCH, KEEP, RELEASE, NO_OP, _ = ActionType

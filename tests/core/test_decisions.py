@@ -10,7 +10,6 @@ from dipecs_core.decisions import recording_decision
 from dipecs_core.pipeline import judge
 from dipecs_core.stores import Database, Query, RecordStore
 from dipecs_spec.decisions.actions import ActionResult, Outcome
-from dipecs_spec.decisions.evidence import Kept
 from dipecs_spec.decisions.intents import (
     ActionType,
     DecisionRoute,
@@ -22,6 +21,7 @@ from dipecs_spec.decisions.intents import (
 from dipecs_spec.decisions.records import Signal, Trigger
 from dipecs_spec.decisions.situation import Prediction, Situation
 from dipecs_spec.decisions.verdicts import Gate
+from dipecs_spec.evidence import Kept
 from dipecs_spec.settings.policy import Mode, PolicySettings
 from tests.support import events
 from tests.support.events import batch, intent

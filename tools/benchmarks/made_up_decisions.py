@@ -11,11 +11,11 @@ from dipecs_core.windows import build_context
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.pipeline.routes import local_routes
 from dipecs_spec.decisions.actions import ActionResult, Outcome
-from dipecs_spec.decisions.evidence import Kept, Loaded
 from dipecs_spec.decisions.intents import ActionType, SuggestedAction
 from dipecs_spec.decisions.records import DecisionRecord, Trigger
 from dipecs_spec.decisions.situation import Prediction, Situation
 from dipecs_spec.decisions.warming import Allowance, LaunchCost
+from dipecs_spec.evidence import Kept, Loaded
 from dipecs_spec.host.memory import AppMemory, Resources
 from dipecs_spec.ids import random_id
 from dipecs_spec.sanitized import AppExited, AppTransition, EventType, SanitizedEvent

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from dipecs_agent.evaluation import BASELINES, calibration, evaluate, merge_repeats
+from dipecs_agent.evaluation import evaluate, merge_repeats
+from dipecs_agent.evaluation.scoring import BASELINES, calibration
 from dipecs_agent.model.next_app import NextAppModel
 from dipecs_agent.planners.warming import WarmingPlanner
 from dipecs_agent.usage_table.reader import read_usage

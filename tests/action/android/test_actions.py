@@ -15,8 +15,8 @@ from dipecs_collector.android import packages
 from dipecs_collector.android.packages import PhoneApps
 from dipecs_spec.codec import FormatError
 from dipecs_spec.decisions.actions import Outcome
-from dipecs_spec.decisions.evidence import Forwarded, Loaded, ReadThrough
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute
+from dipecs_spec.evidence import Forwarded, Loaded, ReadThrough
 from dipecs_spec.host.android import BucketLease, Output
 from dipecs_spec.settings.actions import MemorySettings, WarmingSettings
 from tests.support.adb_device import CHAT, MAPS, Files

@@ -141,15 +141,15 @@ def test_a_gentle_release_cools_pages_and_claims_nothing_freed(world, start):
 
 
 def test_who_is_spared_whoever_proposes(world, start):
-    apps = {name: start(name) for name in ("focus", "vault", "busy", "player", "handle", "idle")}
+    apps = {name: start(name) for name in ("focus", "vault", "busy", "player", "kept", "idle")}
     apps["panel"] = start("panel", is_desktop=True)
     apps["busy"].ask("b")
     apps["player"].ask("s")
-    world.keep("handle", None)
+    world.keep("kept", None)
     expected = {
         "focus": SkipReason.IN_USE,
         "vault": SkipReason.PROTECTED,
-        "handle": SkipReason.PROTECTED,
+        "kept": SkipReason.PROTECTED,
         "panel": SkipReason.DESKTOP,
         "busy": SkipReason.BUSY,
         "player": SkipReason.PLAYING_SOUND,

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dipecs_agent.evaluation import calibration
+from dipecs_agent.evaluation.scoring import calibration
 from dipecs_agent.model.next_app import NextAppModel
 from dipecs_agent.model.usage_counts import MAX_APPS, MAX_CONTEXTS
 from dipecs_spec.codec import FormatError

@@ -13,7 +13,6 @@ from dipecs_daemon.formatting import DENIALS
 from dipecs_daemon.views import text as sentences
 from dipecs_daemon.views.why import explain, one_line_summary
 from dipecs_spec.decisions.actions import Outcome
-from dipecs_spec.decisions.evidence import Evidence, Loaded
 from dipecs_spec.decisions.intents import (
     ActionType,
     DecisionRoute,
@@ -36,6 +35,7 @@ from dipecs_spec.decisions.records import (
 from dipecs_spec.decisions.situation import Prediction, Situation
 from dipecs_spec.decisions.verdicts import DenialReason, Verdict
 from dipecs_spec.decisions.warming import LaunchCost, Settlement
+from dipecs_spec.evidence import Evidence, Loaded
 from dipecs_spec.fields import app_id
 from dipecs_spec.ids import random_id
 from dipecs_spec.sanitized import EventType

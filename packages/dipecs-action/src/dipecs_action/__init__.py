@@ -5,9 +5,8 @@ from dipecs_action.dispatch import ActionExecutor
 from dipecs_action.linux.user_files import UserFiles
 from dipecs_action.memory.actions import MemoryActions
 from dipecs_action.memory.leases import LeaseTable
-from dipecs_action.prefetch.cache_quota import CacheQuota
 from dipecs_action.prefetch.launch_activity import LaunchActivity, LaunchReads
-from dipecs_action.prefetch.warmer import Warmer
+from dipecs_action.prefetch.warmer import CacheQuota, Warmer
 
 __all__ = [
     "Ability",

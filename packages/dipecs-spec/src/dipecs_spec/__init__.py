@@ -1,20 +1,9 @@
 """The types, protocols and JSON formats of DiPECS."""
 
-from dipecs_spec import raw, sanitized, vocabulary
+from dipecs_spec import evidence, raw, sanitized, vocabulary
 from dipecs_spec.codec import FormatError, from_json, parse_json, structure, to_json, unstructure
 from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Effect, Executor, Outcome
 from dipecs_spec.decisions.context import ContextSummary, StructuredContext
-from dipecs_spec.decisions.evidence import (
-    BucketSet,
-    Evidence,
-    Forwarded,
-    Kept,
-    Loaded,
-    PagedIn,
-    ReadThrough,
-    Released,
-    Reported,
-)
 from dipecs_spec.decisions.intents import (
     BUILT_IN_ACTIONS,
     ActionType,
@@ -82,7 +71,6 @@ __all__ = [
     "AppProcess",
     "AuthorizedAction",
     "BucketLease",
-    "BucketSet",
     "CheckNotification",
     "ContextSummary",
     "DecisionOutcome",
@@ -91,12 +79,10 @@ __all__ = [
     "DenialReason",
     "Effect",
     "EnterContext",
-    "Evidence",
     "ExecutedAction",
     "Executor",
     "Feed",
     "FormatError",
-    "Forwarded",
     "Gate",
     "GoldenTrace",
     "HandleFile",
@@ -105,17 +91,14 @@ __all__ = [
     "Idle",
     "Intent",
     "IntentBatch",
-    "Kept",
     "LaunchProfile",
     "Lease",
     "LlmSettings",
-    "Loaded",
     "MemorySettings",
     "Mode",
     "OpenApp",
     "Outcome",
     "Owner",
-    "PagedIn",
     "PayoffDay",
     "PayoffTotals",
     "PhoneGone",
@@ -126,10 +109,7 @@ __all__ = [
     "Proposal",
     "Range",
     "RawEvent",
-    "ReadThrough",
-    "Released",
     "ReplayResult",
-    "Reported",
     "Resolver",
     "Resources",
     "RiskLevel",
@@ -155,6 +135,7 @@ __all__ = [
     "app_id",
     "counted_ids",
     "decode_text",
+    "evidence",
     "from_json",
     "parse_json",
     "random_id",

@@ -15,7 +15,7 @@ def decode_text(file: IO[bytes], errors: str = "strict") -> Iterator[str]:
     """
     import webencodings  # only the commands that read a file load it
 
-    decoder = io.IncrementalNewlineDecoder(webencodings.IncrementalDecoder("utf-8", errors), True)
-    while chunk := file.read(_CHUNK_BYTES):
-        yield decoder.decode(chunk)
-    yield decoder.decode(b"", final=True)
+    texts, _ = webencodings.iter_decode(iter(lambda: file.read(_CHUNK_BYTES), b""), "utf-8", errors)
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    yield from map(newlines.decode, texts)
+    yield newlines.decode("", final=True)

@@ -14,8 +14,8 @@ import trio
 
 from dipecs_spec.codec import FormatError, parse_json, to_json
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
-from dipecs_spec.decisions.evidence import Forwarded
 from dipecs_spec.decisions.intents import ActionType
+from dipecs_spec.evidence import Forwarded
 
 DEFAULT_PORT = 46321
 FRESH_MS = 60_000

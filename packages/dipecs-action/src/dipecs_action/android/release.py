@@ -11,7 +11,7 @@ import trio
 
 from dipecs_action.android.commands import ActivityManager, UnsupportedOnPhone
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
-from dipecs_spec.decisions.evidence import Released
+from dipecs_spec.evidence import Released
 from dipecs_spec.host.android import PhoneProcess
 from dipecs_spec.settings.actions import MemorySettings
 

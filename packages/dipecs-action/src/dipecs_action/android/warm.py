@@ -8,8 +8,8 @@ import trio
 
 from dipecs_action.android.commands import UnsupportedOnPhone
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
-from dipecs_spec.decisions.evidence import Loaded, ReadThrough
 from dipecs_spec.decisions.intents import DecisionRoute
+from dipecs_spec.evidence import Loaded, ReadThrough
 from dipecs_spec.host.android import Shell
 from dipecs_spec.settings.actions import WarmingSettings
 

@@ -14,6 +14,7 @@ from dipecs_action.linux.process import (
     ProcessForbidden,
     ProcessHandle,
     open_processes,
+    opened,
     read_file,
     write_file,
 )
@@ -40,13 +41,10 @@ class Cgroup:
 
     @contextmanager
     def _folder(self) -> Iterator[int]:
-        folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
-        try:
+        with opened(self.path, os.O_RDONLY | os.O_DIRECTORY) as folder:
             if os.fstat(folder).st_ino != self.inode:
                 raise FileNotFoundError(errno.ENOENT, "the cgroup was replaced")
             yield folder
-        finally:
-            os.close(folder)
 
     def read(self, name: str) -> str:
         with self._folder() as folder:

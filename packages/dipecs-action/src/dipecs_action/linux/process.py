@@ -39,29 +39,30 @@ class MemoryUsage:
         return MemoryUsage(*map(operator.add, attrs.astuple(self), attrs.astuple(other)))
 
 
-def read_file(path: str, folder: int | None = None) -> bytes:
-    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC, dir_fd=folder)
+@contextmanager
+def opened(path: str, flags: int, folder: int | None = None) -> Iterator[int]:
+    """Yield a descriptor, and close it afterwards. A relative ``path`` starts at ``folder``."""
+    fd = os.open(path, flags, dir_fd=folder)
     try:
-        return b"".join(iter(lambda: os.read(fd, 65536), b""))
+        yield fd
     finally:
         os.close(fd)
+
+
+def read_file(path: str, folder: int | None = None) -> bytes:
+    with opened(path, os.O_RDONLY, folder) as fd:
+        return b"".join(iter(lambda: os.read(fd, 65536), b""))
 
 
 def write_file(name: str, folder: int, value: object) -> None:
-    fd = os.open(name, os.O_WRONLY | os.O_CLOEXEC, dir_fd=folder)
-    try:
+    with opened(name, os.O_WRONLY, folder) as fd:
         os.write(fd, str(value).encode())
-    finally:
-        os.close(fd)
 
 
 def read_score(path: str, folder: int | None = None) -> int:
     """Read an OOM score in one call. The kernel prints it anew for each, so two could differ."""
-    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC, dir_fd=folder)
-    try:
+    with opened(path, os.O_RDONLY, folder) as fd:
         return int(os.read(fd, 16))
-    finally:
-        os.close(fd)
 
 
 def all_pids() -> list[int]:

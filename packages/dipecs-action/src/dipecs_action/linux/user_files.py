@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 from dipecs_action.linux.page_cache import is_hidden
+from dipecs_action.linux.process import opened
 from dipecs_action.linux.thread_settings import Credentials
 from dipecs_spec.host.mounts import MountTable
 
@@ -82,18 +83,14 @@ class UserFiles:
         if folder not in self._folders:
             self._folders[folder] = self.real_path(f"{folder}/").rstrip("/")
         path = self._checked(f"{self._folders[folder]}/{name}")
-        with self._as_user():
-            # Opening a device or a FIFO has effects of its own. O_PATH has none, and reopening
-            # that descriptor leaves no moment in which to swap the file.
-            handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-            try:
-                status = os.fstat(handle)
-                if not stat.S_ISREG(status.st_mode):
-                    raise OSError(errno.EINVAL, "not a regular file")
-                # O_NONBLOCK: do not wait for the holder of a lease.
-                fd = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
-            finally:
-                os.close(handle)
+        # Opening a device or a FIFO has effects of its own. O_PATH has none, and reopening that
+        # descriptor leaves no moment in which to swap the file.
+        with self._as_user(), opened(path, os.O_PATH | os.O_NOFOLLOW) as handle:
+            status = os.fstat(handle)
+            if not stat.S_ISREG(status.st_mode):
+                raise OSError(errno.EINVAL, "not a regular file")
+            # O_NONBLOCK: do not wait for the holder of a lease.
+            fd = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
         try:
             # Mail readers and cleaners of old files take a new access time for the user's doing.
             with suppress(PermissionError):  # only the owner and root may keep it

@@ -13,11 +13,11 @@ from dipecs_action.linux.process import MemoryUsage, ProcessHandle, open_process
 from dipecs_action.memory import paging
 from dipecs_action.memory.keep import Keeper
 from dipecs_action.memory.leases import LeaseTable
-from dipecs_action.memory.monitor import MemoryMonitor
+from dipecs_action.memory.monitor import MemoryMonitor, exemption
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
-from dipecs_spec.decisions.evidence import PagedIn, Released
 from dipecs_spec.decisions.intents import ActionUrgency, DecisionRoute, SkipReason
 from dipecs_spec.decisions.situation import Prediction
+from dipecs_spec.evidence import PagedIn, Released
 from dipecs_spec.host.memory import RANKS, AppMemory, Resources, memory_is_short
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.protocols.catalog import Resolver
@@ -105,9 +105,11 @@ class MemoryActions:
             if not (processes := self._processes(app)):
                 return _NOT_RUNNING
             is_command = authorized.route is DecisionRoute.USER
-            if reason := await self._monitor.spared(
-                app, processes, self.settings, is_command=is_command
-            ):
+            if is_command:
+                reason = exemption(app, processes, self.settings)
+            else:
+                reason = await self._monitor.spared(app, processes, self.settings)
+            if reason:
                 return Effect(Outcome.NOTHING_TO_DO, _LEFT_ALONE[reason])
             if is_command or authorized.action.urgency is ActionUrgency.IMMEDIATE:
                 return await self._page_out(app, processes, _limit(authorized))
@@ -161,11 +163,9 @@ class MemoryActions:
             limit - progress.moved,
             lambda each, left: paging.page_out(each, self._uid, left, swap=swap),
         )
-        progress = _Progress(
-            progress.moved + rest.moved,
-            progress.reached + rest.reached,
-            rest.error or progress.error,
-        )
+        progress.moved += rest.moved
+        progress.reached += rest.reached
+        progress.error = rest.error or progress.error
         self._monitor.history(app).released(
             progress.moved, self._monitor.read(processes), exhausted=progress.moved < limit * 3 // 4
         )

@@ -13,6 +13,7 @@ from dipecs_action.linux.process import (
     MemoryUsage,
     ProcessHandle,
     open_processes,
+    opened,
     status_field,
 )
 from dipecs_spec.decisions.intents import SkipReason
@@ -82,11 +83,8 @@ def read_app(
 
 
 def _threads(process: ProcessHandle) -> list[int]:
-    folder = os.open("task", os.O_RDONLY | os.O_CLOEXEC, dir_fd=process.folder)
-    try:
+    with opened("task", os.O_RDONLY, process.folder) as folder:
         return list(map(int, os.listdir(folder)))  # noqa: PTH208
-    finally:
-        os.close(folder)
 
 
 def _has_sound_library(process: ProcessHandle) -> bool:

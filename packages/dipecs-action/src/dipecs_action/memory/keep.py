@@ -10,7 +10,7 @@ from dipecs_action.linux.cgroups import Cgroup, own_cgroups
 from dipecs_action.linux.process import open_processes
 from dipecs_action.memory.leases import JournalError, LeaseTable, Lowering
 from dipecs_spec.decisions.actions import Effect, Outcome
-from dipecs_spec.decisions.evidence import Kept
+from dipecs_spec.evidence import Kept
 from dipecs_spec.host.memory import RANKS
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.settings.actions import MemorySettings

@@ -232,9 +232,7 @@ class LeaseTable:
             self._leftover.pop(key, None)
         for key, lease in live.items():
             if isinstance(lease.change, LowChange) and not restore_low(lease.change):
-                _log.warning(
-                    "the kernel refused an undo for %s; it stays in the journal", lease.app
-                )
+                _log.warning("the kernel refused an undo for %s; it stays journalled", lease.app)
                 self._leftover[key] = lease
                 staying.add(key)
         for key, score in refused:

@@ -1,6 +1,6 @@
 """Measures one user's running apps for the memory planner, and says which to leave alone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -16,7 +16,7 @@ from dipecs_action.memory.activity import (
     read_app,
     sound_card_users,
 )
-from dipecs_action.memory.keep import Keeper
+from dipecs_action.memory.keep import Apps, Keeper
 from dipecs_spec.decisions.intents import SkipReason
 from dipecs_spec.host.memory import RANKS, AppMemory
 from dipecs_spec.host.processes import AppProcess
@@ -25,8 +25,6 @@ from dipecs_spec.settings.actions import MemorySettings
 MAX_ENTRIES = 16  # they are stored in each decision record
 #: Activity is the difference of two readings that lie this far apart.
 _MIN_GAP_MS, _MAX_GAP_MS = 200, 30_000
-
-Apps = Mapping[str, Sequence[AppProcess]]
 
 
 class MemoryMonitor:
@@ -82,16 +80,9 @@ class MemoryMonitor:
         )
 
     async def spared(
-        self,
-        app: str,
-        processes: Sequence[AppProcess],
-        settings: MemorySettings,
-        *,
-        is_command: bool,
+        self, app: str, processes: Sequence[AppProcess], settings: MemorySettings
     ) -> SkipReason | None:
-        """Why this app's memory may not be reclaimed, whoever proposes it."""
-        if is_command:
-            return _exemption(app, processes, settings)
+        """Why a proposal may not reclaim this app's memory, by a fresh sample."""
         await self._watch({app: processes}, settings)
         return self._reason(app, processes, settings)
 
@@ -146,7 +137,7 @@ class MemoryMonitor:
             return SkipReason.PROTECTED
         _, activity_reason = self._activity.get(app, (None, None))
         return (
-            _exemption(app, processes, settings)
+            exemption(app, processes, settings)
             or self.history(app).skip_reason(self._clock(), settings.cooldown_secs * 1000)
             or activity_reason
             # It picks the cgroup with the most swap or reclaim, and a release adds to both.
@@ -191,9 +182,10 @@ class MemoryMonitor:
         )
 
 
-def _exemption(
+def exemption(
     app: str, processes: Sequence[AppProcess], settings: MemorySettings
 ) -> SkipReason | None:
+    """Why not even a command may reclaim this app's memory."""
     if app in settings.protected:
         return SkipReason.PROTECTED
     return SkipReason.DESKTOP if any(process.is_desktop for process in processes) else None

@@ -92,7 +92,7 @@ def _adviser(
 
     def advise(start: int, length: int) -> None:
         trio.from_thread.check_cancelled()
-        # If the handle process is still there, its pid was not reused before pidfd_open.
+        # If the handle still works, the pid was not reused before pidfd_open.
         process.check(uid)
         vector = (ctypes.c_size_t * 2)(start, length)
         call, fd, count, what, flags = map(

@@ -13,8 +13,8 @@ from dipecs_action.linux.page_cache import PAGE, disk_address, resident, thread_
 from dipecs_action.linux.thread_settings import idle_io_priority
 from dipecs_action.linux.user_files import UserFiles
 from dipecs_action.prefetch.disk_speed import DiskTimer
-from dipecs_spec.decisions.evidence import Loaded
 from dipecs_spec.decisions.warming import Fetched, FetchedFile
+from dipecs_spec.evidence import Loaded
 from dipecs_spec.host.mounts import Mount
 from dipecs_spec.host.ranges import Ranges, first, merge, subtract, total, within
 from dipecs_spec.profiles import MAX_FILE_BYTES, MAX_PROFILE_BYTES, MAX_PROFILE_FILES, FileRanges

@@ -1,5 +1,7 @@
 """PreWarmProcess and PrefetchFile: load into the page cache what is about to be needed."""
 
+import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,6 +19,7 @@ from dipecs_action.prefetch.loader import Load
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.decisions.intents import ActionType
 from dipecs_spec.decisions.warming import Fetched, LaunchCost
+from dipecs_spec.host.memory import Resources
 from dipecs_spec.host.ranges import Ranges
 from dipecs_spec.profiles import FileRanges, LaunchProfile
 from dipecs_spec.protocols.catalog import Resolver
@@ -30,6 +33,8 @@ _PROBE_AGAIN_SECS = 10  # a probe that misses reads the disk, so it is not repea
 #: How long files whose residency is kept from the user count as cached after a warm-up.
 _ASSUMED_WARM_SECS = 60
 _REMEMBERED_APPS = 32  # bounds the cache of ELF dependencies
+#: Under the system daemon, in this time a user may fill a quarter of the memory that is available.
+SHARE_SECS = 3600
 
 
 class Warmer:
@@ -79,7 +84,9 @@ class Warmer:
 
     async def prefetch(self, authorized: AuthorizedAction) -> Effect:
         """Load the file behind a handle: all of it, or the head and tail of a large one."""
-        path = self._resolver.path(authorized.action.target or "")
+        if (handle := authorized.action.target) is None:
+            return Effect(Outcome.NOTHING_TO_DO, "no file was named")
+        path = self._resolver.path(handle)
         if path is None:
             return Effect(Outcome.FAILED, "the file is no longer in the catalog")
 
@@ -198,3 +205,20 @@ def _has_changed(file: FileRanges, files: UserFiles) -> bool:
     with suppress(OSError), files.open(file.path) as (_, status):
         return (status.st_size, status.st_mtime_ns) != (file.size, file.mtime_ns)
     return False
+
+
+class CacheQuota:
+    """Bounds a user's loads. Their own limits do not: the daemon's cgroup is charged for them."""
+
+    def __init__(self) -> None:
+        self._loads: deque[tuple[float, int]] = deque()
+
+    def spend(self, read_bytes: int) -> None:
+        if read_bytes:
+            self._loads.append((time.monotonic(), read_bytes))
+
+    def bytes_left(self, resources: Resources | None) -> int:
+        while self._loads and self._loads[0][0] <= time.monotonic() - SHARE_SECS:
+            self._loads.popleft()
+        share = resources.available_bytes // 4 if resources else 0
+        return max(0, share - sum(read_bytes for _, read_bytes in self._loads))

@@ -1,23 +1,14 @@
-"""Scores next-app predictors on a usage log. ``table`` reads such a log, and loads dateutil."""
+"""Scores next-app predictors on a usage log. ``usage_table`` reads such a log."""
 
-from dipecs_agent.evaluation.scoring import (
-    BASELINES,
-    Evaluation,
-    NoSwitches,
-    calibration,
-    evaluate,
-    merge_repeats,
-)
+from dipecs_agent.evaluation.scoring import Evaluation, NoSwitches, evaluate, merge_repeats
 from dipecs_agent.evaluation.usage import COLUMN_ROLES, MAX_PROBLEMS, UsageLog
 
 __all__ = [
-    "BASELINES",
     "COLUMN_ROLES",
     "MAX_PROBLEMS",
     "Evaluation",
     "NoSwitches",
     "UsageLog",
-    "calibration",
     "evaluate",
     "merge_repeats",
 ]

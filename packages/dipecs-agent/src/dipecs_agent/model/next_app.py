@@ -2,9 +2,8 @@
 
 import attrs
 
-from dipecs_agent.model.features import Candidates, describe
+from dipecs_agent.model.features import Candidates, describe, explain
 from dipecs_agent.model.ranker import Ranker
-from dipecs_agent.model.reasons import explain
 from dipecs_agent.model.usage_counts import UsageCounts
 from dipecs_spec.codec import FormatError, parse_json, structure, to_json
 from dipecs_spec.decisions.situation import Prediction

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dipecs_spec import sanitized
 from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import (
     ActionType,
@@ -15,14 +16,6 @@ from dipecs_spec.decisions.intents import (
     SwitchToApp,
 )
 from dipecs_spec.decisions.situation import Situation
-from dipecs_spec.sanitized import (
-    AppTransition,
-    FileActivity,
-    InterAppInteraction,
-    Notification,
-    Screen,
-    SystemStatus,
-)
 from dipecs_spec.vocabulary import (
     FsActivityType,
     InteractionType,
@@ -61,26 +54,26 @@ def rule_backend(context: StructuredContext, situation: Situation) -> list[Propo
 
 
 def _fired(context: StructuredContext, situation: Situation) -> Iterator[Proposal]:
-    files: dict[object, FileActivity] = {}
+    files: dict[object, sanitized.FileActivity] = {}
     senders: dict[str, None] = {}
     starter = switched_to = None
     screen_on = low_battery = False
-    for sanitized in context.events:
-        event = sanitized.event_type
-        if isinstance(event, Notification):
+    for each in context.events:
+        event = each.event_type
+        if isinstance(event, sanitized.Notification):
             if SemanticHint.FILE_MENTION in event.semantic_hints:
                 senders[event.source_package] = None
-        elif isinstance(event, AppTransition):
+        elif isinstance(event, sanitized.AppTransition):
             if event.transition is Transition.FOREGROUND:
                 switched_to = event.package_name
-        elif isinstance(event, FileActivity):
+        elif isinstance(event, sanitized.FileActivity):
             files[event.handle or event.extension_category] = event
-        elif isinstance(event, InterAppInteraction):
+        elif isinstance(event, sanitized.InterAppInteraction):
             if event.interaction_type is InteractionType.ACTIVITY_LAUNCH:
                 starter = starter or event.source_package
-        elif isinstance(event, Screen):
+        elif isinstance(event, sanitized.Screen):
             screen_on |= event.state is ScreenMode.INTERACTIVE
-        elif isinstance(event, SystemStatus):
+        elif isinstance(event, sanitized.SystemStatus):
             low_battery |= event.battery_is_low
 
     for file in list(files.values())[-MAX_TARGETS:]:
@@ -102,7 +95,7 @@ def _fired(context: StructuredContext, situation: Situation) -> Iterator[Proposa
         yield _LOW_BATTERY
 
 
-def _handle_file(file: FileActivity) -> Proposal:
+def _handle_file(file: sanitized.FileActivity) -> Proposal:
     handle = None if file.activity_type is FsActivityType.DELETE else file.handle
     actions = [SuggestedAction(ActionType.PREFETCH_FILE, handle, ActionUrgency.IDLE_TIME)]
     if file.opens_with:

@@ -39,7 +39,7 @@ def open_table(path: Path) -> Iterator[IO[bytes]]:
                 archive = stack.enter_context(tarfile.open(fileobj=file, mode="r:"))
                 file, is_plain = _first_table(archive), False
             if not is_plain:
-                file = _copy(file, stack.enter_context(_temporary_file()))
+                file = stack.enter_context(_temporary_copy(file))
         except (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError):
             raise FormatError("the archive is damaged or cut short; get the file again") from None
         _check_limits(file)
@@ -55,18 +55,16 @@ def _first_table(archive: tarfile.TarFile) -> IO[bytes] | None:
     return io.BytesIO()
 
 
-def _temporary_file() -> IO[bytes]:
-    """In /var/tmp, as SQLite does it, because /tmp is often memory."""
+@contextmanager
+def _temporary_copy(source: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Copy to /var/tmp, as SQLite does, because /tmp is often memory."""
     on_disk = "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK)
-    return tempfile.TemporaryFile(dir="/var/tmp" if on_disk else None)
-
-
-def _copy(source: IO[bytes], copy: IO[bytes]) -> IO[bytes]:
-    while block := source.read(1 << 16):
-        if copy.tell() + len(block) > MAX_EXPANDED_BYTES:
-            raise FormatError("it expands past 1 GiB; give the text as a plain file")
-        copy.write(block)
-    return copy
+    with tempfile.TemporaryFile(dir="/var/tmp" if on_disk else None) as copy:
+        while block := source.read(1 << 16):
+            if copy.tell() + len(block) > MAX_EXPANDED_BYTES:
+                raise FormatError("it expands past 1 GiB; give the text as a plain file")
+            copy.write(block)
+        yield copy
 
 
 def _text(file: IO[bytes]) -> Iterator[str]:

@@ -33,11 +33,11 @@ from dipecs_spec import (
     DecisionRoute,
     Effect,
     Executor,
-    Loaded,
     Outcome,
     Resources,
     Situation,
 )
+from dipecs_spec.evidence import Loaded
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 
 #: For this long after boot, the disk belongs to whatever else is starting.

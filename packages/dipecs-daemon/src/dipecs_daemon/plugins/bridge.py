@@ -27,7 +27,6 @@ from dipecs_spec import (
     Outcome,
     Owner,
     Proposal,
-    Reported,
     RiskLevel,
     Routing,
     Situation,
@@ -36,6 +35,7 @@ from dipecs_spec import (
     app_id,
     random_id,
 )
+from dipecs_spec.evidence import Reported
 
 ACTION_SECS = 30
 #: Each proposal makes a decision record, so they come more slowly than events.

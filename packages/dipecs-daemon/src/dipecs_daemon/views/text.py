@@ -7,24 +7,26 @@ from dipecs_daemon.formatting import duration, listed, size
 from dipecs_spec import (
     ActionResult,
     ActionType,
-    BucketSet,
     DecisionOutcome,
     DecisionRoute,
-    Evidence,
-    Forwarded,
     HeldBack,
-    Kept,
-    Loaded,
     Outcome,
-    PagedIn,
-    ReadThrough,
-    Released,
-    Reported,
     Settlement,
     SkipReason,
     SuggestedAction,
     Trigger,
     WindowLine,
+)
+from dipecs_spec.evidence import (
+    BucketSet,
+    Evidence,
+    Forwarded,
+    Kept,
+    Loaded,
+    PagedIn,
+    ReadThrough,
+    Released,
+    Reported,
 )
 from dipecs_spec.vocabulary import SemanticHint
 

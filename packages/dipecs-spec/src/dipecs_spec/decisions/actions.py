@@ -5,8 +5,8 @@ from typing import Protocol
 
 import attrs
 
-from dipecs_spec.decisions.evidence import Evidence
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute, SuggestedAction
+from dipecs_spec.evidence import Evidence
 from dipecs_spec.fields import OPTIONAL, Unsigned
 
 

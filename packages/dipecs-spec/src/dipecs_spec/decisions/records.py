@@ -7,11 +7,11 @@ import attrs
 
 from dipecs_spec.codec import unstructure
 from dipecs_spec.decisions.actions import ActionResult
-from dipecs_spec.decisions.evidence import Evidence
 from dipecs_spec.decisions.intents import IntentBatch
 from dipecs_spec.decisions.situation import Situation
 from dipecs_spec.decisions.verdicts import Gate, Verdict
 from dipecs_spec.decisions.warming import Settlement
+from dipecs_spec.evidence import Evidence
 from dipecs_spec.fields import OPTIONAL, Owner
 from dipecs_spec.json_text import canonical_json
 from dipecs_spec.vocabulary import SemanticHint
