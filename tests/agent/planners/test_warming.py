@@ -2,9 +2,8 @@ import attrs
 import pytest
 
 from dipecs_agent.planners.warming import WarmingPlanner
-from dipecs_spec.decisions.context import ContextSummary, StructuredContext
 from dipecs_spec.decisions.intents import ActionType, HeldBack, Proposal, SkipReason
-from dipecs_spec.decisions.situation import Prediction, Situation
+from dipecs_spec.decisions.situation import ContextSummary, Prediction, Situation, StructuredContext
 from dipecs_spec.decisions.warming import Allowance, LaunchCost
 from dipecs_spec.host.memory import AppMemory, Resources
 from dipecs_spec.sanitized import AppLaunched, SanitizedEvent, SystemStatus

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 
 from dipecs_agent.planners.rules import rule_backend
-from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import (
     ActionType,
     DecisionRoute,
@@ -16,7 +15,7 @@ from dipecs_spec.decisions.intents import (
     Proposal,
     Routing,
 )
-from dipecs_spec.decisions.situation import Backend, Situation
+from dipecs_spec.decisions.situation import Backend, Situation, StructuredContext
 from dipecs_spec.ids import IdSource, random_id
 
 log = logging.getLogger(__name__)
@@ -110,15 +109,11 @@ def as_intent(proposal: Proposal, intent_id: str, route: DecisionRoute) -> Inten
     )
 
 
-def proposes_work(intents: Iterable[Intent]) -> bool:
-    return any(
-        action.action_type is not ActionType.NO_OP
-        for intent in intents
-        for action in intent.suggested_actions
-    )
-
-
 def _without_needless_no_op(intents: list[Intent]) -> tuple[Intent, ...]:
-    if len(intents) < 2:
-        return tuple(intents)
-    return tuple(intent for intent in intents if proposes_work((intent,))) or (intents[0],)
+    """Drop the intents that propose only NoOp, but keep the first if there are no others."""
+    useful = (
+        intent
+        for intent in intents
+        if any(action.action_type is not ActionType.NO_OP for action in intent.suggested_actions)
+    )
+    return tuple(useful) or tuple(intents[:1])

@@ -9,7 +9,6 @@ import attrs
 from dipecs_core.pipeline import Decision
 from dipecs_core.stores.records import RecordStore
 from dipecs_spec.decisions.actions import ActionResult, Outcome
-from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import SkipReason
 from dipecs_spec.decisions.records import (
     DecisionOutcome,
@@ -19,7 +18,7 @@ from dipecs_spec.decisions.records import (
     Trigger,
     evidence_digest,
 )
-from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.decisions.situation import Situation, StructuredContext
 from dipecs_spec.decisions.verdicts import DenialReason
 from dipecs_spec.fields import Owner
 from dipecs_spec.sanitized import Notification

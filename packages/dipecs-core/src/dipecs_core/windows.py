@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dipecs_spec.decisions.context import ContextSummary, StructuredContext
+from dipecs_spec.decisions.situation import ContextSummary, StructuredContext
 from dipecs_spec.ids import IdSource, random_id
 from dipecs_spec.sanitized import (
     AppExited,

@@ -3,7 +3,6 @@
 from dipecs_spec import evidence, raw, sanitized, vocabulary
 from dipecs_spec.codec import FormatError, from_json, parse_json, structure, to_json, unstructure
 from dipecs_spec.decisions.actions import ActionResult, AuthorizedAction, Effect, Executor, Outcome
-from dipecs_spec.decisions.context import ContextSummary, StructuredContext
 from dipecs_spec.decisions.intents import (
     BUILT_IN_ACTIONS,
     ActionType,
@@ -25,7 +24,13 @@ from dipecs_spec.decisions.intents import (
     SwitchToApp,
 )
 from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord, Trigger
-from dipecs_spec.decisions.situation import Prediction, Router, Situation
+from dipecs_spec.decisions.situation import (
+    ContextSummary,
+    Prediction,
+    Router,
+    Situation,
+    StructuredContext,
+)
 from dipecs_spec.decisions.trace import ExecutedAction, GoldenTrace, ReplayResult, WindowLine
 from dipecs_spec.decisions.verdicts import DenialReason, Gate, Verdict
 from dipecs_spec.decisions.warming import Allowance, PayoffDay, PayoffTotals, Settlement

@@ -63,10 +63,11 @@ def _has_pidfds() -> bool:
 
 def _pidfd_open(pid: int) -> int:
     """Make the system call, since a Python built on old headers lacks ``os.pidfd_open``."""
+    if not _has_pidfds():
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     pidfd: int = libc.syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0)))
     if pidfd < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
     return pidfd
 
 
@@ -86,8 +87,6 @@ def _mappings(process: ProcessHandle) -> list[_Mapping]:
 def _adviser(
     process: ProcessHandle, uid: int, advice: Advice
 ) -> Iterator[Callable[[int, int], None]]:
-    if not _has_pidfds():
-        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     pidfd = _pidfd_open(process.pid)
 
     def advise(start: int, length: int) -> None:

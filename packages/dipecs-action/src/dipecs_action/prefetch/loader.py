@@ -38,11 +38,6 @@ def still_wanted(file: FileRanges, status: os.stat_result) -> Ranges:
     return first(within(file.ranges, size), MAX_FILE_BYTES)
 
 
-def _counts_reads() -> bool:
-    """Whether the kernel was built with per-task I/O accounting."""
-    return Path("/proc/thread-self/io").exists()
-
-
 @attrs.define
 class _Target:
     path: str
@@ -146,7 +141,8 @@ class Load:
         # read that follows waits for those pages and fetches the rest.
         buffer = memoryview(bytearray(_PIECE_BYTES))
         in_flight: deque[tuple[ExitStack, int, _Piece, int, int]] = deque()
-        start, is_counted = thread_read_bytes(), _counts_reads()
+        start = thread_read_bytes()
+        is_counted = Path("/proc/thread-self/io").exists()  # needs CONFIG_TASK_IO_ACCOUNTING
         asked = head = 0
 
         def account() -> int:

@@ -12,9 +12,8 @@ from dipecs_agent.llm.limits import FAILURES_TO_OPEN, Breaker, Budget, DailyRequ
 from dipecs_agent.llm.proposals import propose
 from dipecs_agent.llm.question import Question
 from dipecs_agent.router import as_intent
-from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import DecisionRoute, HeldBack, IntentBatch, Proposal, Routing
-from dipecs_spec.decisions.situation import Router, Situation
+from dipecs_spec.decisions.situation import Router, Situation, StructuredContext
 from dipecs_spec.ids import IdSource
 from dipecs_spec.protocols.catalog import Table
 from dipecs_spec.sanitized import AppLaunched, AppTransition, Notification

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from dipecs_agent.planners.warming import has_app_switch
-from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import (
     ActionType,
     ActionUrgency,
@@ -19,7 +18,7 @@ from dipecs_spec.decisions.intents import (
     SuggestedAction,
     SwitchToApp,
 )
-from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.decisions.situation import Situation, StructuredContext
 from dipecs_spec.host.memory import RANKS, AppMemory, Resources, memory_is_short
 from dipecs_spec.settings.actions import MemorySettings
 

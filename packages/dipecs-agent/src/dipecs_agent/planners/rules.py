@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from dipecs_spec import sanitized
-from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import (
     ActionType,
     ActionUrgency,
@@ -15,7 +14,7 @@ from dipecs_spec.decisions.intents import (
     SuggestedAction,
     SwitchToApp,
 )
-from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.decisions.situation import Situation, StructuredContext
 from dipecs_spec.vocabulary import (
     FsActivityType,
     InteractionType,

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import (
     ActionType,
     ActionUrgency,
@@ -15,7 +14,7 @@ from dipecs_spec.decisions.intents import (
     SkipReason,
     SuggestedAction,
 )
-from dipecs_spec.decisions.situation import Prediction, Situation
+from dipecs_spec.decisions.situation import Prediction, Situation, StructuredContext
 from dipecs_spec.decisions.warming import LaunchCost
 from dipecs_spec.host.memory import Resources
 from dipecs_spec.sanitized import AppLaunched, AppTransition

@@ -1,16 +1,39 @@
-"""The state that a decision sees besides its window. It holds ids and numbers only."""
+"""What a decision sees: a closed window of sanitized events, and the state of the machine."""
 
 from collections.abc import Iterable
 from typing import Protocol
 
 import attrs
 
-from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import HeldBack, IntentBatch, Proposal
 from dipecs_spec.decisions.warming import Allowance, LaunchCost
-from dipecs_spec.fields import OPTIONAL, Probability
+from dipecs_spec.fields import OPTIONAL, Probability, Unsigned
 from dipecs_spec.host.memory import AppMemory, Resources
-from dipecs_spec.sanitized import SystemStatus
+from dipecs_spec.sanitized import SanitizedEvent, SystemStatus
+from dipecs_spec.vocabulary import ExtensionCategory, SemanticHint, SourceTier
+
+
+@attrs.frozen(kw_only=True)
+class ContextSummary:
+    """What a window held. Each list has no repeats, and is in order of first appearance."""
+
+    foreground_apps: tuple[str, ...]
+    notified_apps: tuple[str, ...]
+    all_semantic_hints: tuple[SemanticHint, ...]
+    file_activity: tuple[tuple[ExtensionCategory, int], ...]
+    latest_system_status: SystemStatus | None = None
+    source_tier: SourceTier
+
+
+@attrs.frozen(kw_only=True)
+class StructuredContext:
+    window_id: str
+    window_start_ms: int
+    window_end_ms: int
+    duration_secs: Unsigned
+    events: tuple[SanitizedEvent, ...]
+    summary: ContextSummary
+    dropped_events: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
 
 
 @attrs.frozen

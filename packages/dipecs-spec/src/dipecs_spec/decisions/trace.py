@@ -3,9 +3,8 @@
 import attrs
 
 from dipecs_spec.decisions.actions import ActionResult
-from dipecs_spec.decisions.context import StructuredContext
 from dipecs_spec.decisions.intents import ActionType, IntentBatch
-from dipecs_spec.decisions.situation import Situation
+from dipecs_spec.decisions.situation import Situation, StructuredContext
 from dipecs_spec.decisions.verdicts import Gate, Verdict
 from dipecs_spec.fields import OPTIONAL
 from dipecs_spec.raw import RawEvent
