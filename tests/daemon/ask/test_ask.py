@@ -9,8 +9,8 @@ import pytest
 
 from dipecs_core.stores.database import Database
 from dipecs_daemon.ask import tools
-from dipecs_daemon.ask.limits import forbidden_changes
 from dipecs_daemon.ask.placeholders import Placeholders
+from dipecs_daemon.ask.tools import forbidden_changes
 from dipecs_daemon.config.schema import parse_config
 from dipecs_daemon.editing.document import edited
 from dipecs_spec.profiles import LaunchProfile

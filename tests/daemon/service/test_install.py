@@ -30,7 +30,7 @@ class Machine:
         self.folder, self.patch = folder, patch
         self.state = folder / "state"
         self.system = folder / "etc/system/dipecs.service"
-        self.feeder = folder / "etc/user/dipecs.service"
+        self.forwarder = folder / "etc/user/dipecs.service"
         self.state.mkdir()
         (folder / "pid").write_text("0")
         (folder / "calls").touch()
@@ -78,14 +78,16 @@ def machine(tmp_path, monkeypatch):
     return Machine(tmp_path, monkeypatch)
 
 
-def test_a_system_install_starts_the_daemon_and_gives_every_user_a_feeder(machine):
+def test_a_system_install_starts_the_daemon_and_gives_every_user_a_forwarder(machine):
     umask = os.umask(0o077)
     try:
         done = machine.json("install")
     finally:
         os.umask(umask)
-    assert (done["units"], done["pid"]) == ([str(machine.system), str(machine.feeder)], 77)
-    assert [path.stat().st_mode & 0o777 for path in (machine.feeder, machine.feeder.parent)] == [
+    assert (done["units"], done["pid"]) == ([str(machine.system), str(machine.forwarder)], 77)
+    assert [
+        path.stat().st_mode & 0o777 for path in (machine.forwarder, machine.forwarder.parent)
+    ] == [
         0o644,
         0o755,
     ]
@@ -127,7 +129,7 @@ def test_a_unit_that_was_edited_is_never_lost(machine):
     kept = set()
     for edit in "Nice=5\n", "Nice=6\n":
         machine.json("install")
-        machine.feeder.write_text(text := machine.feeder.read_text() + edit)
+        machine.forwarder.write_text(text := machine.forwarder.read_text() + edit)
         assert "systemctl --global edit dipecs.service" in machine.refusal("install")
         assert "is kept as" in machine.run("uninstall").stdout
         kept.add(text.encode())

@@ -188,7 +188,7 @@ def notify(pid, state):
         link.sendmsg([state.encode()], [credentials], 0, "/run/systemd/notify")
 
 
-def test_without_a_unit_of_her_own_the_feeder_starts_with_the_session(ann):
+def test_without_a_unit_of_her_own_the_forwarder_starts_with_the_session(ann):
     removed = as_user(ann, "uninstall")
     assert Path(removed["state_dir"], "dipecs.db").exists()
     assert list((ann.home / ".config").rglob("dipecs*")) == []

@@ -9,9 +9,15 @@ import attrs
 
 from dipecs_agent.llm import ChatMessage, LlmClient, LlmError
 from dipecs_daemon.ask.file_names import FileNames
-from dipecs_daemon.ask.limits import EDITABLE_KEYS
 from dipecs_daemon.ask.placeholders import PLACEHOLDER, Placeholders
-from dipecs_daemon.ask.tools import ANSWER_SCHEMA, MAX_NOTE_CHARS, TOOLS, Draft, Refusal
+from dipecs_daemon.ask.tools import (
+    ANSWER_SCHEMA,
+    EDITABLE_KEYS,
+    MAX_NOTE_CHARS,
+    TOOLS,
+    Draft,
+    Refusal,
+)
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.editing.change import Change
 from dipecs_daemon.editing.values import APP_KEYS, FOLDERS_KEY, values_of
@@ -54,17 +60,14 @@ async def propose(
     sent = placeholders.masked(request, files.find)
     names = placeholders.of_kind("name")
     if not re.search(r"\w", PLACEHOLDER.sub("", sent)):
-        raise BadInput(
-            'no word of that request may be sent; say it in English, as in "never touch X"'
-        )
+        raise BadInput('no word of that may be sent; say it in English, as in "never touch X"')
     if len(names) > MAX_NAMES:
         raise BadInput(f"a request may hold {MAX_NAMES} names at most; say it in parts")
     send_ids = client.settings.send_app_ids
     lines = [f"The settings now: {_masked_settings(draft.change.config, placeholders, send_ids)}"]
     for placeholder, name in names.items():
-        lines.append(
-            f"{placeholder} is {_kind_of(name, find_app(name), files, placeholders, send_ids)}."
-        )
+        kind = _kind_of(name, find_app(name), files, placeholders, send_ids)
+        lines.append(f"{placeholder} is {kind}.")
     turns = [ChatMessage("user", "\n".join([*lines, f"The request: {sent}"]))]
     refusals: list[str] = []
     for _ in range(MAX_STEPS):

@@ -1,4 +1,4 @@
-"""The tools that a model may call. A call changes a draft of the config, and nothing else."""
+"""The tools that a model may call on a draft of the config, and the limits on what they change."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -10,15 +10,14 @@ import attrs
 
 from dipecs_collector import normalize_app_name
 from dipecs_daemon.ask.file_names import FileNames
-from dipecs_daemon.ask.limits import forbidden_changes
 from dipecs_daemon.ask.placeholders import PLACEHOLDER, Placeholders
 from dipecs_daemon.config.restrictions import SAFETY_SOURCES, STRICTEST_FIRST
-from dipecs_daemon.config.schema import SourceName
+from dipecs_daemon.config.schema import Config, SourceName
 from dipecs_daemon.editing.change import Change
 from dipecs_daemon.editing.document import edited
 from dipecs_daemon.editing.folders import full_path
 from dipecs_daemon.editing.values import APP_KEYS, FOLDERS_KEY, Value, values_of
-from dipecs_spec import MAX_APP_ID_CHARS, ActionType, app_id
+from dipecs_spec import MAX_APP_ID_CHARS, ActionType, WarmingSettings, app_id
 
 MAX_CALLS = 12
 MAX_NOTE_CHARS = 400
@@ -197,3 +196,31 @@ class Draft:
                 advice = f"{name} may be {' or '.join(map(str, paths[:5]))}. Give its path."
         self.cautions.append(advice)
         raise Refusal("that names no one folder; the user is told what to do, so do not try again")
+
+
+#: The keys that a model may change, each with a test of the old and the new value.
+_ALLOWED: dict[str, Callable[[Value, Value], bool]] = {
+    "policy.ignored_apps": lambda old, new: True,
+    "policy.warm_on_battery": lambda old, new: True,
+    "memory.protected": lambda old, new: True,
+    "warming.hourly_budget_mb": lambda old, new: (
+        new <= max(old, WarmingSettings().hourly_budget_mb)
+    ),
+    "policy.mode": lambda old, new: STRICTEST_FIRST.index(new) < STRICTEST_FIRST.index(old),
+    "policy.blocked_actions": lambda old, new: set(old) <= set(new),
+    "sources.exclude_folders": lambda old, new: set(old) <= set(new),
+    "sources.disabled": lambda old, new: (
+        set(old) <= set(new) and not SAFETY_SOURCES & (set(new) - set(old))
+    ),
+}
+EDITABLE_KEYS = tuple(_ALLOWED)
+
+
+def forbidden_changes(before: Config, after: Config) -> list[str]:
+    """List the keys that changed in a way that a model is not allowed to change them."""
+    old = values_of(before)
+    return [
+        key
+        for key, new in values_of(after).items()
+        if new != old[key] and not (key in _ALLOWED and _ALLOWED[key](old[key], new))
+    ]

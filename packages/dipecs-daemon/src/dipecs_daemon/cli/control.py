@@ -25,10 +25,8 @@ def pause(daemon: Connection, as_json: bool) -> None:
 def resume(daemon: Connection, as_json: bool) -> None:
     """Act again after `dipecs pause`."""
     answer = daemon.call(Resume())
-    message = (
-        "Still paused: root has paused the daemon for everyone." if answer.paused else "Resumed."
-    )
-    show(as_json, answer, [message])
+    still = "Still paused: root has paused the daemon for everyone."
+    show(as_json, answer, [still if answer.paused else "Resumed."])
 
 
 @click.command()

@@ -71,11 +71,7 @@ async def _probe(settings: SourceSettings) -> dict[str, SourceStatus]:
 def _lines(
     pid: int | None, sources: Mapping[str, SourceStatus], actions: Mapping[str, Ability]
 ) -> Iterator[str]:
-    yield (
-        f"The daemon with pid {pid}:"
-        if pid
-        else "No daemon is running. One started from this shell would have:"
-    )
+    yield f"The daemon with pid {pid}:" if pid else "No daemon is running. A new one would have:"
     yield ""
     yield from source_table(sources)
     yield ""

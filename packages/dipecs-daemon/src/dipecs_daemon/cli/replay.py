@@ -14,6 +14,7 @@ from dipecs_agent import RULE_ROUTE, Route
 from dipecs_collector import EventRow
 from dipecs_daemon.cli.log_clock import with_log_clock
 from dipecs_daemon.cli.options import config_option, json_option
+from dipecs_daemon.cli.output import warn
 from dipecs_daemon.config.schema import Config, load_config
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.formatting import printable
@@ -96,7 +97,7 @@ def replay(
         elif isinstance(item, BadRow):
             counts["invalid"] += 1
             counts.update({"traces": 1, "diverged": 1} if item.is_trace else {})
-            click.echo(printable(f"{file}: line {item.line}: {item.problem}"), err=True)
+            warn(f"{file}: line {item.line}: {item.problem}")
         elif isinstance(item, StructuredContext):
             counts["events"] += len(item.events)
             for event in item.events:
@@ -142,4 +143,4 @@ def _check(
     if result.policy_match is None:
         notes += ("other backends made its decisions, so only its events are compared",)
     for note in notes:
-        click.echo(printable(f"trace {trace.trace_id}: {note}"), err=True)
+        warn(f"trace {trace.trace_id}: {note}")

@@ -77,14 +77,8 @@ def _trouble(trouble: Trouble) -> str:
 
 def source_table(sources: Mapping[str, SourceStatus]) -> list[str]:
     rows = [
-        (
-            name,
-            "on" if each.active else "off",
-            str(each.events),
-            str(each.dropped),
-            each.reason or "",
-        )
-        for name, each in sources.items()
+        (name, "on" if e.active else "off", str(e.events), str(e.dropped), e.reason or "")
+        for name, e in sources.items()
     ]
     return columns([("Source", "State", "Events", "Lost", ""), *rows])
 
@@ -103,8 +97,5 @@ def predict(daemon: Connection, as_json: bool, count: int, phone: bool) -> None:
         for each in forecast.predictions
     ]
     lines = columns(rows) or ["No prediction yet: too few apps have been used."]
-    show(
-        as_json,
-        forecast,
-        [f"On the phone ({forecast.phone}):", *lines] if forecast.phone else lines,
-    )
+    heading = [f"On the phone ({forecast.phone}):"] if forecast.phone else []
+    show(as_json, forecast, [*heading, *lines])

@@ -135,7 +135,7 @@ def _android(path: Path, file: io.BufferedReader, clock: LogClock) -> Iterator[I
     if recording.reordered:
         notes.append(f"entries out of order, and put in order: {recording.reordered}")
     for note in notes:
-        _note(path, note)
+        click.echo(printable(f"{path}: {note}"), err=True)
 
 
 def _in_milliseconds(path: Path, items: Iterator[tuple[int, Item]]) -> Iterator[Item]:
@@ -161,10 +161,6 @@ def _in_milliseconds(path: Path, items: Iterator[tuple[int, Item]]) -> Iterator[
             if latest_ms is None:
                 raise BadInput(f"{path}: line {number}: {item.problem}")
         yield item
-
-
-def _note(path: Path, note: str) -> None:
-    click.echo(printable(f"{path}: {note}"), err=True)
 
 
 def _document(path: Path, text: bytes) -> GoldenTrace:

@@ -5,8 +5,9 @@ from datetime import date, timedelta
 
 import jinja2
 
-from dipecs_daemon.control.messages import Cost, History, Status
+from dipecs_daemon.control.messages import History, Status
 from dipecs_daemon.formatting import duration, local_time, percent, printable, size
+from dipecs_daemon.status_items import Cost
 from dipecs_daemon.views.app_status import notices
 from dipecs_daemon.views.charts import Chart, Series
 from dipecs_daemon.views.text import OUTCOMES
