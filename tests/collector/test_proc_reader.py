@@ -211,7 +211,7 @@ print(reader.method.name, *(f"{label(c.pid, 'nested')}<{label(c.ppid)}" for c in
 
 
 @pytest.mark.parametrize("flags", [["--pid"], ["--time", "--boottime=1000"]], ids=str)
-def test_where_the_iterator_would_disagree_with_proc_the_reader_steps_down(flags):
+def test_where_the_iterator_would_disagree_with_proc_the_reader_falls_back(flags):
     need_root()
     code = """
 reader = ProcReader()
@@ -227,7 +227,7 @@ print(open("/proc/self/stat").read().split()[21])
 @pytest.mark.parametrize(
     ("hidepid", "expected"), [(0, "False 1 me"), (1, "True me"), (2, "True me")]
 )
-def test_a_plain_user_sees_what_hidepid_shows_and_is_told(hidepid, expected):
+def test_a_plain_user_sees_what_hidepid_shows_with_a_note(hidepid, expected):
     need_root()
     need_programs("unshare", "mount")
     code = f"""

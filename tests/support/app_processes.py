@@ -118,7 +118,7 @@ async def watching(source_class=None):
             nursery.start_soon(ProcSource(tracker).run, watch.feed)
             if source_class:
                 nursery.start_soon(source_class(tracker).run, watch.source_feed)
-                await until(lambda: tracker.feeder)
+                await until(lambda: tracker.event_source)
             yield watch
             nursery.cancel_scope.cancel()
 

@@ -37,7 +37,7 @@ class Tally:
         self.batches = self.losses = 0
         self.is_ready = trio.Event()
 
-    def fed_by(self, name: str) -> AbstractContextManager[None]:
+    def using_source(self, name: str) -> AbstractContextManager[None]:
         return nullcontext()
 
     def executed(self, pid: int) -> None:

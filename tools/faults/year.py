@@ -237,7 +237,7 @@ class _Person:
         while trio.testing.active_thread_count():
             await trio.testing.wait_all_threads_completed()
             await trio.testing.wait_all_tasks_blocked()
-        self._runtime.machine.tracker.settle()
+        self._runtime.machine.tracker.process_due()
 
     def _count_record(self, record: object) -> None:
         assert isinstance(record, DecisionRecord)

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from dipecs_collector.android import dumpsys, facts
 from dipecs_collector.android.adb import choose_device
 from dipecs_collector.android.collector_app import CHECK_SECS, CollectorAppReader, DuplicateFilter
-from dipecs_collector.android.logcat import _READERS, Line, read_fact, split_line
-from dipecs_collector.android.multiline import LineJoiner
+from dipecs_collector.android.logcat import _READERS, Line, LineJoiner, read_fact, split_line
 from dipecs_collector.android.source import Cursor
-from dipecs_collector.android.translator import Narrator
+from dipecs_collector.android.translator import EventTranslator
 from dipecs_spec import raw
 from dipecs_spec.codec import FormatError
 from dipecs_spec.host.android import Output, PhoneGone, is_package
@@ -27,8 +26,8 @@ def fact(tag, payload):
 
 
 def told(*entries):
-    narrator = Narrator()
-    events = (narrator.event(fact(*entry), ms) for ms, entry in enumerate(entries))
+    translator = EventTranslator()
+    events = (translator.event(fact(*entry), ms) for ms, entry in enumerate(entries))
     return [event for event in events if event]
 
 
@@ -171,7 +170,7 @@ def test_a_cursor_passes_each_line_once_even_if_the_clock_steps_back():
     assert passed(1, 2) == [1, 2]
 
 
-def test_a_switch_that_two_sources_tell_counts_once():
+def test_a_switch_that_two_sources_report_counts_once():
     def switch(ms):
         return raw.AppTransition(
             timestamp_ms=ms, package_name="a.b", transition=Transition.FOREGROUND
@@ -179,7 +178,7 @@ def test_a_switch_that_two_sources_tell_counts_once():
 
     echoes = DuplicateFilter()
     reports = [(0, "log"), (500, "log"), (40, "app"), (540, "app"), (9000, "app")]
-    heard = [echoes.is_duplicate(switch(ms), teller) for ms, teller in reports]
+    heard = [echoes.is_duplicate(switch(ms), source) for ms, source in reports]
     assert heard == [False, False, True, True, False]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dipecs_collector.apps.desktop_entries import read_entry
 from dipecs_collector.apps.installed import InstalledApps
-from dipecs_collector.linux.blocking_reads import SlowReads
+from dipecs_collector.linux.blocking_reads import BlockingReads
 from dipecs_collector.processes.tracker import AppTracker
 from tests.support.app_processes import Machine, sizes
 from tests.support.feeds import until
@@ -20,7 +20,7 @@ UID = os.getuid()
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    monkeypatch.setattr("dipecs_collector.processes.tracker.PATIENCE_SECS", 30)
+    monkeypatch.setattr("dipecs_collector.processes.tracker.WAIT_SECS", 30)
     with Machine(tmp_path, monkeypatch) as machine:
         yield machine
 
@@ -88,7 +88,7 @@ def test_entries_for_one_program_are_one_app(machine):
 
 def test_a_users_entry_hides_the_systems(machine):
     machine.entry("org.x.Paint", machine.program("paint"))
-    machine.entry("org.x.Paint", "", "Hidden=true", shelf="user")
+    machine.entry("org.x.Paint", "", "Hidden=true", listing="user")
     assert app_of(machine, "paint", "60") == "paint"
 
 
@@ -133,23 +133,23 @@ def test_an_app_that_never_ran_has_an_executable(machine):
 
 async def test_an_app_installed_later_is_found(machine):
     with AppTracker(scope=os.getpid()) as tracker:
-        machine.entry("org.x.Paint", "paint", "Name=Canvas", shelf="user")
+        machine.entry("org.x.Paint", "paint", "Name=Canvas", listing="user")
         await until(lambda: tracker.app_named("Canvas", UID) == "org.x.Paint")
 
 
 def test_another_users_entries_are_theirs_alone_and_cannot_trap_the_reader(machine, monkeypatch):
     home = machine.folder / "home"
     monkeypatch.setattr(pwd, "getpwuid", lambda uid: SimpleNamespace(pw_dir=f"{home}{uid}"))
-    entry = machine.entry("org.x.Paint", "paint", shelf="home54321/.local/share")
+    entry = machine.entry("org.x.Paint", "paint", listing="home54321/.local/share")
     entry.chmod(0o644)
     os.mkfifo(entry.with_name("fifo.desktop"))
     entry.with_name("device.desktop").symlink_to("/dev/zero")
     entry.with_name("loop").symlink_to(".")
-    private = machine.entry("private", "tool", shelf="elsewhere")
+    private = machine.entry("private", "tool", listing="elsewhere")
     private.chmod(0o600)
     entry.with_name("private.desktop").symlink_to(private)
-    reads = SlowReads()
-    reads.patience = 30
+    reads = BlockingReads()
+    reads.wait_secs = 30
     apps = InstalledApps(reads)
     assert apps.fresh(54321).named("paint").id == "org.x.Paint"
     assert apps.fresh(54321).named("private") is None

@@ -53,7 +53,7 @@ class FakeProc:
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    monkeypatch.setattr("dipecs_collector.processes.tracker.PATIENCE_SECS", 30)
+    monkeypatch.setattr("dipecs_collector.processes.tracker.WAIT_SECS", 30)
     return Machine(tmp_path, monkeypatch)
 
 
@@ -217,8 +217,8 @@ def test_a_detached_helper_that_is_examined_first_joins_an_older_app(proc, brows
         proc.add(22, "/usr/lib/browser/crash_handler", parent=21)
         assert [tracker.find(pid).app for pid in (22, 20)] == ["crash_handler", "browser"]
         assert sizes(tracker, UID) == apps
-        tracker.settle()
-        assert {launch.app for launch in tracker._tree.launches.on_trial} == apps.keys()
+        tracker.process_due()
+        assert {launch.app for launch in tracker._tree.launches.unconfirmed} == apps.keys()
 
 
 def test_a_reused_pid_is_another_process(proc):
@@ -237,7 +237,7 @@ def test_a_rewritten_title_does_not_rename_a_script(proc):
 
 
 def test_blocked_command_lines_stall_nothing_and_hold_few_threads(proc, monkeypatch):
-    monkeypatch.setattr("dipecs_collector.processes.tracker.PATIENCE_SECS", 0.05)
+    monkeypatch.setattr("dipecs_collector.processes.tracker.WAIT_SECS", 0.05)
     pipes = []
     with proc.track() as tracker:
         threads = threading.active_count()
@@ -251,7 +251,7 @@ def test_blocked_command_lines_stall_nothing_and_hold_few_threads(proc, monkeypa
             while sizes(tracker, UID) != {"python3": 40, "editor": 1}:
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
-            assert threading.active_count() <= threads + blocking_reads.MAX_THREADS_PER_LANE + 2
+            assert threading.active_count() <= threads + blocking_reads.MAX_THREADS_PER_GROUP + 2
         finally:
             for pipe in pipes:
                 os.close(os.open(pipe, os.O_RDWR))

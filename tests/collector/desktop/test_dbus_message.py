@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jeepney import DBusAddress, Endianness, new_signal
 
-from dipecs_collector.desktop.connection import Link
+from dipecs_collector.desktop.connection import Connection
 from dipecs_collector.desktop.dbus_message import Malformed, read_message
 from dipecs_spec.protocols.sources import Unavailable
 
@@ -33,7 +33,7 @@ def link_to(data):
     stream = trio.testing.MemoryReceiveStream()
     stream.put_data(data)
     stream.put_eof()
-    return Link(stream, "the bus")
+    return Connection(stream, "the bus")
 
 
 @given(texts, st.dictionaries(texts, variants, max_size=6), st.sampled_from(Endianness))

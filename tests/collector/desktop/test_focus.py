@@ -50,7 +50,7 @@ async def moves(feed, count):
 
 
 async def test_each_change_of_app_is_one_event(display, apps, monkeypatch):
-    monkeypatch.setattr(focus, "_SETTLE_SECS", 600)
+    monkeypatch.setattr(focus, "_DEBOUNCE_SECS", 600)
     editor = display.open_window("Editor", title="secret.txt")
     async with listening(FocusSource(apps)) as feed:
         await events(feed, 1)
@@ -139,13 +139,13 @@ async def test_x11_never_sends_a_title(x11, apps, monkeypatch):
 async def test_on_wlroots_a_title_is_dropped_unread(sway, apps, monkeypatch):
     monkeypatch.delenv("SWAYSOCK")
     taken = bytearray()
-    read = link.Link.read
+    read = link.Connection.read
 
     async def record(connection, size):
         taken.extend(data := await read(connection, size))
         return data
 
-    monkeypatch.setattr(link.Link, "read", record)
+    monkeypatch.setattr(link.Connection, "read", record)
     async with listening(FocusSource(apps)) as feed:
         sway.open_window("Editor", title="secret.txt")
         await events(feed, 1)

@@ -65,7 +65,7 @@ async def test_a_screen_saver_locks_and_unlocks(session, name):
     assert feed.owners == [os.getuid()] * 2
 
 
-async def test_logind_tells_of_lock_idleness_and_sleep(system):
+async def test_logind_reports_lock_idleness_and_sleep(system):
     service = logind(system)
     async with listening(ScreenSource()) as feed:
         service.emit(OURS, "Lock")
@@ -102,8 +102,8 @@ async def test_only_logind_is_believed_and_only_about_this_session(system):
         assert await states(feed, 1) == ["NonInteractive"]
 
 
-async def test_one_lock_told_on_both_buses_is_one_event(both, session, system, monkeypatch):
-    monkeypatch.setattr(screen, "_ECHO_SECS", 600)
+async def test_one_lock_reported_on_both_buses_is_one_event(both, session, system, monkeypatch):
+    monkeypatch.setattr(screen, "_DUPLICATE_SECS", 600)
     service = logind(system)
     async with listening(ScreenSource()) as feed:
         await until(lambda: feed.note is None)
@@ -112,7 +112,7 @@ async def test_one_lock_told_on_both_buses_is_one_event(both, session, system, m
         session.connect().send(saver(True))
         await until(lambda: feed.counted == 2)
         assert await states(feed, 1) == ["KeyguardShown"]
-        monkeypatch.setattr(screen, "_ECHO_SECS", 0)
+        monkeypatch.setattr(screen, "_DUPLICATE_SECS", 0)
         service.emit(OURS, "Lock")
         assert await states(feed, 2) == ["KeyguardShown"] * 2
 

@@ -133,7 +133,7 @@ async def test_only_an_apps_opens_of_personal_files_are_emitted(nursery, home, a
     assert set(app.recorded) == set(map(str, [*unemitted, wanted]))
 
 
-async def test_opens_from_before_a_launch_is_recognised_reach_the_recorder(nursery, home, app):
+async def test_opens_from_before_a_launch_is_recognised_reach_the_profiler(nursery, home, app):
     asked = []
 
     def wants(pid):
@@ -147,7 +147,7 @@ async def test_opens_from_before_a_launch_is_recognised_reach_the_recorder(nurse
     assert await until(lambda: app.recorded) == [str(library)]
 
 
-async def test_a_download_is_told_once_it_is_finished_with_its_handler(
+async def test_a_download_is_reported_once_it_is_finished_with_its_handler(
     nursery, home, app, either_group
 ):
     os.utime(create(home / "Downloads/old.pdf"), (0, 0))
@@ -250,7 +250,7 @@ def test_a_plain_user_sees_their_downloads_and_documents_through_inotify():
     ]
 
 
-def test_a_plain_user_without_those_folders_is_told_why_nothing_is_watched():
+def test_a_plain_user_without_those_folders_learns_why_nothing_is_watched():
     def run():
         os.environ.update(HOME="/nonexistent", XDG_CONFIG_HOME="/nonexistent")
         with pytest.raises(Unavailable) as caught:
@@ -260,7 +260,7 @@ def test_a_plain_user_without_those_folders_is_told_why_nothing_is_watched():
     assert "CAP_SYS_ADMIN" in as_nobody(run)
 
 
-async def test_root_is_not_told_that_it_lacks_privilege(nursery, app, monkeypatch):
+async def test_root_does_not_report_that_it_lacks_privilege(nursery, app, monkeypatch):
     monkeypatch.setattr("dipecs_collector.files.monitor.mark_disks", lambda *_: 0)
     feed = RecordingFeed()
     nursery.start_soon(FanotifyMonitor(app).run, feed)

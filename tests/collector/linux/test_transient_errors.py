@@ -14,8 +14,8 @@ from dipecs_collector.files import FanotifyMonitor
 from dipecs_collector.pressure import PressureSource
 from dipecs_collector.processes.proc_events import ProcEventsSource
 from dipecs_collector.processes.tracker import AppTracker
-from dipecs_collector.profiling.profiler import LaunchProfiler, _Share
-from dipecs_collector.profiling.session import Recording
+from dipecs_collector.profiling.profiler import LaunchProfiler, _UserQuota
+from dipecs_collector.profiling.session import ProfilingSession
 from dipecs_spec.protocols.sources import Unavailable
 from tests.support import desktop
 from tests.support.app_processes import Machine, sizes
@@ -69,7 +69,7 @@ async def test_running_apps_and_the_way_of_scanning_stay(machine, tracker):
     with no_descriptors():
         assert sizes(tracker) == {"paint": 1}
         with pytest.raises(OSError, match="Too many open files"):
-            tracker.glance(range(1, 2))
+            tracker.scan_new_pids(range(1, 2))
     assert (sizes(tracker), tracker.reader.method) == ({"paint": 1}, method)
 
 
@@ -83,16 +83,16 @@ async def test_a_process_whose_unit_cannot_be_read_is_not_made_an_app(machine, t
 
 @pytest.mark.parametrize("fault", [OSError(errno.EMFILE, "none left"), ValueError()])
 @pytest.mark.parametrize("is_put_off", [False, True])
-async def test_a_failed_recording_does_not_end_the_recorder(
+async def test_a_failed_recording_does_not_end_the_profiler(
     machine, tracker, nursery, monkeypatch, caplog, fault, is_put_off
 ):
     def fail(*_):
         raise fault
 
-    monkeypatch.setattr(Recording, "run", fail)
+    monkeypatch.setattr(ProfilingSession, "run", fail)
     monkeypatch.setattr("dipecs_collector.profiling.profiler.SHORT_LIVED_SECS", 0)
     recorder = LaunchProfiler(tracker)
-    monkeypatch.setattr(_Share, "is_worth_starting", lambda *_: not is_put_off)
+    monkeypatch.setattr(_UserQuota, "is_worth_starting", lambda *_: not is_put_off)
     nursery.start_soon(recorder.run)
     await until(lambda: tracker._watchers)
     machine.start("paint", "60")

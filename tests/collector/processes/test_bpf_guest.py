@@ -13,7 +13,7 @@ from dipecs_collector.processes.ebpf import EbpfSource
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from tests.collector import test_proc_reader
 from tests.collector.processes import test_ebpf
-from tests.collector.processes.test_ebpf import Diary, caught_up, running
+from tests.collector.processes.test_ebpf import FakeTracker, caught_up, running
 from tests.support import binder_peers
 from tests.support.feeds import until
 
@@ -76,8 +76,8 @@ async def test_calls_from_outside_the_scope_are_only_counted():
 
 
 async def test_a_flood_of_calls_is_bounded_and_costs_no_process_event():
-    diary = Diary()
-    source = EbpfSource(diary)
+    tracker_log = FakeTracker()
+    source = EbpfSource(tracker_log)
     with peers(8000) as (_, client, call):
         async with running(source) as process_feed:
             async with running(BinderProbe(source.ring, Apps())) as feed:
@@ -86,7 +86,7 @@ async def test_a_flood_of_calls_is_bounded_and_costs_no_process_event():
                 await until(lambda: len(feed.events) + feed.losses == 8002)
                 seconds = trio.current_time() - start
                 assert source.ring.mapped.losses.calls > 4000
-            await caught_up(diary)  # the ring outlives the probe
+            await caught_up(tracker_log)  # the ring outlives the probe
     assert EVENTS_PER_SEC <= len(feed.events) <= EVENTS_PER_SEC * (1 + seconds)
     assert feed.events[-1].target_service == "unknown"
-    assert (diary.of(client), process_feed.losses) == (["exit"], 0)
+    assert (tracker_log.of(client), process_feed.losses) == (["exit"], 0)

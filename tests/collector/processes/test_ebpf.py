@@ -23,21 +23,21 @@ from tests.support.puppets import need_bpf, puppet
 from tools.benchmarks.ring import storm
 
 
-class Diary:
+class FakeTracker:
     """A tracker that only notes what it is told."""
 
     def __init__(self):
         self.entries = []
-        self.feeder = None
+        self.event_source = None
         self.rescans = 0
 
     @contextmanager
-    def fed_by(self, name):
-        self.feeder = name
+    def using_source(self, name):
+        self.event_source = name
         try:
             yield
         finally:
-            self.feeder = None
+            self.event_source = None
 
     def executed(self, pid):
         self.entries.append(("exec", pid))
@@ -67,57 +67,57 @@ def run_true():
     return os.waitpid(os.posix_spawnp("true", ["true"], {}), 0)[0]
 
 
-async def caught_up(diary):
+async def caught_up(tracker_log):
     marker = run_true()
-    await until(lambda: "exit" in diary.of(marker))
+    await until(lambda: "exit" in tracker_log.of(marker))
 
 
 async def test_no_short_lived_process_is_missed():
-    diary = Diary()
-    async with running(EbpfSource(diary)) as feed:
-        assert diary.feeder == "ebpf"
+    tracker_log = FakeTracker()
+    async with running(EbpfSource(tracker_log)) as feed:
+        assert tracker_log.event_source == "ebpf"
         pids = await storm(200)
-        await caught_up(diary)
-        await until(lambda: feed.counted == len(diary.entries))
-    assert [diary.of(pid) for pid in pids] == [["exec", "exit"]] * 200
-    assert (feed.losses, diary.rescans, diary.feeder) == (0, 0, None)
+        await caught_up(tracker_log)
+        await until(lambda: feed.counted == len(tracker_log.entries))
+    assert [tracker_log.of(pid) for pid in pids] == [["exec", "exit"]] * 200
+    assert (feed.losses, tracker_log.rescans, tracker_log.event_source) == (0, 0, None)
 
 
 async def test_a_process_exits_with_its_last_thread_only():
-    diary = Diary()
+    tracker_log = FakeTracker()
     with puppet() as child:
-        async with running(EbpfSource(diary)):
+        async with running(EbpfSource(tracker_log)):
             child.do("thread = threading.Thread(); thread.start(); thread.join()")
             child.tell("threading.Thread(target=os.execvp, args=('cat', ['cat'])).start()")
-            await until(lambda: "exec" in diary.of(child.pid))
-            await caught_up(diary)
-            assert diary.of(child.pid) == ["exec"]
+            await until(lambda: "exec" in tracker_log.of(child.pid))
+            await caught_up(tracker_log)
+            assert tracker_log.of(child.pid) == ["exec"]
             child.kill()
-            await until(lambda: diary.of(child.pid) == ["exec", "exit"])
+            await until(lambda: tracker_log.of(child.pid) == ["exec", "exit"])
 
 
 async def test_an_overflow_is_counted_and_followed_by_a_rescan():
-    diary = Diary()
-    source = EbpfSource(diary)
+    tracker_log = FakeTracker()
+    source = EbpfSource(tracker_log)
     async with running(source) as feed:
         consumer = source.ring.mapped.consumer
         position = consumer[0]
         consumer[0] = (position - lib.DP_RING_BYTES) % 2**64  # to the kernel, the ring is now full
         missed = run_true()
         consumer[0] = position
-        await caught_up(diary)
-        await until(lambda: diary.rescans)
+        await caught_up(tracker_log)
+        await until(lambda: tracker_log.rescans)
     assert feed.losses >= 2
-    assert diary.of(missed) == []
+    assert tracker_log.of(missed) == []
 
 
 async def test_a_source_can_be_run_again_and_leaves_nothing_open():
-    diary = Diary()
-    source = EbpfSource(diary)
+    tracker_log = FakeTracker()
+    source = EbpfSource(tracker_log)
     before = len(list(Path("/proc/self/fd").iterdir()))
     for _ in range(2):
         async with running(source):
-            await caught_up(diary)
+            await caught_up(tracker_log)
     assert len(list(Path("/proc/self/fd").iterdir())) <= before
     assert "bpf-map" not in Path("/proc/self/maps").read_text()
 
@@ -125,7 +125,7 @@ async def test_a_source_can_be_run_again_and_leaves_nothing_open():
 async def test_the_tracker_learns_of_an_exec_that_keeps_the_pid():
     with puppet() as child, AppTracker(scope=os.getpid()) as tracker:
         async with running(EbpfSource(tracker)):
-            assert tracker.feeder == "ebpf"
+            assert tracker.event_source == "ebpf"
             child.tell("os.execvp('sleep', ['sleep', '600'])")
             await until(lambda: (found := tracker.find(child.pid)) and found.app == "sleep")
             child.kill()
@@ -160,7 +160,7 @@ trio.run(main)
             inside.kill()
 
 
-def test_a_plain_user_is_told_which_privilege_is_missing():
+def test_a_plain_user_learns_which_privilege_is_missing():
     code = """
 import os, trio
 from dipecs_collector.processes.ebpf import EbpfSource
@@ -180,7 +180,7 @@ trio.run(main)
     assert "sudo dipecs service install" in said
 
 
-def test_without_libbpf_the_reader_steps_down_and_names_the_package(tmp_path):
+def test_without_libbpf_the_reader_falls_back_and_names_the_package(tmp_path):
     need_bpf()
     (tmp_path / "libbpf.so.1").write_text("The loader stops at a file that is no library.")
     code = "from dipecs_collector.proc_reader import *; print(ProcReader().stepped_down.remedy)"
@@ -202,7 +202,7 @@ async def test_what_is_missing_is_named_and_scanning_goes_on(
     need_bpf()
     monkeypatch.setattr(bpf, name, value)
     with pytest.raises(Unavailable, match=reason) as caught:
-        await EbpfSource(Diary()).run(RecordingFeed())
+        await EbpfSource(FakeTracker()).run(RecordingFeed())
     assert caught.value.remedy
     with ProcReader() as reader:
         assert reader.method is ScanMethod.PROC
@@ -212,6 +212,6 @@ async def test_what_is_missing_is_named_and_scanning_goes_on(
 
 async def test_without_a_binder_driver_the_probe_says_so(monkeypatch, tmp_path):
     monkeypatch.setattr(binder, "_MODULES", tmp_path)
-    source = EbpfSource(Diary())
+    source = EbpfSource(FakeTracker())
     with pytest.raises(Unavailable, match="no Binder driver"):
         await BinderProbe(source.ring, None).run(RecordingFeed())

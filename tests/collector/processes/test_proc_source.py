@@ -48,7 +48,7 @@ def source(request):
 
 
 @pytest.fixture
-def endless_trial(monkeypatch):
+def never_confirmed(monkeypatch):
     monkeypatch.setattr(launches, "SHORT_LIVED_SECS", 3600)
 
 
@@ -67,7 +67,7 @@ async def test_a_program_is_a_launch_once_it_has_lived_two_seconds(machine, sour
     assert caplog.messages == [f"paint {verb}, pid {child.pid}" for verb in ("launched", "exited")]
 
 
-async def test_only_an_installed_app_is_a_launch_at_once(machine, source, endless_trial):
+async def test_only_an_installed_app_is_a_launch_at_once(machine, source, never_confirmed):
     async with watching(source) as watch:
         brief = machine.start("paint", "60")
         await until(lambda: watch.roots)
@@ -104,7 +104,7 @@ async def test_between_scans_new_processes_are_found_and_threads_are_not(machine
     if not hasattr(os, "pidfd_open"):
         pytest.skip("needs a Python with os.pidfd_open")
     code = "import threading\nthreading.Thread(target=input).start()"
-    machine.entry("org.x.Chat", machine.script("chat", code, sys.executable), shelf="user")
+    machine.entry("org.x.Chat", machine.script("chat", code, sys.executable), listing="user")
     async with watching() as watch:
         monkeypatch.setattr(watch.tracker, "rescan", lambda: None)
         await trio.sleep(0.3)
@@ -123,11 +123,11 @@ def test_where_pidfds_are_refused_a_running_app_does_not_seem_to_exit(machine, m
     monkeypatch.setattr(os, "pidfd_open", refuse, raising=False)
     viewer = machine.start("viewer", "60")
     with AppTracker(scope=os.getpid()) as tracker:
-        tracker.glance(range(viewer.pid + 1, viewer.pid + 2))
+        tracker.scan_new_pids(range(viewer.pid + 1, viewer.pid + 2))
         assert tracker.has_entry(viewer.pid)
 
 
-async def test_the_way_of_reading_is_told_and_why_it_is_not_the_fastest(machine, monkeypatch):
+async def test_the_way_of_reading_is_reported_and_why_it_is_not_the_fastest(machine, monkeypatch):
     async with watching() as watch:
         assert f"method: {watch.tracker.reader.method}" in await until(lambda: watch.feed.note)
     monkeypatch.setattr(bpf, "_check_privilege", lambda: None)
@@ -137,13 +137,13 @@ async def test_the_way_of_reading_is_told_and_why_it_is_not_the_fastest(machine,
     assert "method: /proc (the kernel does not describe its types" in note
 
 
-async def test_the_end_of_the_scope_is_told(machine, source, nursery):
+async def test_the_end_of_the_scope_is_reported(machine, source, nursery):
     scope, feed = machine.start("paint", "60"), RecordingFeed()
     with AppTracker(scope=scope.pid) as tracker:
         nursery.start_soon(proc_source.ProcSource(tracker).run, feed)
         if source:
             nursery.start_soon(source(tracker).run, RecordingFeed())
-            await until(lambda: tracker.feeder)
+            await until(lambda: tracker.event_source)
         assert "scope" not in await until(lambda: feed.note)
         await trio.sleep(0.3)  # past the scan that follows a change of source
         machine.stop(scope)
@@ -152,7 +152,7 @@ async def test_the_end_of_the_scope_is_told(machine, source, nursery):
 
 
 def test_a_tracker_without_timers_forgets_what_has_ended(machine, monkeypatch):
-    monkeypatch.setattr("dipecs_collector.processes.tracker.UNATTENDED_SECS", 0)
+    monkeypatch.setattr("dipecs_collector.processes.tracker.PRUNE_SECS", 0)
     with AppTracker(scope=os.getpid()) as tracker:
         first = machine.start("paint", "60")
         assert tracker.find(first.pid).app == "paint"
@@ -165,7 +165,7 @@ def test_a_tracker_without_timers_forgets_what_has_ended(machine, monkeypatch):
 async def test_scanning_stops_while_events_are_delivered(machine):
     async with watching() as watch:
         await until(lambda: "scanning" in (watch.feed.note or ""))
-        with watch.tracker.fed_by("ebpf"):
+        with watch.tracker.using_source("ebpf"):
             await until(lambda: "scanning" not in watch.feed.note)
             machine.start("viewer", "60")
             await trio.sleep(0.5)
@@ -175,7 +175,7 @@ async def test_scanning_stops_while_events_are_delivered(machine):
 
 async def test_a_process_that_dies_at_once_is_counted_and_never_identified(machine):
     async with watching() as watch:
-        with watch.tracker.fed_by("ebpf"):
+        with watch.tracker.using_source("ebpf"):
             await until(lambda: watch.feed.active and "scanning" not in watch.feed.note)
             child = machine.start("viewer", "60")
             watch.tracker.executed(child.pid)
@@ -185,7 +185,7 @@ async def test_a_process_that_dies_at_once_is_counted_and_never_identified(machi
     assert watch.roots == []
 
 
-def test_a_storm_defers_identification_and_calm_restores_it(machine, monkeypatch):
+def test_an_exec_burst_defers_identification_and_calm_restores_it(machine, monkeypatch):
     clock = SimpleNamespace(now=time.monotonic())
     monkeypatch.setattr(
         "dipecs_collector.processes.tracker.time", SimpleNamespace(monotonic=lambda: clock.now)
@@ -196,7 +196,7 @@ def test_a_storm_defers_identification_and_calm_restores_it(machine, monkeypatch
             pid = machine.start("sleep", "60").pid
             tracker.executed(pid)
             clock.now += 0.1
-            tracker.settle()
+            tracker.process_due()
             return pid in tracker._tree.nodes
 
         for pid in range(2**30, 2**30 + 100):
@@ -223,10 +223,12 @@ async def test_an_app_that_forks_into_the_background_is_one_launch(machine, conn
 
 async def test_the_connector_stands_by_for_ebpf_and_then_takes_over(machine, connector):
     async with watching(connector) as watch:
-        with watch.tracker.fed_by("ebpf"):
+        with watch.tracker.using_source("ebpf"):
             await until(lambda: not watch.source_feed.active)
             assert "ebpf" in watch.source_feed.note
-        await until(lambda: watch.source_feed.active and watch.tracker.feeder == "proc_events")
+        await until(
+            lambda: watch.source_feed.active and watch.tracker.event_source == "proc_events"
+        )
         machine.start("viewer", "60")
         await until(lambda: watch.launched and watch.source_feed.counted)
 
@@ -300,11 +302,11 @@ async def test_repeated_questions_share_a_scan_and_miss_no_new_process(
     machine, monkeypatch, has_events
 ):
     monkeypatch.setattr("dipecs_collector.processes.tracker.FRESH_SECS", 600)
-    monkeypatch.setattr("dipecs_collector.processes.tracker.PATIENCE_SECS", 30)
+    monkeypatch.setattr("dipecs_collector.processes.tracker.WAIT_SECS", 30)
     with AppTracker(scope=os.getpid()) as tracker:
         with trio.move_on_after(0):
             await tracker.wait()
-        with tracker.fed_by("ebpf") if has_events else contextlib.nullcontext():
+        with tracker.using_source("ebpf") if has_events else contextlib.nullcontext():
             assert sizes(tracker) == {}
             monkeypatch.setattr(tracker.reader, "scan", lambda: pytest.fail("it scanned again"))
             paint = machine.start("paint", "60")

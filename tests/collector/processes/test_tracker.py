@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from dipecs_collector.processes.ownership import read_heritage
+from dipecs_collector.processes.ownership import read_ancestry
 from dipecs_collector.processes.tracker import AppTracker
 from tests.support.app_processes import Machine, launch_log, sizes
 from tests.support.feeds import until
@@ -106,8 +106,8 @@ async def test_an_upgrade_keeps_the_id_and_the_path(machine, tracker):
     assert (process.app, process.executable) == ("org.x.Viewer", str(path))
 
 
-async def test_a_pid_is_found_before_any_event_or_scan_tells_of_it(machine, tracker):
-    with tracker.fed_by("ebpf"):
+async def test_a_pid_is_found_before_any_event_or_scan_reports_it(machine, tracker):
+    with tracker.using_source("ebpf"):
         script = machine.script("editor", "exec 3<&0; (read line <&3) & echo $!; wait")
         helper = int(machine.start(script, stdout=subprocess.PIPE).stdout.readline())
         assert (await until(lambda: tracker.find(helper))).app == "editor"
@@ -146,7 +146,7 @@ async def test_a_dying_process_is_not_launched_again(machine, tracker):
     await until(lambda: tracker.reader.read(big.pid).rss_kb > 400 << 10)
     roots = launch_log(tracker)
     big.kill()
-    while not read_heritage(f"/proc/{big.pid}").is_exiting:
+    while not read_ancestry(f"/proc/{big.pid}").is_exiting:
         pass
     tracker.exited(big.pid)
     assert (sizes(tracker), roots()) == ({}, [])
@@ -164,9 +164,9 @@ async def test_ended_processes_leave_nothing_behind(machine, tracker):
     for child in children:
         machine.stop(child)
     assert sizes(tracker) == {}
-    tracker.settle()
+    tracker.process_due()
     assert list(tracker._tree.launches) == []
-    assert not tracker._tree.launches._by_mark
+    assert not tracker._tree.launches._by_key
     assert tracker._tree.nodes.keys().isdisjoint(child.pid for child in children)
 
 

@@ -16,11 +16,11 @@ from dipecs_collector.linux import procfs
 from dipecs_collector.processes.proc_source import ProcSource
 from dipecs_collector.processes.tracker import AppTracker
 from dipecs_collector.profiling import command, residency
-from dipecs_collector.profiling import profiler as recorder_module
+from dipecs_collector.profiling import profiler as profiler_module
 from dipecs_collector.profiling import session as launch
 from dipecs_collector.profiling.command import record_command
 from dipecs_collector.profiling.footprint import Footprint
-from dipecs_collector.profiling.opens import Opens
+from dipecs_collector.profiling.opens import OpenRecorder
 from dipecs_collector.profiling.profiler import LaunchProfiler
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from dipecs_spec.host.ranges import subtract, total
@@ -72,7 +72,7 @@ def reader(tmp_path_factory):
 
 
 def need_fanotify():
-    with Opens(PathFilter(())) as opens:
+    with OpenRecorder(PathFilter(())) as opens:
         need(opens.is_complete, "fanotify")
 
 
@@ -120,12 +120,14 @@ def test_the_reads_of_an_instant_child_are_seen_and_a_strangers_are_not(reader, 
 
 def test_output_pseudo_files_and_excluded_folders_are_left_out(reader, tmp_path):
     (tmp_path / "private").mkdir()
-    diary, output = cold_file(tmp_path / "private/diary", 4 * MIB), tmp_path / "output"
-    script = f"head -c 3M /dev/zero > {output}; {reader} map {diary} hold /proc/stat sleep 300"
-    seen = record("sh", "-c", script, exclude=[diary.parent]).observation
+    tracker_log, output = cold_file(tmp_path / "private/diary", 4 * MIB), tmp_path / "output"
+    script = (
+        f"head -c 3M /dev/zero > {output}; {reader} map {tracker_log} hold /proc/stat sleep 300"
+    )
+    seen = record("sh", "-c", script, exclude=[tracker_log.parent]).observation
     paths = {file.path for file in seen.files}
     assert str(reader) in paths
-    assert paths.isdisjoint({str(diary), str(output), "/proc/stat", "/dev/zero"})
+    assert paths.isdisjoint({str(tracker_log), str(output), "/proc/stat", "/dev/zero"})
 
 
 def test_a_plain_user_learns_the_ranges_of_roots_files(reader):
@@ -150,13 +152,13 @@ def test_the_middle_of_a_huge_file_is_seen_and_its_holes_are_not_guessed(tmp_pat
         file.truncate(size)
         os.pwrite(file.fileno(), os.urandom(MIB), middle)
         assert is_about(residency.cached_ranges(file.fileno(), size), ((middle, MIB),), 2 * MIB)
-        assert total(residency.Guesser().guess(file.fileno(), size, ())) < size // 32
+        assert total(residency.ResidencyEstimator().guess(file.fileno(), size, ())) < size // 32
 
 
 def test_a_page_that_arrives_during_the_probe_is_not_guessed(tmp_path, monkeypatch):
     monkeypatch.setattr(residency, "_RWF_NOWAIT", 0)  # as on a disk that answers at once
     with cold_file(tmp_path / "unread", 8 * MIB).open("rb") as file:
-        assert total(residency.Guesser().guess(file.fileno(), 8 * MIB, ())) < MIB
+        assert total(residency.ResidencyEstimator().guess(file.fileno(), 8 * MIB, ())) < MIB
 
 
 def test_a_sandboxed_apps_files_get_the_hosts_paths(reader, tmp_path):
@@ -200,7 +202,7 @@ def test_a_file_that_is_open_only_while_it_is_read_is_caught(reader, tmp_path):
             alive = [procfs.status(process.pid).id]
             while of(footprint.observe(blank, []).files, file) is None:
                 assert process.poll() is None
-                footprint.catch_reads(alive, 0.5, rest=1)
+                footprint.catch_reads(alive, 0.5, sleep_ratio=1)
         finally:
             process.kill()
 
@@ -216,8 +218,8 @@ def test_a_reused_pid_is_not_sampled():
 async def watched(nursery):
     """A recorder on this process's descendants, and what it has reported."""
     with AppTracker(scope=os.getpid()) as tracker:
-        recorder, feed = LaunchProfiler(tracker), RecordingFeed()
-        seen = start_profiler(nursery, recorder)
+        profiler, feed = LaunchProfiler(tracker), RecordingFeed()
+        seen = start_profiler(nursery, profiler)
         nursery.start_soon(ProcSource(tracker).run, feed)
         await until(lambda: feed.active and tracker._watchers)
 
@@ -226,27 +228,27 @@ async def watched(nursery):
             tracker.executed(process.pid)
             return process
 
-        yield tracker, recorder, seen, start
+        yield tracker, profiler, seen, start
         nursery.cancel_scope.cancel()
 
 
 async def test_an_ordinary_launch_is_reported_early_and_counted_once(
     watched, nursery, reader, tmp_path
 ):
-    tracker, recorder, seen, start = watched
+    tracker, profiler, seen, start = watched
     mapped, read = cold_file(tmp_path / "mapped", 16 * MIB), cold_file(tmp_path / "read", 8 * MIB)
     files = RecordingFeed()
     if os.geteuid() == 0:
-        nursery.start_soon(FanotifyMonitor(tracker, recorder=recorder).run, files)
+        nursery.start_soon(FanotifyMonitor(tracker, profiler=profiler).run, files)
         await until(lambda: files.active)
     began_ms = time.time() * 1000
     process = await start(reader, "fork", "-", "read", read, "map", mapped, "sleep", 50_000)
     await until(lambda: seen)
     assert seen[0].provisional and is_about(of(seen[0].files, mapped), THIRD_MIB)
-    assert recorder.wants(process.pid) and not recorder.wants(os.getpid())
+    assert profiler.wants(process.pid) and not profiler.wants(os.getpid())
     os.kill(*procfs.children(process.pid), signal.SIGKILL)
     await process.wait()
-    await until(lambda: not recorder.recording)
+    await until(lambda: not profiler.recording)
     [final] = [each for each in seen if not each.provisional]
     assert (final.app, final.executable) == ("reader", str(reader))
     assert final.started_ms == pytest.approx(began_ms, abs=2000)
@@ -255,12 +257,14 @@ async def test_an_ordinary_launch_is_reported_early_and_counted_once(
         assert of(final.cached, read) == THIRD_MIB
 
 
-async def test_a_launch_that_settles_is_over_while_the_app_runs_on(watched, reader, monkeypatch):
+async def test_a_launch_that_stops_reading_is_over_while_the_app_runs_on(
+    watched, reader, monkeypatch
+):
     monkeypatch.setattr(launch, "MIN_SECS", 0.5)
     monkeypatch.setattr(launch, "QUIET_SECS", 0.3)
-    _, recorder, seen, start = watched
+    _, profiler, seen, start = watched
     process = await start(reader, "sleep", 50_000)
-    await until(lambda: seen and not recorder.recording)
+    await until(lambda: seen and not profiler.recording)
     assert process.poll() is None and not seen[-1].provisional
     process.kill()
     await process.wait()
@@ -271,14 +275,14 @@ async def test_a_short_launch_is_learned_only_with_a_desktop_entry(
     watched, reader, monkeypatch, has_entry
 ):
     monkeypatch.setattr(launch, "SHORT_LIVED_SECS", 40)
-    tracker, recorder, seen, start = watched
+    tracker, profiler, seen, start = watched
     monkeypatch.setattr(tracker, "has_entry", lambda _: has_entry)
     process = await start(reader, "sleep", 50_000)
-    await until(lambda: any(each.cpu_secs for each in recorder._recordings))
+    await until(lambda: any(each.cpu_secs for each in profiler._recordings))
     await trio.sleep(0.3)
     process.kill()
     await process.wait()
-    await until(lambda: not recorder.recording)
+    await until(lambda: not profiler.recording)
     await until(lambda: seen)
     assert any(each.files for each in seen) == has_entry
     assert seen[-1].provisional != has_entry
@@ -290,14 +294,14 @@ async def test_a_command_that_runs_through_many_helpers_is_a_job_and_not_learned
     monkeypatch.setattr(launch, "SHORT_LIVED_SECS", 60)
     monkeypatch.setattr(launch, "MIN_SECS", 60)
     monkeypatch.setattr(launch, "JOB_HELPERS", 3)
-    _, recorder, seen, start = watched
+    _, profiler, seen, start = watched
     job = tmp_path / "job"
     job.write_text("#!/bin/sh\nwhile :; do sleep 0.4; done\n")
     job.chmod(0o755)
     process = await start(job)
     try:
-        await until(lambda: recorder.recording)
-        await until(lambda: not recorder.recording)
+        await until(lambda: profiler.recording)
+        await until(lambda: not profiler.recording)
         assert process.poll() is None and not any(each.files for each in seen)
     finally:
         process.kill()
@@ -305,23 +309,23 @@ async def test_a_command_that_runs_through_many_helpers_is_a_job_and_not_learned
 
 
 async def test_a_crowd_of_commands_leaves_room_for_an_app(watched, monkeypatch):
-    tracker, recorder, _, _ = watched
+    tracker, profiler, _, _ = watched
     monkeypatch.setattr(tracker, "has_entry", lambda pid: pid == 2**30)
     own = ProcessId(0, start_ticks=0)
     pids = range(2**30 + 50, 2**30 - 1, -1)
     for pid in pids:
         root = AppProcess(id=attrs.evolve(own, pid=pid), app=f"cc{pid}", uid=0, executable=None)
         tracker._watchers[0].send_nowait(root)
-    while not recorder.recording:
+    while not profiler.recording:
         await trio.lowlevel.checkpoint()
-    wanted = [pid for pid in pids if recorder.wants(pid)]
-    assert wanted == [*pids[: recorder_module.MAX_ON_SPEC], 2**30]
+    wanted = [pid for pid in pids if profiler.wants(pid)]
+    assert wanted == [*pids[: profiler_module.MAX_SPECULATIVE], 2**30]
 
 
 async def test_a_command_that_found_no_room_is_recorded_once_it_has_lasted(
     watched, reader, monkeypatch
 ):
-    monkeypatch.setattr(recorder_module, "MAX_ON_SPEC", 0)
+    monkeypatch.setattr(profiler_module, "MAX_SPECULATIVE", 0)
     _, _, seen, start = watched
     process = await start(reader, "sleep", 50_000)
     await until(lambda: seen)
@@ -335,16 +339,16 @@ async def test_an_app_that_keeps_starting_warm_is_only_counted_until_it_starts_c
 ):
     for name in ("MIN_SECS", "QUIET_SECS"):
         monkeypatch.setattr(launch, name, 0.5)
-    for module in (launch, recorder_module):
+    for module in (launch, profiler_module):
         monkeypatch.setattr(module, "WARM_BYTES", 3 * MIB)
-    monkeypatch.setattr(recorder_module, "STABLE_LAUNCHES", 1)
-    _, recorder, seen, start = watched
+    monkeypatch.setattr(profiler_module, "STABLE_LAUNCHES", 1)
+    _, profiler, seen, start = watched
     cold = [word for n in "abcd" for word in ("map", cold_file(tmp_path / n, 3 * MIB))]
     finals = []
     for steps in ([], [], cold):
         seen.clear()
         process = await start(reader, *steps, "sleep", 50_000)
-        await until(lambda: seen and not recorder.recording)
+        await until(lambda: seen and not profiler.recording)
         finals.append(seen[-1])
         process.kill()
         await process.wait()
@@ -353,7 +357,7 @@ async def test_an_app_that_keeps_starting_warm_is_only_counted_until_it_starts_c
 
 
 async def test_a_process_that_becomes_another_app_takes_its_files_along(watched, reader, tmp_path):
-    tracker, recorder, seen, start = watched
+    tracker, profiler, seen, start = watched
     other = shutil.copy(reader, tmp_path / "other")
     file, script = cold_file(tmp_path / "mapped", 3 * MIB), tmp_path / "first.py"
     words = ["other", "sleep", "1000", "map", str(file), "sleep", "50000"]
@@ -364,5 +368,5 @@ async def test_a_process_that_becomes_another_app_takes_its_files_along(watched,
     await until(lambda: any(of(each.files, file) for each in seen))
     process.kill()
     await process.wait()
-    await until(lambda: not recorder.recording)
+    await until(lambda: not profiler.recording)
     assert {each.app for each in seen if of(each.files, file)} == {"other"}

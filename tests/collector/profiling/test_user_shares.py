@@ -10,14 +10,14 @@ import pytest
 import trio.testing
 
 from dipecs_collector.files import monitor
-from dipecs_collector.files.activity import OCCASION_GAP_SECS, Activity
-from dipecs_collector.files.classify import Sifter, Sighting
+from dipecs_collector.files.classify import FileEvent, FileEventFilter
 from dipecs_collector.files.path_filter import PathFilter
+from dipecs_collector.files.rate_limit import OCCASION_GAP_SECS, RateLimiter
 from dipecs_collector.linux import blocking_reads
 from dipecs_collector.linux.fanotify import OPEN
 from dipecs_collector.processes import launches
 from dipecs_collector.processes.tracker import AppTracker
-from dipecs_collector.profiling import profiler as recorder_module
+from dipecs_collector.profiling import profiler as profiler_module
 from dipecs_collector.profiling.profiler import LaunchProfiler
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from tests.support import events
@@ -44,10 +44,10 @@ def start():
 @pytest.fixture
 async def recorded(nursery):
     with AppTracker(scope=os.getpid()) as tracker:
-        recorder = LaunchProfiler(tracker)
-        seen = start_profiler(nursery, recorder)
+        profiler = LaunchProfiler(tracker)
+        seen = start_profiler(nursery, profiler)
         await until(lambda: tracker._watchers)
-        yield tracker, recorder, seen
+        yield tracker, profiler, seen
         nursery.cancel_scope.cancel()
 
 
@@ -56,42 +56,42 @@ def process(uid, app="viewer", pid=1):
 
 
 async def test_launches_past_a_users_share_are_counted_as_theirs(recorded, start, monkeypatch):
-    for name in ("MAX_RECORDINGS", "MAX_ON_SPEC", "_MAX_WAITING"):
-        monkeypatch.setattr(recorder_module, name, 1)
-    tracker, recorder, seen = recorded
+    for name in ("MAX_RECORDINGS", "MAX_SPECULATIVE", "_MAX_WAITING"):
+        monkeypatch.setattr(profiler_module, name, 1)
+    tracker, profiler, seen = recorded
     for number, uid in enumerate([ONE] * 4 + [OTHER]):
         tracker.find(pid := start(f"app{number}", uid).pid)
     await trio.testing.wait_all_tasks_blocked()
-    assert recorder.wants(pid)
+    assert profiler.wants(pid)
     await until(lambda: {each.app for each in seen if each.files} == {"app0", "app4"})
-    await until(lambda: recorder.unrecorded == {ONE: 3})
+    await until(lambda: profiler.unrecorded == {ONE: 3})
 
 
 async def test_brief_commands_use_up_their_own_users_budget(recorded, start, monkeypatch):
-    monkeypatch.setattr(recorder_module, "WASTE_BURST_SECS", 1e-9)
-    monkeypatch.setattr(recorder_module, "WASTE_SHARE", 1e-9)
-    tracker, recorder, _ = recorded
+    monkeypatch.setattr(profiler_module, "WASTE_BURST_SECS", 1e-9)
+    monkeypatch.setattr(profiler_module, "WASTE_SHARE", 1e-9)
+    tracker, profiler, _ = recorded
     tracker.find((brief := start("brief", ONE)).pid)
     await trio.testing.wait_all_tasks_blocked()
     brief.kill()
-    await until(lambda: not recorder.recording)
+    await until(lambda: not profiler.recording)
     pids = [start(f"app{uid}", uid).pid for uid in (ONE, OTHER)]
     assert all(map(tracker.find, pids))
     await trio.testing.wait_all_tasks_blocked()
-    assert [recorder.wants(pid) for pid in pids] == [False, True]
-    assert not recorder.unrecorded
+    assert [profiler.wants(pid) for pid in pids] == [False, True]
+    assert not profiler.unrecorded
 
 
 def test_a_flood_of_opens_pushes_out_only_its_own_users(start, monkeypatch):
-    monkeypatch.setattr(monitor, "_MOST_HELD", 10)
+    monkeypatch.setattr(monitor, "_MAX_DEFERRED", 10)
     quiet, busy = start("quiet", OTHER).pid, start("busy", ONE).pid
-    held = [monitor._Held(pid, 1, [(OPEN, b"/", b"a")] * 5, []) for pid in [quiet, *[busy] * 9]]
+    held = [monitor._Deferred(pid, 1, [(OPEN, b"/", b"a")] * 5, []) for pid in [quiet, *[busy] * 9]]
     kept, pushed_out = monitor._still_waiting(held, now=0)
     assert ([each.pid for each in kept], pushed_out) == ([quiet, busy, busy], 35)
 
 
 def test_a_users_files_stay_remembered_beside_anothers_thousands():
-    activity, mine = Activity(), attrs.evolve(events.accessed("/a.pdf"), uid=OTHER)
+    activity, mine = RateLimiter(), attrs.evolve(events.accessed("/a.pdf"), uid=OTHER)
     for occasion in range(3):
         told = activity.admit(mine, now := occasion * OCCASION_GAP_SECS)
         for number in range(1100):
@@ -104,8 +104,8 @@ def test_two_users_of_one_app_and_file_each_get_their_event(tmp_path):
     for name in names:
         (tmp_path / name).write_text("text")
     opens = [(ONE, name) for name in names] + [(OTHER, names[0])]
-    sightings = (Sighting(OPEN, str(tmp_path), name, process(uid)) for uid, name in opens)
-    assert Sifter(PathFilter(())).sift(sightings)[-1].uid == OTHER
+    file_events = (FileEvent(OPEN, str(tmp_path), name, process(uid)) for uid, name in opens)
+    assert FileEventFilter(PathFilter(())).select(file_events)[-1].uid == OTHER
 
 
 def test_a_users_launch_is_reported_before_anothers_thousands():
@@ -116,19 +116,19 @@ def test_a_users_launch_is_reported_before_anothers_thousands():
         )
         launch.members[pid] = process(uid, pid=pid)
         table.open(launch)
-    table.settle(now=1)
+    table.confirm_due(now=1)
     assert table.started[0].uid == OTHER
     assert [report.uid for report in table.take_reports()] == [OTHER, *[ONE] * launches.MAX_UNSENT]
 
 
 def test_the_stuck_reads_of_two_users_leave_threads_for_a_third():
-    reads, release = blocking_reads.SlowReads(), threading.Event()
-    reads.patience = 0
+    reads, release = blocking_reads.BlockingReads(), threading.Event()
+    reads.wait_secs = 0
     try:
         for number in range(60):
             with pytest.raises((blocking_reads.Pending, blocking_reads.Stuck)):
                 reads.call((number % 2, number % 3), number, release.wait)
-        reads.patience = 30
+        reads.wait_secs = 30
         assert reads.call("third", None, lambda: "read") == "read"
     finally:
         release.set()

@@ -7,8 +7,8 @@ from dipecs_collector.desktop.screen import ScreenSource
 from dipecs_collector.event_file.rows import MAX_ROW_BYTES, EventRow, LineSplitter, parse_event_row
 from dipecs_collector.event_file.source import EventFilePosition, EventFileSource
 from dipecs_collector.files import FanotifyMonitor
+from dipecs_collector.linux.errors import is_out_of_resources
 from dipecs_collector.linux.resources import read_resources
-from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_collector.pressure import PressureSource
 from dipecs_collector.proc_reader import Change, ProcessChange, ProcReader
 from dipecs_collector.processes.binder import BinderProbe

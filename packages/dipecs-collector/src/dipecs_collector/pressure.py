@@ -1,4 +1,4 @@
-"""Memory and I/O pressure, from PSI triggers: the kernel wakes us, and nothing polls."""
+"""The ``pressure`` source: memory and I/O stalls from PSI triggers, without polling."""
 
 import contextlib
 import math
@@ -10,10 +10,9 @@ import attrs
 import trio
 
 from dipecs_collector.linux.clock import now_ms
+from dipecs_collector.linux.errors import INSTALL_SERVICE, is_out_of_resources
 from dipecs_collector.linux.pollpri import wait_priority
-from dipecs_collector.linux.privilege import INSTALL_SERVICE
 from dipecs_collector.linux.resources import pressure_files, read_resources, read_stall
-from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import ResourceState
 
@@ -38,7 +37,7 @@ _RULES = (_Rule("memory", 5, quiet_secs=0), _Rule("io", 30, quiet_secs=60))
 
 
 class _Trigger:
-    """It lasts as long as its descriptor."""
+    """A PSI trigger. Closing its descriptor removes it."""
 
     def __init__(self, rule: _Rule, path: Path) -> None:
         self.rule = rule
@@ -56,11 +55,10 @@ class _Trigger:
         self._read_at = trio.current_time()
 
     def measure(self, *, fired: bool) -> float | None:
-        """The share of time stalled since the last measurement; None for a false alarm.
+        """Return the percentage of time stalled since the last call, or None for a false alarm.
 
-        A trigger tells only that its threshold was passed in the last window. That is the least
-        that the figure can be, however long the calm before it. A new trigger can fire once for
-        stalls that are older than itself.
+        If the trigger fired, the result is at least its threshold, since a long quiet period would
+        dilute the average. A new trigger can fire once for stalls that happened before it was set.
         """
         stall = read_stall(self.path)
         if stall is None:

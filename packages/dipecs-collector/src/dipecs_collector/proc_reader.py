@@ -1,4 +1,4 @@
-"""Every process at first, then only what changed."""
+"""Scan the processes, and report only what changed since the last scan."""
 
 import enum
 import errno
@@ -16,7 +16,7 @@ import attrs
 
 from dipecs_collector._native import ffi, lib
 from dipecs_collector.linux import bpf
-from dipecs_collector.linux.transient_errors import is_out_of_resources
+from dipecs_collector.linux.errors import is_out_of_resources
 from dipecs_spec.protocols.sources import Unavailable
 from dipecs_spec.vocabulary import ProcState
 
@@ -120,7 +120,7 @@ def _scan_tasks(scanner: Any, link: int) -> int:
 
 @contextmanager
 def _task_iterator(root: int, is_live: bool) -> Iterator[int]:
-    """Yields its link, once it has given this process the identity that /proc gives it."""
+    """Attach the BPF task iterator, check that it agrees with /proc, and yield its link."""
     if not is_live:
         raise Unavailable(
             "the process folder is not the procfs of this PID namespace",

@@ -1,4 +1,4 @@
-"""One phone, through the ``adb`` program."""
+"""Run commands on one phone through the ``adb`` program."""
 
 import contextlib
 import os
@@ -62,7 +62,7 @@ class Adb:
         self.identity: str | None = None
 
     async def connect(self) -> str:
-        """Find the phone, and return its identity. Once found, no other is taken for it."""
+        """Find the phone and return its serial number. Later calls accept no other phone."""
         self._serial = None
         listing = await _run(["devices"])
         if listing.status:
@@ -90,7 +90,7 @@ class Adb:
         return _output_of(self._shell(shlex.join(words)))
 
     def changes(self) -> contextlib.AbstractAsyncContextManager[trio.abc.ReceiveStream]:
-        """Bytes come at once, and then each time a device comes, goes or changes its state."""
+        """Stream ``adb track-devices``, which prints at once and on every change of device state."""
         return _output_of(["track-devices"])
 
     def _shell(self, command: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The rows of the original's collector app, followed over adb, and their echoes in the log."""
+"""Follow the event file of the DiPECS Android app over adb, and drop duplicates of the log."""
 
 import shlex
 from collections import deque
@@ -19,13 +19,13 @@ _SAME_MS = 2000
 
 
 async def collector_file_size(adb: Adb) -> int | None:
-    """None unless a debug build of the app is installed, and has written a row."""
+    """Return the size of the app's event file, or None without a debug build that wrote one."""
     size = (await adb(shlex.join([*_AS_THE_APP, "stat", "-c", "%s", _FILE]))).text.strip()
     return int(size) if size.isdecimal() else None
 
 
 class CollectorAppReader:
-    """Begins at the end of the file, and after an unplugging goes on where it was."""
+    """Reads new rows of the app's event file, and resumes after a reconnection."""
 
     def __init__(self, adb: Adb) -> None:
         self._adb = adb
@@ -75,13 +75,13 @@ async def _next_chunk(stream: trio.abc.ReceiveStream) -> bytes:
 
 
 class DuplicateFilter:
-    """The app reports a switch up to 5 s after the log, so both would teach A, B, A, B."""
+    """Detects events that both the log and the app report, which would count twice."""
 
     def __init__(self) -> None:
         self._recent: deque[tuple[object, tuple[object, ...], int]] = deque(maxlen=256)
 
-    def is_duplicate(self, event: raw.RawEvent, teller: object) -> bool:
-        """Whether another teller has told of this already. Each report cancels one echo."""
+    def is_duplicate(self, event: raw.RawEvent, source: object) -> bool:
+        """Whether another source has reported this event. Each report matches only once."""
         what: tuple[object, ...]
         match event:
             case raw.AppTransition():
@@ -98,9 +98,9 @@ class DuplicateFilter:
         )
         for report in self._recent:
             other, same, time_ms = report
-            if other != teller and same == what and abs(event.timestamp_ms - time_ms) <= _SAME_MS:
+            if other != source and same == what and abs(event.timestamp_ms - time_ms) <= _SAME_MS:
                 self._recent.remove(report)
                 return True
         if not is_bare:
-            self._recent.append((teller, what, event.timestamp_ms))
+            self._recent.append((source, what, event.timestamp_ms))
         return False

@@ -1,4 +1,4 @@
-"""What a phone's shell prints of its battery, screen, notifications, processes and memory."""
+"""Parse the output of ``dumpsys`` and other shell commands on a phone."""
 
 import re
 
@@ -58,7 +58,7 @@ def read_screen(dump: str) -> Screen | None:
 
 
 def read_notifications(dump: str) -> dict[str, NotificationText]:
-    """By ``Posted.key``."""
+    """Return the text of each notification, keyed by ``Posted.key``."""
     found: dict[str, NotificationText] = {}
     for record in _RECORD.split(dump)[1:]:
         if not (header := _HEADER.match(record)):
@@ -100,7 +100,7 @@ def read_compaction(settings: str) -> bool | None:
 
 
 def read_processes(listing: str, states: str = "") -> dict[str, list[PhoneProcess]]:
-    """By package. The system's own processes are left out, so nothing ever acts on them."""
+    """Group app processes by package. System processes are omitted, so nothing acts on them."""
     cached = read_cached(states)
     apps: dict[str, list[PhoneProcess]] = {}
     rows = re.findall(r"^ *(\d{1,10}) +(\d{1,12}) +([\w.]+)(:[\w.:]+)? *$", listing, re.M | re.A)

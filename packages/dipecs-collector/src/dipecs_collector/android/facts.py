@@ -1,4 +1,4 @@
-"""What one line of an event log or of usage statistics says, in any version of Android."""
+"""Parsed entries of the event log and of usage statistics, independent of Android version."""
 
 from typing import TypeAlias
 
@@ -9,7 +9,7 @@ from dipecs_spec.vocabulary import NotificationAction, ScreenMode
 
 @attrs.frozen
 class Resumed:
-    """``tag`` tells a second resume from a second report of the same one."""
+    """An activity came to the foreground. ``tag`` is the log tag, used to detect duplicates."""
 
     package: str
     activity: str
@@ -62,7 +62,7 @@ class Screen:
 
 @attrs.frozen
 class Battery:
-    """None leaves the last value as it is."""
+    """A battery update. A field of None is unchanged."""
 
     percent: int | None = None
     is_charging: bool | None = None

@@ -1,4 +1,4 @@
-"""Turns a log's times, which may lack both a year and a zone, into times since 1970."""
+"""Convert log timestamps, which may lack a year and a time zone, to Unix time."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ _JITTER_MS = 60_000
 
 
 class Years:
-    """Gives dates their year: the first gets ``first``, or else none may lie after ``latest``."""
+    """Infers missing years, counting from ``first`` or else so that no date is after ``latest``."""
 
     def __init__(self, first: int | None, latest: datetime) -> None:
         self.latest = latest
@@ -25,7 +25,7 @@ class Years:
         self._month: int | None = None
 
     def read(self, line: Line) -> tuple[int, bool]:
-        """Milliseconds since 1970, and whether they are on a wall clock that lacks its zone."""
+        """Return Unix milliseconds, and whether they are local time that still needs a zone."""
         if line.time.isdigit():
             return int(line.time) * 1000 + line.ms, False
         dated = line.time if line.time[4] == "-" else f"{self._year_of(line.time)}-{line.time}"
@@ -62,14 +62,14 @@ def _last_year_with(day: str, latest: datetime) -> int:
 
 
 class WallClock:
-    """Reads one log's times, in the log's order, as those of ``zone`` or else of this machine."""
+    """Converts one log's local times, in order, using ``zone`` or else this machine's."""
 
     def __init__(self, zone: tzinfo | None) -> None:
         self._zone = zone
         self._last_ms = 0
 
     def moment(self, wall_ms: int) -> int:
-        """In the hour that repeats when summer time ends, a step back begins the second pass."""
+        """Return Unix milliseconds. When DST ends, a step back begins the repeated hour."""
         wall = datetime.fromtimestamp(wall_ms // 1000, UTC).replace(tzinfo=self._zone)
         first, second = (
             int(wall.replace(fold=fold).timestamp()) * 1000 + wall_ms % 1000 for fold in (0, 1)

@@ -1,4 +1,4 @@
-"""The lines of ``logcat -b events``.
+"""Parse the lines of ``logcat -b events``.
 
 The tags are those of AOSP's EventLogTags.logtags files. Android 4.2 put a user id in front of
 most of them, Android 11 renamed the activity tags from am_ to wm_, and releases and vendors append
@@ -24,6 +24,9 @@ from dipecs_collector.android.facts import (
 from dipecs_spec.codec import FormatError
 from dipecs_spec.host.android import is_package
 from dipecs_spec.vocabulary import NotificationAction, ScreenMode
+
+#: logd keeps about 4 KiB of an entry.
+MAX_LINE_CHARS = 1 << 14
 
 # The formats "time" and "threadtime", with any of the modifiers year, zone, epoch, usec and uid.
 _LINE = re.compile(
@@ -56,7 +59,7 @@ class Line(NamedTuple):
 
 
 def split_line(text: str) -> Line | None:
-    """None if it is no log line."""
+    """Split a log line into its fields, or return None if it is not one."""
     if not (match := _LINE.match(text)):
         return None
     time, ms, offset, tag, old_tag = match.groups()
@@ -64,7 +67,7 @@ def split_line(text: str) -> Line | None:
 
 
 def read_fact(line: Line) -> Fact | None:
-    """None for a tag of no use. Raises ``FormatError``, which never quotes the line."""
+    """Parse an entry, or return None for an unused tag. Errors never quote the line."""
     if not (reader := _READERS.get(line.tag)):
         return None
     if line.payload.startswith("[") and not line.payload.endswith("]"):
@@ -76,7 +79,7 @@ def read_fact(line: Line) -> Fact | None:
 
 
 def is_ongoing(notification: str) -> bool:
-    """From ``Notification.toString()``, which spells out the flags since Android 15."""
+    """Read the ongoing flag from ``Notification.toString()``: hex, or names since Android 15."""
     if not (match := _FLAGS.search(notification)):
         return False
     if match[1]:
@@ -195,3 +198,38 @@ _READERS: dict[str, Callable[[str, str], Fact | None]] = {
     "battery_status": _battery,
 }
 NOTIFICATION_TAGS = frozenset(tag for tag in _READERS if tag.startswith("notification_"))
+
+
+class LineJoiner:
+    """Rejoins entries that logcat split at a newline, as in a notification's base64 tag."""
+
+    def __init__(self) -> None:
+        self._open: tuple[int, str, Line] | None = None
+
+    def feed(self, number: int, text: str) -> list[tuple[int, str]]:
+        if self._open and (rest := _continuation(self._open[2], text)) is not None:
+            number, text = self._open[0], f"{self._open[1].rstrip()}\n{rest}"
+            self._open = None
+        entries = self.finish()
+        line = split_line(text) if "notification_" in text else None
+        if line and _is_open(line) and len(text) < MAX_LINE_CHARS:
+            self._open = number, text, line
+            return entries
+        return [*entries, (number, text)]
+
+    def finish(self) -> list[tuple[int, str]]:
+        """Return the pending incomplete entry, if any."""
+        entry, self._open = self._open, None
+        return [entry[:2]] if entry else []
+
+
+def _is_open(line: Line) -> bool:
+    return line.tag in NOTIFICATION_TAGS and line.payload[:1] == "[" and line.payload[-1] != "]"
+
+
+def _continuation(first: Line, text: str) -> str | None:
+    """Return the text that continues ``first``, or None if this line starts a new entry."""
+    if not (line := split_line(text)):
+        return text.strip() if text.startswith((",", "|")) else None
+    is_same = (line.time, line.ms, line.tag) == (first.time, first.ms, first.tag)
+    return line.payload if is_same and not line.payload.startswith("[") else None

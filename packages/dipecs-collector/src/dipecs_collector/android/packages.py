@@ -1,4 +1,4 @@
-"""A phone's catalog: which apps it has, which of them run, and when each was last in use."""
+"""Track a phone's installed and running apps, and when each was last used."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,9 +11,9 @@ from dipecs_spec.host.android import PhoneProcess, Shell, is_package
 from dipecs_spec.host.memory import Resources
 from dipecs_spec.vocabulary import Transition
 
-#: A reading serves the decisions of this long, so that a burst of them costs the phone one.
+#: How long a reading is cached, so that a burst of decisions queries the phone once.
 FRESH_SECS = 5
-#: Apps are installed and removed while the phone is served.
+#: How often the installed packages are listed again.
 LISTED_SECS = 600
 _MAX_APPS = 4096
 

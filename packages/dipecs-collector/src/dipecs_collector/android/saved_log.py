@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from datetime import datetime, tzinfo
 
 from dipecs_collector.android.log_times import Years
-from dipecs_collector.android.logcat import read_fact, split_line
-from dipecs_collector.android.multiline import LineJoiner
-from dipecs_collector.android.saved_text import MAX_LINE_CHARS, ZIP_MAGIC, blocks
+from dipecs_collector.android.logcat import MAX_LINE_CHARS, LineJoiner, read_fact, split_line
+from dipecs_collector.android.saved_text import ZIP_MAGIC, blocks
 from dipecs_collector.android.timeline import Timeline
-from dipecs_collector.android.translator import Narrator
+from dipecs_collector.android.translator import EventTranslator
 from dipecs_collector.android.usage_stats import read_usage_fact, split_usage_line
 from dipecs_spec.codec import FormatError
 from dipecs_spec.raw import RawEvent
@@ -32,7 +31,7 @@ _ZONE = re.compile(r"\[persist\.sys\.timezone\]: \[([\w/+-]{1,64})\]")
 
 
 def is_saved_log(head: bytes) -> bool:
-    """From the first bytes of a file."""
+    """Whether a file that starts with these bytes is an Android log or bug report."""
     if head.startswith(ZIP_MAGIC):
         return True
     text = "".join(decode_text(io.BytesIO(head), "replace"))
@@ -51,7 +50,7 @@ class _Part(enum.Enum):
 
 
 class SavedLog:
-    """``year`` is that of the first date without one. ``zone`` is that of the phone's clock."""
+    """A saved log. ``year`` is that of its first date without one, ``zone`` is the phone's."""
 
     def __init__(self, file: io.BufferedReader, year: int | None, zone: tzinfo | None) -> None:
         #: Entries that were earlier than the one before them.
@@ -80,14 +79,14 @@ class SavedLog:
                         yield number, str(error)
                 if self._part in (_Part.UNKNOWN, _Part.OTHER) and not self._has_entries:
                     raise FormatError("it holds neither an event log nor usage statistics")
-                narrator = Narrator()
+                translator = EventTranslator()
                 for ms, fact in timeline.in_order(self._given_zone or self._own_zone):
-                    yield narrator.event(fact, ms) if fact else None
+                    yield translator.event(fact, ms) if fact else None
         except sqlite3.OperationalError as error:
             raise FormatError(f"its events cannot be sorted ({error}); set TMPDIR") from None
 
     def assumptions(self) -> Iterator[str]:
-        """Sentences on what the file did not say, once it has been read."""
+        """After reading, yield a message for each year or time zone that had to be assumed."""
         if self._years.assumed and not self._given_year:
             yield (
                 f"the log has no year; assumed {self._years.assumed} from {self._year_source}"

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import IO
 
+from dipecs_collector.android.logcat import MAX_LINE_CHARS
 from dipecs_spec.codec import FormatError
 from dipecs_spec.text import decode_text
 
 MAX_EXPANDED_BYTES = 1 << 30
-#: logd keeps about 4 KiB of an entry.
-MAX_LINE_CHARS = 1 << 14
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 
 

@@ -1,4 +1,4 @@
-"""Follows a phone's event log through unplugging and reboots, and tells each event once."""
+"""The ``adb`` source: follows a phone's event log across reconnections and reboots."""
 
 import logging
 import shlex
@@ -12,9 +12,8 @@ from dipecs_collector.android import dumpsys
 from dipecs_collector.android.adb import Adb
 from dipecs_collector.android.facts import Posted, Resumed
 from dipecs_collector.android.log_times import WallClock, Years
-from dipecs_collector.android.logcat import Line, read_fact, split_line
-from dipecs_collector.android.multiline import LineJoiner
-from dipecs_collector.android.translator import Narrator
+from dipecs_collector.android.logcat import Line, LineJoiner, read_fact, split_line
+from dipecs_collector.android.translator import EventTranslator
 from dipecs_collector.event_file.rows import LineSplitter
 from dipecs_collector.linux.clock import now_ms
 from dipecs_spec.codec import FormatError
@@ -36,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class Cursor:
-    """Which lines have been seen. logcat sends its whole buffer to each new reader.
+    """Skips lines already seen, since logcat sends its whole buffer to each new reader.
 
     Time alone would not do: a phone's clock can step back, above all at a reboot.
     """
@@ -62,7 +61,7 @@ class Cursor:
             self._last_ms = time_ms
         return is_new
 
-    def is_new_junk(self, text: str) -> bool:
+    def is_new_unparsed(self, text: str) -> bool:
         """For a line that has no time."""
         return self._note(hash(text))
 
@@ -76,7 +75,7 @@ class Cursor:
 
 
 async def logcat_command(adb: Adb) -> list[str]:
-    """Before Android 7 a line has only the wall clock, which is taken to be this machine's."""
+    """Build the logcat command, with epoch timestamps on Android 7 and later."""
     sdk = (await adb("getprop ro.build.version.sdk")).text.strip()
     has_epoch = sdk.isdecimal() and int(sdk) >= _FIRST_SDK_WITH_EPOCH
     return ["logcat", "-b", "events", "-v", "threadtime", *(["-v", "epoch"] if has_epoch else [])]
@@ -109,10 +108,11 @@ async def summarize_event_log(adb: Adb) -> EventLogSummary:
 
 
 class AdbSource:
-    """``connected`` is told the phone's identity before any event of a connection.
+    """Emits the events of a phone's log, each once.
 
-    It returns what is to run for as long as that connection lasts. That starts once the events
-    that the phone still held have been told, so it knows what happened while the phone was away.
+    ``connected`` is called with the phone's identity on each connection, before any event. It
+    returns a task, which starts once the buffered events have been emitted and runs until the
+    connection ends.
     """
 
     name = "adb"
@@ -123,7 +123,7 @@ class AdbSource:
         self._adb = adb
         self._connected = connected
         self._cursor = Cursor()
-        self._narrator = Narrator()
+        self._translator = EventTranslator()
         self._waiting: dict[str, NotificationPosted] = {}
         self._posted = trio.Event()
 
@@ -158,12 +158,14 @@ class AdbSource:
         beside = await self._connected(await adb.connect())
         boot_id = (await adb("cat /proc/sys/kernel/random/boot_id")).text
         if self._cursor.rewind(boot_id):
-            self._narrator = Narrator()  # no death is logged for the processes of the last boot
+            self._translator = (
+                EventTranslator()
+            )  # no death is logged for the processes of the last boot
         words = await logcat_command(adb)
         connected_ms = now_ms()
         battery = dumpsys.read_battery((await adb(dumpsys.BATTERY)).text)
         for fact in (battery, dumpsys.read_screen((await adb(dumpsys.POWER)).text)):
-            if fact and (event := self._narrator.event(fact, connected_ms)):
+            if fact and (event := self._translator.event(fact, connected_ms)):
                 feed.emit(event)
         try:
             async with trio.open_nursery() as nursery:
@@ -195,7 +197,7 @@ class AdbSource:
 
     def _take(self, text: str, years: Years, feed: Feed) -> None:
         if not (line := split_line(text)):
-            if text.startswith("---") or not self._cursor.is_new_junk(text):
+            if text.startswith("---") or not self._cursor.is_new_unparsed(text):
                 return
             raise FormatError("a line is in no known form")
         time_ms, is_wall = years.read(line)
@@ -204,7 +206,7 @@ class AdbSource:
         if not self._cursor.is_new(line, time_ms):
             return
         fact = read_fact(line)
-        event = self._narrator.event(fact, time_ms) if fact else None
+        event = self._translator.event(fact, time_ms) if fact else None
         if event is None:
             feed.count(1)
         elif isinstance(fact, Posted) and isinstance(event, NotificationPosted):
@@ -213,7 +215,7 @@ class AdbSource:
             feed.emit(event)
 
     def _wait_for_text(self, key: str, event: NotificationPosted, feed: Feed) -> None:
-        """A dump has only the latest text under a key, so an earlier post goes without."""
+        """Hold a notification until its text is fetched. An earlier one with its key gets none."""
         if key in self._waiting:
             feed.emit(self._waiting.pop(key))
         elif len(self._waiting) == _MAX_WAITING:

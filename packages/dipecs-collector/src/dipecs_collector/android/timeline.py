@@ -1,4 +1,4 @@
-"""Puts any number of facts in order of time, in flat memory."""
+"""Sort any number of log entries by time, in bounded memory."""
 
 import pickle
 import sqlite3
@@ -15,7 +15,7 @@ _SAME_MS = 2000
 
 
 class Timeline:
-    """A database without a name is private to its connection, and spills to an unlinked file."""
+    """Stores entries in a temporary SQLite database, which spills to an unlinked file."""
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("")
@@ -36,7 +36,7 @@ class Timeline:
         self._database.execute("INSERT INTO facts VALUES (?, ?, ?, ?, ?)", row)
 
     def in_order(self, zone: tzinfo | None) -> Iterator[tuple[int, Fact | None]]:
-        """None stands for a usage event that the event log has as well."""
+        """Yield entries by time, with None for a usage event that duplicates the event log."""
         database = self._database
         clocks = WallClock(zone), WallClock(zone)
         database.create_function("moment", 2, lambda is_usage, ms: clocks[is_usage].moment(ms))

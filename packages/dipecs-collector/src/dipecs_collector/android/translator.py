@@ -1,4 +1,4 @@
-"""Turns facts into events. Android reports many things twice, and only one report is an event."""
+"""Turn parsed log entries into events, dropping those that Android logs twice."""
 
 from dipecs_collector.android import facts
 from dipecs_spec import raw
@@ -12,12 +12,12 @@ from dipecs_spec.vocabulary import (
 )
 
 #: An activity whose process must start first is reported again this much later, at most.
-_ECHO_MS = 10_000
+_DUPLICATE_MS = 10_000
 _MAX_PROCESSES = 4096
 _LOCKS = (ScreenMode.KEYGUARD_SHOWN, ScreenMode.KEYGUARD_HIDDEN)
 
 
-class Narrator:
+class EventTranslator:
     def __init__(self) -> None:
         self._resumed: facts.Resumed | None = None
         self._resumed_ms = 0
@@ -27,7 +27,7 @@ class Narrator:
         self._battery = facts.Battery()
 
     def event(self, fact: facts.Fact, time_ms: int) -> raw.RawEvent | None:
-        """None if the fact is no news."""
+        """Return the event for an entry, or None if it changes nothing."""
         match fact:
             case facts.Resumed():
                 return self._resume(fact, time_ms)
@@ -63,7 +63,7 @@ class Narrator:
             last
             and (last.package, last.activity) == (fact.package, fact.activity)
             and fact.tag not in self._resumed_by
-            and time_ms - self._resumed_ms < _ECHO_MS
+            and time_ms - self._resumed_ms < _DUPLICATE_MS
         ):
             self._resumed_by.add(fact.tag)
             return None
@@ -76,7 +76,7 @@ class Narrator:
         )
 
     def _start(self, fact: facts.Started, time_ms: int) -> raw.RawEvent:
-        """A launch teaches the model, so a start for a service or a broadcast is none."""
+        """Translate a process start. Only a start for an activity counts as a launch."""
         self._packages[fact.pid] = fact.package
         if len(self._packages) > _MAX_PROCESSES:
             del self._packages[next(iter(self._packages))]

@@ -1,4 +1,4 @@
-"""Reading ``.desktop`` files, and following each to the program that it runs. All of it blocks."""
+"""Read ``.desktop`` files, and resolve each to the program that it runs. Every call blocks."""
 
 import contextlib
 import itertools
@@ -70,7 +70,7 @@ def _walk(folder: str, prefix: str, depth: int = 4) -> Iterator[tuple[str, os.Di
 
 
 def read_entry(entry_id: str, path: str, search_path: str, uid: int) -> DesktopEntry | None:
-    """None unless the file describes an application, or hides one."""
+    """Parse a desktop entry. Returns None unless it describes or hides an application."""
     group = _MAIN_GROUP.search(read_regular(path, MAX_FILE_BYTES, uid))
     if group is None or not entry_id:
         return None
@@ -82,19 +82,19 @@ def read_entry(entry_id: str, path: str, search_path: str, uid: int) -> DesktopE
     command = fields.get("Exec", "").replace("\\\\", "\\")
     words = _unwrapped([word for word in _split(command) if not re.fullmatch("%[a-zA-Z]", word)])
     package = fields.get("X-Flatpak") or fields.get("X-SnapInstanceName")
-    trail = _Trail(search_path, uid, entry_id)
+    resolver = _CommandResolver(search_path, uid, entry_id)
     if not package:
-        trail.follow(words)
-        if not trail.executable:
-            trail.follow([fields.get("TryExec", "")])
+        resolver.follow(words)
+        if not resolver.executable:
+            resolver.follow([fields.get("TryExec", "")])
     return DesktopEntry(
         id=entry_id,
         package=app_id(package) if package else None,
         name=app_id(fields.get("Name", "")),
         wm_class=app_id(fields.get("StartupWMClass", "")),
-        keys=tuple(dict.fromkeys(trail.keys)),
-        loose_names=tuple(dict.fromkeys(trail.loose_names)),
-        executable=trail.executable,
+        keys=tuple(dict.fromkeys(resolver.keys)),
+        loose_names=tuple(dict.fromkeys(resolver.loose_names)),
+        executable=resolver.executable,
         arguments=len(words[1:]),
         is_listed=fields.get("NoDisplay") != "true",
         is_terminal="TerminalEmulator" in fields.get("Categories", "").split(";"),
@@ -102,15 +102,15 @@ def read_entry(entry_id: str, path: str, search_path: str, uid: int) -> DesktopE
 
 
 def find_executable(name: str, search_path: str, uid: int) -> str | None:
-    """The file that ends up running when this command is typed."""
-    trail = _Trail(search_path, uid, name)
-    trail.follow([name])
-    return trail.executable
+    """Resolve a command to the binary that finally runs, through links and wrapper scripts."""
+    resolver = _CommandResolver(search_path, uid, name)
+    resolver.follow([name])
+    return resolver.executable
 
 
 @attrs.define
-class _Trail:
-    """The way from a command, through links and wrapper scripts, to an executable."""
+class _CommandResolver:
+    """Follows a command through links and wrapper scripts, collecting the paths it passes."""
 
     search_path: str
     uid: int

@@ -1,4 +1,4 @@
-"""Which program a process runs, under a name that survives upgrades and restarts."""
+"""Identify the program that a process runs, by a name that is stable across upgrades."""
 
 import os
 import re
@@ -28,10 +28,11 @@ _MULTI_CALL = ("busybox", "toybox", "coreutils")
 
 @attrs.frozen(kw_only=True)
 class Program:
-    """``keys`` are what a desktop entry would run: files' paths, or a module's name.
+    """The program that a process runs.
 
-    ``is_package`` says that ``name`` is a Flatpak, Snap or Android id. ``is_guess`` says that the
-    command line was needed and was of no use.
+    ``keys`` are the paths or module name to match against desktop entries. ``is_package`` means
+    that ``name`` is a Flatpak, Snap or Android id. ``is_guess`` means that the command line was
+    needed but unusable.
     """
 
     name: str
@@ -44,7 +45,7 @@ class Program:
 
 
 def stable_name(path: str) -> str:
-    """A file's base name, without what packaging adds to it."""
+    """Return a file's base name without version, architecture or Nix wrapper decoration."""
     folder, _, name = path.rstrip("/").rpartition("/")
     if name in ("__main__.py", ".", "..") and folder:
         return stable_name(folder)
@@ -59,7 +60,7 @@ def stable_name(path: str) -> str:
 
 
 def executable_path(process_dir: str) -> str | None:
-    """None for a zombie, and for a process that this user may not trace. Never blocks."""
+    """Read the exe link, which never blocks. None for a zombie or an untraceable process."""
     try:
         return os.readlink(f"{process_dir}/exe").removesuffix(" (deleted)")  # noqa: PTH115
     except OSError:
@@ -79,7 +80,7 @@ def needs_details(executable: str | None, comm: str) -> bool:
 
 
 def plain_program(executable: str | None, comm: str) -> Program:
-    """What the executable's path and the kernel's name for the process tell."""
+    """Identify a program from its executable's path and its comm alone."""
     name = _base_name(executable, comm)
     if name.startswith("app_process"):
         return Program(name=name, role=Role.EXEMPT, executable=executable, is_guess=True)
@@ -153,7 +154,7 @@ def _interpreted(process_dir: str, family: str, bare: Program) -> Program:
 
 
 def _appimage(process_dir: str, program: Program, mount_name: str | None) -> Program:
-    """The runtime mounts the image at a random path, and names the image in ``APPIMAGE``."""
+    """Name an AppImage by its ``APPIMAGE`` variable, since its mount path is random."""
     for variable in _words(f"{process_dir}/environ"):
         if variable.startswith("APPIMAGE=/"):
             image = variable.removeprefix("APPIMAGE=")

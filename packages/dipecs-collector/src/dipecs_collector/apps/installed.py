@@ -1,4 +1,4 @@
-"""Each user's installed apps, as their desktop entries describe them."""
+"""Index each user's installed apps by their desktop entries."""
 
 import math
 import os
@@ -16,12 +16,12 @@ from dipecs_collector.apps.desktop_entries import (
     read_entry,
 )
 from dipecs_collector.apps.identity import Program, stable_name
-from dipecs_collector.linux.blocking_reads import Pending, SlowReads, Stuck
+from dipecs_collector.linux.blocking_reads import BlockingReads, Pending, Stuck
 from dipecs_spec.fields import app_id
 
 FRESH_SECS = 1.0
-#: A folder's time shows files that come and go. One that is edited in place takes a closer look.
-THOROUGH_SECS = 30.0
+#: How often to stat every entry, since an edit in place leaves the folder's ctime unchanged.
+RELIST_SECS = 30.0
 MAX_USERS = 32
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/games:/snap/bin:/run/current-system/sw/bin"
 _PACKAGE_FOLDERS = (
@@ -32,7 +32,7 @@ _PACKAGE_FOLDERS = (
 
 
 class AppIndex:
-    """Entries that run one program are one app, under the id of the plainest of them."""
+    """Looks up desktop entries. Entries that run the same program count as one app."""
 
     def __init__(self, entries: Iterable[DesktopEntry]) -> None:
         ranked = sorted((entry for entry in entries if not entry.is_deleted), key=_rank)
@@ -80,12 +80,12 @@ class AppIndex:
 
 def _rank(entry: DesktopEntry) -> tuple[bool, int, bool, int, str]:
     program = stable_name(entry.keys[0]) if entry.keys else ""
-    is_namesake = entry.id.rpartition(".")[2].casefold() == program.casefold()
-    return not entry.is_listed, entry.arguments, not is_namesake, len(entry.id), entry.id
+    has_same_name = entry.id.rpartition(".")[2].casefold() == program.casefold()
+    return not entry.is_listed, entry.arguments, not has_same_name, len(entry.id), entry.id
 
 
 def _aliases(entry: DesktopEntry) -> tuple[str, ...]:
-    """What others may call an app, the most telling first."""
+    """List the other names of an app, the most specific first."""
     names = [*map(stable_name, entry.keys[:2]), *entry.loose_names[:1], "", ""]
     binary = stable_name(entry.keys[-1]) if entry.keys else ""
     return entry.id, entry.wm_class, *names[:2], entry.name, entry.id.rpartition(".")[2], binary
@@ -96,13 +96,25 @@ def _folded(name: str) -> str:
 
 
 def normalize_app_name(name: str) -> str:
-    """The id for a name that matches no app. A reverse-DNS id keeps its case."""
+    """Turn a name into app id form: lower case with dashes, unless it is reverse-DNS."""
     name = app_id(name.strip())
     return name if name.count(".") > 1 and " " not in name else app_id(_folded(name))
 
 
+def app_named(name: str, installed: AppIndex, running: Iterable[str]) -> str:
+    """Map a window class or display name to an app id, preferring installed, then running apps."""
+    name = name.strip()
+    if entry := installed.named(name) or installed.named(name := name.removesuffix(".desktop")):
+        return entry.package or entry.id
+    folded, apps = normalize_app_name(name), set(running)
+    if name in apps:
+        return name
+    alike = (app for app in apps if folded in map(normalize_app_name, (app, Path(app).stem)))
+    return min(alike, key=len, default=folded)
+
+
 @attrs.frozen
-class _Shelf:
+class _Listing:
     """The entries of one user's own folders, or of the system's."""
 
     files: Sequence[tuple[str, str, int]] = ()
@@ -112,27 +124,27 @@ class _Shelf:
 
 
 class InstalledApps:
-    """Looks at the folders again when asked, so an idle daemon does not look at all."""
+    """Caches desktop entries, and checks the folders for changes only when queried."""
 
-    def __init__(self, reads: SlowReads) -> None:
+    def __init__(self, reads: BlockingReads) -> None:
         self._reads = reads
-        self._shelves: dict[int | None, _Shelf] = {}
+        self._listings: dict[int | None, _Listing] = {}
         self._checked: dict[int | None, float] = {}
         self._indexes: dict[int, AppIndex] = {}
 
     def fresh(self, uid: int) -> AppIndex:
-        """Raises ``Pending`` while entries are being read."""
+        """Return an up-to-date index, or raise ``Pending`` while entries are being read."""
         self._check(None)
         self._check(uid)
         return self.known(uid)
 
     def known(self, uid: int) -> AppIndex:
-        """What has been read so far."""
+        """Return the index of the entries read so far."""
         if uid not in self._indexes:
             if len(self._indexes) >= MAX_USERS:
                 self._indexes.clear()
-            shelves = (self._shelves.get(owner, _Shelf()) for owner in (None, uid))
-            entries = {entry.id: entry for shelf in shelves for entry in shelf.entries}
+            listings = (self._listings.get(owner, _Listing()) for owner in (None, uid))
+            entries = {entry.id: entry for listing in listings for entry in listing.entries}
             self._indexes[uid] = AppIndex(entries.values())
         return self._indexes[uid]
 
@@ -154,37 +166,37 @@ class InstalledApps:
     def _check(self, owner: int | None) -> None:
         if time.monotonic() - self._checked.get(owner, -math.inf) < FRESH_SECS:
             return
-        old = self._shelves.get(owner, _Shelf())
+        old = self._listings.get(owner, _Listing())
         try:
             new = self._reads.call(
                 "entries" if owner is None else ("entries", owner),
                 None,
-                lambda: _read_shelf(owner, old),
+                lambda: _read_listing(owner, old),
             )
         except Stuck:
             return
         if new.entries is not old.entries:
             self._indexes.clear()
-        self._shelves.pop(owner, None)
-        self._shelves[owner], self._checked[owner] = new, time.monotonic()
-        if len(self._shelves) > MAX_USERS:
-            oldest = next(user for user in self._shelves if user is not None)
-            del self._shelves[oldest], self._checked[oldest]
+        self._listings.pop(owner, None)
+        self._listings[owner], self._checked[owner] = new, time.monotonic()
+        if len(self._listings) > MAX_USERS:
+            oldest = next(user for user in self._listings if user is not None)
+            del self._listings[oldest], self._checked[oldest]
 
 
-def _read_shelf(owner: int | None, old: _Shelf) -> _Shelf:
+def _read_listing(owner: int | None, old: _Listing) -> _Listing:
     folders, now = _data_folders(owner), time.time()
     times = [_change_time(f"{folder}/applications") for folder in folders]
     # A file that was new at the last look may not have been written yet.
-    was_calm = max(times, default=0) + FRESH_SECS < old.listed
-    if times == old.folder_times and was_calm and 0 <= now - old.listed < THOROUGH_SECS:
+    was_unchanged = max(times, default=0) + FRESH_SECS < old.listed
+    if times == old.folder_times and was_unchanged and 0 <= now - old.listed < RELIST_SECS:
         return old
     files = entry_files(folders)
     if files == list(old.files):
-        return _Shelf(old.files, old.entries, times, now)
+        return _Listing(old.files, old.entries, times, now)
     path = _search_path(owner)
     entries = (read_entry(name, file, path, owner or 0) for name, file, _ in files)
-    return _Shelf(files, [entry for entry in entries if entry], times, now)
+    return _Listing(files, [entry for entry in entries if entry], times, now)
 
 
 def _change_time(path: str) -> float:

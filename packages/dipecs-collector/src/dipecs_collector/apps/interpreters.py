@@ -1,4 +1,4 @@
-"""Finding the script in an interpreter's command line.
+"""Find the script in an interpreter's command line.
 
 Everything else on that line is private, so an option that is not understood ends the search.
 """

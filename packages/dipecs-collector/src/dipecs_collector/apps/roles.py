@@ -1,17 +1,17 @@
-"""Programs that start other programs without owning them, known by name."""
+"""Known terminals, launchers and wrappers, whose children are not part of them."""
 
 import enum
 
 
 class Role(enum.Enum):
     APP = enum.auto()
-    #: An app that owns nothing it starts.
+    #: An app whose children are separate apps.
     TERMINAL = enum.auto()
-    #: Part of the session itself. It owns nothing it starts.
+    #: Part of the session itself. Its children are separate apps.
     DESKTOP = enum.auto()
-    #: No app. Inside an app it is a helper, and so is what it runs.
+    #: Not an app. Inside an app it is a helper, and so is what it runs.
     WRAPPER = enum.auto()
-    #: No app. What it starts is a new launch.
+    #: Not an app. What it starts is a new launch.
     LAUNCHER = enum.auto()
     #: A launcher that also adopts orphans.
     REAPER = enum.auto()

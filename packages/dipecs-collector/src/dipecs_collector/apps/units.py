@@ -1,4 +1,4 @@
-"""What a process's cgroup says about it, by systemd's naming conventions."""
+"""Derive a process's systemd unit and app id from its cgroup path."""
 
 import functools
 import re
@@ -15,7 +15,7 @@ _SYSTEM = ("system.slice", "machine.slice", "init.scope")
 
 @attrs.frozen(kw_only=True)
 class Unit:
-    """``app`` was started in this unit. That does not make every process in it part of ``app``."""
+    """A systemd unit. ``app`` is the app it was created for, though it may hold others too."""
 
     name: str = ""
     is_system: bool = False

@@ -11,8 +11,8 @@ ANSWER_SECS = 10
 _CHUNK_BYTES = 64 * 1024
 
 
-class Link:
-    """Whatever goes wrong on the socket is raised as an ``Unavailable`` that may pass."""
+class Connection:
+    """A buffered stream. Socket errors are raised as a temporary ``Unavailable``."""
 
     def __init__(self, stream: trio.abc.Stream, peer: str) -> None:
         self._stream = stream
@@ -21,22 +21,22 @@ class Link:
         #: Bytes read or skipped so far.
         self.position = 0
 
-    def fault(self, what: str) -> Unavailable:
+    def failure(self, what: str) -> Unavailable:
         return Unavailable(f"{self._peer} {what}", lasting=False)
 
     @contextlib.contextmanager
-    def promptly(self) -> Iterator[None]:
+    def timeout(self) -> Iterator[None]:
         """Give up on a server that hangs."""
         with trio.move_on_after(ANSWER_SECS) as wait:
             yield
         if wait.cancelled_caught:
-            raise self.fault("does not answer")
+            raise self.failure("does not answer")
 
     async def send(self, data: bytes) -> None:
         try:
             await self._stream.send_all(data)
         except trio.BrokenResourceError:
-            raise self.fault("went away") from None
+            raise self.failure("went away") from None
 
     async def read(self, size: int) -> bytes:
         while len(self._buffer) < size:
@@ -46,7 +46,7 @@ class Link:
         return data
 
     async def skip(self, size: int) -> None:
-        """Drop bytes as they arrive, so that their number costs no memory."""
+        """Discard bytes as they arrive, without buffering them all."""
         self.position += size
         while size > len(self._buffer):
             size -= len(self._buffer)
@@ -60,12 +60,12 @@ class Link:
         except trio.BrokenResourceError:
             data = b""
         if not data:
-            raise self.fault("went away")
+            raise self.failure("went away")
         self._buffer += data
 
 
 @contextlib.asynccontextmanager
-async def open_link(path: str, peer: str) -> AsyncIterator[Link]:
+async def connect(path: str, peer: str) -> AsyncIterator[Connection]:
     """Connect to a Unix socket. ``peer`` names the server in messages."""
     try:
         stream = await trio.open_unix_socket(path)
@@ -74,4 +74,4 @@ async def open_link(path: str, peer: str) -> AsyncIterator[Link]:
             f"{peer} cannot be reached: {error.strerror or 'bad address'}", lasting=False
         ) from None
     async with stream:
-        yield Link(stream, peer)
+        yield Connection(stream, peer)

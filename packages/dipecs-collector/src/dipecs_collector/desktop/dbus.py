@@ -13,7 +13,7 @@ import jeepney
 from jeepney.auth import BEGIN, make_auth_external
 from jeepney.bus import get_connectable_addresses
 
-from dipecs_collector.desktop.connection import Link, open_link
+from dipecs_collector.desktop.connection import Connection, connect
 from dipecs_collector.desktop.dbus_message import Malformed, Message, read_message
 from dipecs_spec.protocols.sources import Feed, Unavailable
 
@@ -33,7 +33,7 @@ def session_bus() -> BusAddress | None:
 
 
 def no_bus(reason: str) -> Unavailable:
-    """The usual socket comes and goes with its bus."""
+    """Build the error for a missing bus. It is temporary if a socket may still appear."""
     return Unavailable(reason, SESSION_REMEDY, lasting=not os.environ.get("XDG_RUNTIME_DIR"))
 
 
@@ -51,8 +51,8 @@ def _locate(name: str, variable: str, usual: str | None) -> BusAddress | None:
 
 
 class Bus:
-    def __init__(self, link: Link, feed: Feed) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, feed: Feed) -> None:
+        self._connection = connection
         self._feed = feed
         self._serials = itertools.count(1)
         self._backlog: deque[Message] = deque()
@@ -61,8 +61,8 @@ class Bus:
         """The reply's arguments, or None for an error or a signature other than ``returns``."""
         serial = next(self._serials)
         request.header.flags |= jeepney.MessageFlag.no_auto_start
-        with self._link.promptly():
-            await self._link.send(request.serialise(serial))
+        with self._connection.timeout():
+            await self._connection.send(request.serialise(serial))
             while (message := await self._read()).reply_to != serial:
                 if len(self._backlog) == _MAX_BACKLOG:
                     self._backlog.popleft()
@@ -76,21 +76,21 @@ class Bus:
     async def _read(self) -> Message:
         while True:
             try:
-                return await read_message(self._link)
+                return await read_message(self._connection)
             except Malformed:
                 self._feed.lost(1)
 
 
 @contextlib.asynccontextmanager
 async def open_bus(address: BusAddress, feed: Feed) -> AsyncIterator[Bus]:
-    async with open_link(address.socket, address.name) as link:
-        with link.promptly():
-            await link.send(b"\0" + make_auth_external())
-            if await link.read(3) != b"OK ":
+    async with connect(address.socket, address.name) as connection:
+        with connection.timeout():
+            await connection.send(b"\0" + make_auth_external())
+            if await connection.read(3) != b"OK ":
                 raise Unavailable(f"{address.name} refuses this user", SESSION_REMEDY)
-            await link.skip(32 + 2)  # the server's id in hex, and the end of the line
-            await link.send(BEGIN)
-        bus = Bus(link, feed)
+            await connection.skip(32 + 2)  # the server's id in hex, and the end of the line
+            await connection.send(BEGIN)
+        bus = Bus(connection, feed)
         if await bus.call(jeepney.message_bus.Hello(), "s") is None:
-            raise link.fault("takes no more connections")
+            raise connection.failure("takes no more connections")
         yield bus

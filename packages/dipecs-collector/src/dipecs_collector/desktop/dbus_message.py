@@ -12,7 +12,7 @@ import attrs
 from jeepney import low_level as wire
 from jeepney.low_level import HeaderFields
 
-from dipecs_collector.desktop.connection import Link
+from dipecs_collector.desktop.connection import Connection
 
 MAX_TEXT_BYTES = 16 * 1024
 MAX_VALUES = 1024
@@ -41,18 +41,18 @@ class Message:
     body: tuple[Any, ...] = attrs.field(repr=False)
 
 
-async def read_message(link: Link) -> Message:
-    start = link.position
-    head = await link.read(16)
+async def read_message(connection: Connection) -> Message:
+    start = connection.position
+    head = await connection.read(16)
     order = _BYTE_ORDERS.get(head[0])
     if order is None:
-        raise link.fault("does not speak D-Bus")
+        raise connection.failure("does not speak D-Bus")
     body_bytes, serial, field_bytes = struct.unpack_from(order + "III", head, 4)
     size = 16 + field_bytes + -field_bytes % 8 + body_bytes
     if size > _MAX_MESSAGE_BYTES:
-        raise link.fault("does not speak D-Bus")
+        raise connection.failure("does not speak D-Bus")
 
-    values = _Values(link, order, start, size)
+    values = _Values(connection, order, start, size)
     try:
         fields = await values.entries(_type("{yv}"), field_bytes)
 
@@ -63,9 +63,9 @@ async def read_message(link: Link) -> Message:
         await values.align(8)
         body = [await values.read(kind, 0) for kind in _type(f"({signature})").fields]
     except Malformed:
-        await link.skip(start + size - link.position)
+        await connection.skip(start + size - connection.position)
         raise
-    await link.skip(start + size - link.position)
+    await connection.skip(start + size - connection.position)
     return Message(
         serial=serial,
         reply_to=fields.get(HeaderFields.reply_serial),
@@ -90,8 +90,8 @@ def _type(signature: str) -> Any:
 
 
 class _Values:
-    def __init__(self, link: Link, order: str, start: int, size: int) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, order: str, start: int, size: int) -> None:
+        self._connection = connection
         self._order = order
         self._start = start
         self._end = start + size
@@ -103,12 +103,12 @@ class _Values:
             raise Malformed
         await self.align(kind.alignment)
         if isinstance(kind, wire.FixedType):
-            data = await self._link.read(self._within(kind.size))
+            data = await self._connection.read(self._within(kind.size))
             return struct.unpack(self._order + kind.struct_code, data)[0]
         if isinstance(kind, wire.StringType):
             size = self._within(await self.read(kind.length_type, depth) + 1) - 1
-            data = await self._link.read(min(size, MAX_TEXT_BYTES))
-            await self._link.skip(size + 1 - len(data))
+            data = await self._connection.read(min(size, MAX_TEXT_BYTES))
+            await self._connection.skip(size + 1 - len(data))
             return data.decode(errors="ignore")  # the cut may split a character
         if isinstance(kind, wire.Variant):
             return await self.read(_type(await self.read(_type("g"), depth)), depth + 1)
@@ -118,20 +118,20 @@ class _Values:
         await self.align(kind.elt_type.alignment)
         if depth == 0 and isinstance(kind.elt_type, wire.DictEntry):
             return await self.entries(kind.elt_type, size)
-        await self._link.skip(self._within(size))
+        await self._connection.skip(self._within(size))
         return None
 
     async def entries(self, kind: Any, size: int) -> dict[Any, Any]:
-        end = self._link.position + self._within(size)
+        end = self._connection.position + self._within(size)
         entries = []
-        while self._link.position < end:
+        while self._connection.position < end:
             entries.append(await self.read(kind, 0))
         return dict(entries)
 
     async def align(self, step: int) -> None:
-        await self._link.skip(self._within((self._start - self._link.position) % step))
+        await self._connection.skip(self._within((self._start - self._connection.position) % step))
 
     def _within(self, size: int) -> int:
-        if self._link.position + size > self._end:
+        if self._connection.position + size > self._end:
             raise Malformed
         return size

@@ -1,4 +1,4 @@
-"""Desktop notifications, seen by a monitor of the session bus."""
+"""The ``notifications`` source: monitors desktop notifications on the session bus."""
 
 import os
 from typing import Any, TypeVar
@@ -7,11 +7,11 @@ import attrs
 from jeepney import message_bus
 from jeepney.bus_messages import Monitoring
 
-from dipecs_collector.desktop.apps import Apps
 from dipecs_collector.desktop.dbus import Bus, no_bus, open_bus, session_bus
 from dipecs_collector.desktop.dbus_message import Message
 from dipecs_collector.desktop.sender import Sender, is_watched, read_sender, sending_app
 from dipecs_collector.linux.clock import now_ms
+from dipecs_collector.processes.tracker import AppTracker
 from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import NotificationInteraction, NotificationPosted
 from dipecs_spec.vocabulary import NotificationAction
@@ -39,24 +39,24 @@ _MAX_REMEMBERED = 512
 class NotificationSource:
     name = "notifications"
 
-    def __init__(self, tracker: Apps) -> None:
-        self._apps = tracker
+    def __init__(self, tracker: AppTracker) -> None:
+        self._tracker = tracker
 
     async def run(self, feed: Feed) -> None:
         address = session_bus()
         if address is None:
             raise no_bus("there is no session bus")
-        # The bus disconnects a monitor that speaks, so questions need a connection of their own.
-        async with open_bus(address, feed) as monitor, open_bus(address, feed) as questions:
+        # The bus disconnects a monitor that sends, so queries need their own connection.
+        async with open_bus(address, feed) as monitor, open_bus(address, feed) as queries:
             if await monitor.call(Monitoring().BecomeMonitor(_RULES), "") is None:
                 raise Unavailable(
                     "the session bus does not allow monitors",
                     "run dipecsd as the session's user, outside any sandbox",
                 )
             feed.ready()
-            board = _Board(self._apps, questions, feed)
+            table = _NotificationTable(self._tracker, queries, feed)
             while True:
-                await board.take(await monitor.receive())
+                await table.take(await monitor.receive())
 
 
 @attrs.frozen
@@ -65,11 +65,11 @@ class _Shown:
     text_hash: int = attrs.field(repr=False)
 
 
-class _Board:
-    """The notifications on show, by the id that the server's reply gave each."""
+class _NotificationTable:
+    """Tracks the visible notifications by their server-assigned ids, and emits events."""
 
-    def __init__(self, apps: Apps, bus: Bus, feed: Feed) -> None:
-        self._apps = apps
+    def __init__(self, tracker: AppTracker, bus: Bus, feed: Feed) -> None:
+        self._tracker = tracker
         self._bus = bus
         self._feed = feed
         self._senders: dict[str, Sender] = {}
@@ -98,7 +98,7 @@ class _Board:
 
     async def _notify(self, call: Message) -> None:
         sender = await self._sender(call)
-        # On GNOME the server is a go-between, which repeats each call to the shell.
+        # On GNOME the server is a proxy, which repeats each call to the shell.
         if await self._bus.call(message_bus.GetNameOwner(_SERVER), "s") == (call.sender,):
             return
         app_name, replaces, _, title, text, _, hints, _ = call.body
@@ -142,8 +142,8 @@ class _Board:
         return read_sender(reply[0]) if reply else None
 
     def _app(self, sender: Sender | None, desktop_entry: str, app_name: str) -> str | None:
-        if is_watched(self._apps, sender) and (
-            app := sending_app(self._apps, sender, desktop_entry.strip(), app_name.strip())
+        if is_watched(self._tracker, sender) and (
+            app := sending_app(self._tracker, sender, desktop_entry.strip(), app_name.strip())
         ):
             return app
         self._feed.count(1)

@@ -1,4 +1,4 @@
-"""Lock, idleness and sleep, from the screen saver and from logind."""
+"""The ``screen`` source: lock, idle and sleep events from the screen saver and logind."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -36,9 +36,9 @@ _LOGIND_RULES = [
 ]
 _WATCHED_MEMBERS = {"ActiveChanged", "PrepareForSleep", "Lock", "Unlock", "PropertiesChanged"}
 
-# One lock is announced up to four times. A later repeat is news, because some lockers never
+# One lock is announced up to four times. A later repeat is a new event, because some lockers never
 # announce the unlock in between.
-_ECHO_SECS = 5
+_DUPLICATE_SECS = 5
 _MAX_RETRY_SECS = 300
 
 
@@ -51,8 +51,8 @@ class ScreenSource:
         async with trio.open_nursery() as nursery:
             for address, follow in buses:
                 if address:
-                    screen.hoped_for.add(address.name)
-                    nursery.start_soon(screen.stay_on, address, follow, nursery.cancel_scope)
+                    screen.pending_or_up.add(address.name)
+                    nursery.start_soon(screen.stay_connected, address, follow, nursery.cancel_scope)
         raise screen.failure or no_bus("there is no session bus and no system bus")
 
 
@@ -60,33 +60,33 @@ class _Screen:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._last: dict[str, tuple[ScreenMode, float]] = {}
-        self._heard: set[str] = set()
+        self._subscribed: set[str] = set()
         #: The buses that are connected, or being connected to.
-        self.hoped_for: set[str] = set()
+        self.pending_or_up: set[str] = set()
         self.failure: Unavailable | None = None
 
-    async def stay_on(
+    async def stay_connected(
         self,
         address: BusAddress,
         follow: Callable[[Bus, str], Awaitable[None]],
         everything: trio.CancelScope,
     ) -> None:
-        """While the other bus works, the supervisor sees no failure, so the retry is here."""
+        """Reconnect to one bus with back-off. The source fails only when both buses are down."""
         pause = 1
         while True:
-            self.hoped_for.add(address.name)
+            self.pending_or_up.add(address.name)
             try:
                 async with open_bus(address, self._feed) as bus:
                     await follow(bus, address.name)
             except Unavailable as failure:
                 if self.failure is None or self.failure.lasting:
                     self.failure = failure
-            self.hoped_for.discard(address.name)
-            if address.name in self._heard:
-                self._heard.remove(address.name)
-                self._announce()
+            self.pending_or_up.discard(address.name)
+            if address.name in self._subscribed:
+                self._subscribed.remove(address.name)
+                self._report_status()
                 pause = 1
-            if not self.hoped_for:
+            if not self.pending_or_up:
                 everything.cancel()
             await trio.sleep(pause)
             pause = min(pause * 2, _MAX_RETRY_SECS)
@@ -128,8 +128,8 @@ class _Screen:
         for rule in rules:
             if await bus.call(message_bus.AddMatch(rule), "") is None:
                 raise Unavailable(f"{name} refuses to pass on signals", SESSION_REMEDY)
-        self._heard.add(name)
-        self._announce()
+        self._subscribed.add(name)
+        self._report_status()
 
     async def _signal(self, bus: Bus) -> Message:
         while True:
@@ -138,22 +138,22 @@ class _Screen:
             if message.member in _WATCHED_MEMBERS and not message.destination:
                 return message
 
-    def _announce(self) -> None:
-        if len(self._heard) == 2:
+    def _report_status(self) -> None:
+        if len(self._subscribed) == 2:
             self._feed.ready()
-        elif self._heard:
-            self._feed.ready(f"on {min(self._heard)} alone")
+        elif self._subscribed:
+            self._feed.ready(f"on {min(self._subscribed)} alone")
 
     def _locked(self, on: object) -> None:
-        self._tell("lock", ScreenMode.KEYGUARD_SHOWN if on else ScreenMode.KEYGUARD_HIDDEN)
+        self._emit("lock", ScreenMode.KEYGUARD_SHOWN if on else ScreenMode.KEYGUARD_HIDDEN)
 
     def _away(self, on: object) -> None:
-        self._tell("use", ScreenMode.NON_INTERACTIVE if on else ScreenMode.INTERACTIVE)
+        self._emit("use", ScreenMode.NON_INTERACTIVE if on else ScreenMode.INTERACTIVE)
 
-    def _tell(self, aspect: str, mode: ScreenMode) -> None:
+    def _emit(self, aspect: str, mode: ScreenMode) -> None:
         now = trio.current_time()
         last = self._last.get(aspect)
-        if last and last[0] is mode and now - last[1] < _ECHO_SECS:
+        if last and last[0] is mode and now - last[1] < _DUPLICATE_SECS:
             self._feed.count(1)
             return
         self._last[aspect] = mode, now
@@ -162,6 +162,6 @@ class _Screen:
 
 
 async def _own_session(bus: Bus) -> str | None:
-    """The caller's session, else its user's graphical one. A user's service outlives sessions."""
+    """Return the path of our logind session, or else of the user's graphical session."""
     reply = await bus.call(new_method_call(_MANAGER, "GetSession", "s", ("auto",)), "o")
     return reply[0] if reply else None

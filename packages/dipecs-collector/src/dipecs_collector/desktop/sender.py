@@ -1,12 +1,11 @@
-"""Which app a notification comes from."""
+"""Identify the app that sent a notification."""
 
 import os
-from pathlib import Path
 
 import attrs
 
-from dipecs_collector.desktop.apps import Apps
-from dipecs_spec.host.processes import parse_stat
+from dipecs_collector.linux import procfs
+from dipecs_collector.processes.tracker import AppTracker
 
 # These send on behalf of others. The kernel cuts a process's name to 15 bytes.
 _TOOLS = frozenset({"notify-send", "dunstify", "fyi", "gdbus", "dbus-send", "busctl"})
@@ -24,40 +23,42 @@ class Sender:
 def read_sender(pid: int) -> Sender | None:
     """None if the process has gone."""
     try:
-        stat = parse_stat(Path(f"/proc/{pid}/stat").read_bytes())
+        stat = procfs.status(pid)
     except OSError:
         return None
     return Sender(pid, stat.name.decode(errors="replace"), stat.parent)
 
 
-def is_watched(apps: Apps, sender: Sender | None) -> bool:
+def is_watched(tracker: AppTracker, sender: Sender | None) -> bool:
     """Whether the scope lets this sender through.
 
     A tool has often exited before the bus can be asked for its pid. So that the answer does not
     depend on that race, tools and proxies always pass.
     """
-    if apps.scope is None or sender is None or sender.name in _TOOLS | _PROXIES:
+    if tracker.scope is None or sender is None or sender.name in _TOOLS | _PROXIES:
         return True
-    if apps.find(sender.pid):
+    if tracker.find(sender.pid):
         return True
     for _ in range(_MAX_ANCESTORS):
         if sender is None:
             break
-        if sender.pid == apps.scope:
+        if sender.pid == tracker.scope:
             return True
         sender = read_sender(sender.parent)
     return False
 
 
-def sending_app(apps: Apps, sender: Sender | None, desktop_entry: str, app_name: str) -> str | None:
-    """The process goes before ``app_name``, which is free text: some players put the song there."""
+def sending_app(
+    tracker: AppTracker, sender: Sender | None, desktop_entry: str, app_name: str
+) -> str | None:
+    """Return the sender's app id. ``app_name`` is free text, so the process takes precedence."""
     uid = os.getuid()
     if desktop_entry:
-        return apps.app_named(desktop_entry, uid)
-    if sender and sender.name not in _TOOLS | _PROXIES and (process := apps.find(sender.pid)):
+        return tracker.app_named(desktop_entry, uid)
+    if sender and sender.name not in _TOOLS | _PROXIES and (process := tracker.find(sender.pid)):
         return process.app
     if app_name and app_name not in _TOOLS:
-        return apps.app_named(app_name, uid)
-    if sender and sender.name in _TOOLS and (parent := apps.find(sender.parent)):
+        return tracker.app_named(app_name, uid)
+    if sender and sender.name in _TOOLS and (parent := tracker.find(sender.parent)):
         return parent.app
     return app_name or None

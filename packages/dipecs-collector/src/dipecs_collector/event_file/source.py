@@ -25,7 +25,7 @@ _REMEMBERED_BYTES = 4096
 # The bus has no back-pressure, so a backlog goes in more slowly than its reader takes it out.
 _ROWS_A_TURN = 16
 _WARNINGS_A_MINUTE = 20
-#: A writer is often in the middle of a line. Only a file at rest for this long gets a note.
+#: A writer is often in the middle of a line. Only a file unchanged this long gets a note.
 _WRITING_MS = 2000
 _KEY = "events_file"
 _ABSENT = "waiting for the file to appear"
@@ -37,7 +37,7 @@ _FILE = Mask.MODIFY | Mask.ATTRIB | Mask.MOVE_SELF
 
 @attrs.frozen(kw_only=True)
 class EventFilePosition:
-    """The start of a line, with a checksum of the bytes before it.
+    """Where to resume reading: the start of a line, with a checksum of the bytes before it.
 
     A device's number can change from boot to boot, so it is no part of the file's identity.
     """

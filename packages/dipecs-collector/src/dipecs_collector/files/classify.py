@@ -1,4 +1,4 @@
-"""Picks a user's own files and finished downloads out of all that was touched."""
+"""Select opens of a user's documents, and finished downloads, from raw file events."""
 
 import os
 import stat
@@ -10,7 +10,7 @@ import attrs
 
 from dipecs_collector.files.mime import opens_with
 from dipecs_collector.files.path_filter import PathFilter, is_personal
-from dipecs_collector.files.user_dirs import Account
+from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.linux.fanotify import CLOSE_WRITE, MOVED_TO, OPEN
 from dipecs_spec.host.processes import AppProcess
@@ -25,15 +25,15 @@ PERSONAL_EXTENSIONS = frozenset(
 )
 _UNFINISHED = (".part", ".crdownload", ".partial", ".download", ".opdownload", ".tmp", ".aria2")
 #: More than this in one batch is a program at work, not a person.
-_MOST_PER_APP = 16
-_MOST_DOWNLOADS = 4
+_MAX_PER_APP = 16
+_MAX_DOWNLOADS = 4
 _FRESH_SECS = 300
 _SETTINGS_SECS = 60
 
 
 @attrs.frozen
-class Sighting:
-    """``process`` is None where the kernel does not tell, or the program has already ended."""
+class FileEvent:
+    """An open, write or rename. ``process`` is None if it is unknown or has ended."""
 
     mask: int
     folder: str = attrs.field(repr=False)
@@ -41,23 +41,23 @@ class Sighting:
     process: AppProcess | None
 
 
-class Sifter:
-    """Waits for the disk. ``uid`` is the user of opens whose process is unknown, if any."""
+class FileEventFilter:
+    """Turns file events into ``FileSystemAccess``. Blocks. ``uid`` owns anonymous events."""
 
-    def __init__(self, places: PathFilter, uid: int | None = None) -> None:
-        self.places = places
+    def __init__(self, path_filter: PathFilter, uid: int | None = None) -> None:
+        self.path_filter = path_filter
         self._uid = uid
         self._downloads: dict[int, str | None] = {}
         self._settings_expire = 0.0
 
-    def sift(self, sightings: Iterable[Sighting]) -> list[FileSystemAccess]:
+    def select(self, file_events: Iterable[FileEvent]) -> list[FileSystemAccess]:
         events: dict[tuple[int | None, str], FileSystemAccess] = {}
         downloaders: dict[str, int | None] = {}
         opens: Counter[tuple[int | None, str | None]] = Counter()
         downloads: Counter[int] = Counter()
-        for seen in sightings:
+        for seen in file_events:
             path = f"{seen.folder.rstrip('/')}/{seen.name}"
-            if seen.name.startswith(".") or self.places.is_excluded(path):
+            if seen.name.startswith(".") or self.path_filter.is_excluded(path):
                 continue
             if seen.mask & (CLOSE_WRITE | MOVED_TO):
                 if seen.folder not in downloaders:
@@ -65,14 +65,14 @@ class Sifter:
                 uid = downloaders[seen.folder]
                 if (
                     uid is not None
-                    and downloads[uid] < _MOST_DOWNLOADS
+                    and downloads[uid] < _MAX_DOWNLOADS
                     and (event := self._download(seen, path, uid))
                 ):
                     events[uid, path] = event
                     downloads[uid] += 1
                     continue
             uid, app = (seen.process.uid, seen.process.app) if seen.process else (self._uid, None)
-            if (uid, path) in events or opens[uid, app] >= _MOST_PER_APP:
+            if (uid, path) in events or opens[uid, app] >= _MAX_PER_APP:
                 continue
             if event := self._opening(seen, path):
                 events[uid, path] = event
@@ -80,7 +80,7 @@ class Sifter:
         return list(events.values())
 
     def _downloader(self, folder: str) -> int | None:
-        """The user whose download folder this is."""
+        """Return the uid whose download folder this is, if any."""
         found = _status(folder)
         if found is None:
             return None
@@ -89,11 +89,11 @@ class Sifter:
             self._downloads, self._settings_expire = {}, time.monotonic() + _SETTINGS_SECS
         known = self._downloads
         if uid not in known:
-            downloads = Account(uid, self.places).downloads()
-            known[uid] = downloads and self.places.usual_name(downloads)
-        return uid if known[uid] == self.places.usual_name(folder) else None
+            downloads = UserDirs(uid, self.path_filter).downloads()
+            known[uid] = downloads and self.path_filter.canonical_name(downloads)
+        return uid if known[uid] == self.path_filter.canonical_name(folder) else None
 
-    def _download(self, seen: Sighting, path: str, uid: int) -> FileSystemAccess | None:
+    def _download(self, seen: FileEvent, path: str, uid: int) -> FileSystemAccess | None:
         if seen.name.lower().endswith(_UNFINISHED) or (seen.process and seen.process.uid != uid):
             return None
         found = _status(path)
@@ -105,10 +105,10 @@ class Sifter:
         return attrs.evolve(
             _event(seen, path, uid, FsAccessType.CREATE),
             bytes_transferred=found.st_size,
-            opens_with=opens_with(seen.name, Account(uid, self.places)),
+            opens_with=opens_with(seen.name, UserDirs(uid, self.path_filter)),
         )
 
-    def _opening(self, seen: Sighting, path: str) -> FileSystemAccess | None:
+    def _opening(self, seen: FileEvent, path: str) -> FileSystemAccess | None:
         uid = seen.process.uid if seen.process else self._uid
         if uid is None or not seen.mask & OPEN or not is_personal(seen.folder):
             return None
@@ -129,7 +129,7 @@ def _status(path: str) -> os.stat_result | None:
         return None
 
 
-def _event(seen: Sighting, path: str, uid: int, access_type: FsAccessType) -> FileSystemAccess:
+def _event(seen: FileEvent, path: str, uid: int, access_type: FsAccessType) -> FileSystemAccess:
     return FileSystemAccess(
         timestamp_ms=now_ms(),
         pid=seen.process.id.pid if seen.process else 0,

@@ -1,4 +1,4 @@
-"""Which file systems fanotify watches, and through which kind of group."""
+"""Put fanotify marks on the local file systems, choosing a group for each."""
 
 import contextlib
 import os
@@ -14,12 +14,12 @@ _PERMANENT = frozenset({"/", "/home", "/nix", "/nix/store", "/opt", "/usr", "/va
 
 
 def mark_disks(
-    places: PathFilter, handles: HandleGroup | None, descriptors: DescriptorGroup
+    path_filter: PathFilter, handles: HandleGroup | None, descriptors: DescriptorGroup
 ) -> int:
     """Mark each local disk, and return how many took a mark. Marking one again is harmless."""
     by_device: defaultdict[str, list[Mount]] = defaultdict(list)
-    for mount in sorted(places.mounts, key=lambda mount: len(mount.root)):
-        if mount.is_disk and places.allows(mount.point):
+    for mount in sorted(path_filter.mounts, key=lambda mount: len(mount.root)):
+        if mount.is_disk and path_filter.allows(mount.point):
             by_device[mount.device].append(mount)
     points: defaultdict[int, list[str]] = defaultdict(list)
     marked = 0

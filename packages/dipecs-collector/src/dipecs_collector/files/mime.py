@@ -1,10 +1,10 @@
-"""The app that opens a file, by the shared MIME database and ``mimeapps.list``."""
+"""Find the default app for a file, from the shared MIME database and ``mimeapps.list``."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from dipecs_collector.files.user_dirs import Account
+from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_spec.fields import app_id
 
 #: Desktop entries by section and type.
@@ -12,32 +12,32 @@ _Associations: TypeAlias = defaultdict[tuple[str, str], list[str]]
 _MAX_CANDIDATES = 64
 
 
-def opens_with(name: str, account: Account) -> str | None:
+def opens_with(name: str, user_dirs: UserDirs) -> str | None:
     """The app id for a file of this name. Its content is never read."""
-    kinds = _kinds(name, account)
+    kinds = _kinds(name, user_dirs)
     if not kinds:
         return None
-    entry_dirs = [f"{folder}/applications" for folder in account.data_dirs]
-    prefixes = [*(f"{desktop.lower()}-" for desktop in account.desktops), ""]
+    entry_dirs = [f"{folder}/applications" for folder in user_dirs.data_dirs]
+    prefixes = [*(f"{desktop.lower()}-" for desktop in user_dirs.desktops), ""]
     choices = [
-        _associations(account.read(f"{folder}/{prefix}mimeapps.list"))
-        for folder in account.config_dirs + entry_dirs
+        _associations(user_dirs.read(f"{folder}/{prefix}mimeapps.list"))
+        for folder in user_dirs.config_dirs + entry_dirs
         for prefix in prefixes
     ]
-    caches = [_associations(account.read(f"{folder}/mimeinfo.cache")) for folder in entry_dirs]
+    caches = [_associations(user_dirs.read(f"{folder}/mimeinfo.cache")) for folder in entry_dirs]
     for kind in kinds:
         for entry in list(_candidates(kind, choices, caches))[:_MAX_CANDIDATES]:
-            if _is_installed(entry, entry_dirs, account):
+            if _is_installed(entry, entry_dirs, user_dirs):
                 return app_id(entry.removesuffix(".desktop"))
     return None
 
 
-def _kinds(name: str, account: Account) -> list[str]:
-    """The file's type, then those of which it is a special case."""
+def _kinds(name: str, user_dirs: UserDirs) -> list[str]:
+    """Return the file's MIME type, followed by its aliases and parent types."""
 
     def rows(file: str, separator: str) -> Iterator[list[str]]:
-        for folder in account.data_dirs:
-            for line in account.read(f"{folder}/mime/{file}").splitlines():
+        for folder in user_dirs.data_dirs:
+            for line in user_dirs.read(f"{folder}/mime/{file}").splitlines():
                 yield line.split(separator)
 
     matches = [
@@ -83,12 +83,12 @@ def _candidates(
         yield from (entry for entry in cache["MIME Cache", kind] if entry not in removed)
 
 
-def _is_installed(entry: str, entry_dirs: list[str], account: Account) -> bool:
-    """The id ``kde4-okular.desktop`` may stand for ``kde4/okular.desktop``."""
+def _is_installed(entry: str, entry_dirs: list[str], user_dirs: UserDirs) -> bool:
+    """Whether the entry exists. ``kde4-okular.desktop`` may be ``kde4/okular.desktop``."""
     if "/" in entry or not entry.endswith(".desktop"):
         return False
     for folder in entry_dirs:
         for name in {entry, entry.replace("-", "/", 1)}:
-            if text := account.read(f"{folder}/{name}"):
+            if text := user_dirs.read(f"{folder}/{name}"):
                 return "Hidden=true" not in text.splitlines()
     return False

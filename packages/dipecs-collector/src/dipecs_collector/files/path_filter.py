@@ -1,4 +1,4 @@
-"""Which folders may be looked at, and which hold a user's own files."""
+"""Decide which paths may be accessed, and which hold a user's personal files."""
 
 import os
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _PROGRAM_FOLDERS = frozenset({"node_modules", "site-packages", "dist-packages", 
 
 
 def is_personal(folder: str) -> bool:
-    """Not hidden, and not the system's or a program's."""
+    """Whether a folder is neither hidden nor part of the system or of a program."""
     inside = f"{folder}/"
     if inside.startswith(_SYSTEM) and not inside.startswith(_PERSONAL_WITHIN_SYSTEM):
         return False
@@ -26,7 +26,7 @@ def is_personal(folder: str) -> bool:
 
 
 class PathFilter:
-    """The mounts and the exclusions at one moment. Making one may wait for the disk."""
+    """A snapshot of the mount table and the excluded folders. Creating one may block."""
 
     def __init__(self, exclude: Iterable[Path]) -> None:
         self.mounts = MountTable(MOUNTINFO.read_bytes())
@@ -44,8 +44,8 @@ class PathFilter:
         """Like ``realpath``, but None where that would step onto a network or FUSE mount."""
         return self.mounts.resolve(path, os.readlink)
 
-    def usual_name(self, folder: str) -> str:
-        """The name under the narrowest mount: /home/a, not the same folder in /sysroot."""
+    def canonical_name(self, folder: str) -> str:
+        """Among a folder's bind-mount aliases, prefer /home/a to /sysroot/home/a."""
 
         def narrowness(alias: str) -> int:
             mount = self.mounts.holder(alias)

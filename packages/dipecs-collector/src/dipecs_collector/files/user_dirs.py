@@ -25,15 +25,17 @@ _DATA_DIRS = (
 )
 
 
-class Account:
-    """Waits for the disk.
+class UserDirs:
+    """One user's XDG directories. The methods block on the disk.
 
-    Without ``env``, the daemon's own user has its environment, and others have the defaults.
+    ``env`` defaults to this process's environment for its own user, and to none for others.
     """
 
-    def __init__(self, uid: int, places: PathFilter, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, uid: int, path_filter: PathFilter, env: Mapping[str, str] | None = None
+    ) -> None:
         self.uid = uid
-        self._places = places
+        self._path_filter = path_filter
         if env is None:
             env = os.environ if uid == os.geteuid() else {}
         self.home = home = env.get("HOME") or _home_of(uid)
@@ -61,18 +63,18 @@ class Account:
         return list(filter(None, map(self._user_folder, _USER_FOLDERS)))
 
     def _user_folder(self, key: str) -> str | None:
-        """A folder that is set to the home itself is switched off."""
+        """Resolve a folder of user-dirs.dirs. One that is set to the home folder is disabled."""
         setting = rf'^\s*XDG_{key}_DIR\s*=\s*"(\$HOME|)(/.*|)"'
         text = "\n".join(self.read(f"{folder}/user-dirs.dirs") for folder in self._config_home)
         settings = re.findall(setting, text, re.MULTILINE)
         in_home, rest = settings[-1] if settings else ("$HOME", f"/{_USER_FOLDERS[key]}")
         path = (self.home if in_home else "") + re.sub(r"\\(.)", r"\1", rest)
-        folder = self._places.resolve(path) if path else None
-        return None if folder == self._places.resolve(self.home) else folder
+        folder = self._path_filter.resolve(path) if path else None
+        return None if folder == self._path_filter.resolve(self.home) else folder
 
     def read(self, path: str) -> str:
-        """A settings file's text, or nothing."""
-        real = self._places.resolve(path) if "\0" not in path else None
+        """Read a settings file, or return "" if that is not possible."""
+        real = self._path_filter.resolve(path) if "\0" not in path else None
         return read_regular(real, _MAX_SETTINGS_BYTES, self.uid).replace("\0", "") if real else ""
 
 

@@ -1,4 +1,4 @@
-"""Loading the BPF programs, and saying why when that cannot be done."""
+"""Load and attach the BPF programs, and explain failures."""
 
 import errno
 import logging
@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dipecs_collector._native import ffi, lib
-from dipecs_collector.linux.privilege import INSTALL_SERVICE
-from dipecs_collector.linux.transient_errors import is_out_of_resources
+from dipecs_collector.linux.errors import INSTALL_SERVICE, is_out_of_resources
 from dipecs_spec.protocols.sources import Unavailable
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ _loading = threading.Lock()
 
 
 def explain(error: int) -> Unavailable:
-    """What an errno from loading a program or making a map means to a person."""
+    """Turn an errno from the BPF loader into a reason and a remedy."""
     if error == errno.EPERM:
         return Unavailable(
             "eBPF needs CAP_BPF and CAP_PERFMON, outside any user namespace",
@@ -45,7 +44,7 @@ def explain(error: int) -> Unavailable:
 
 
 def _check_privilege() -> None:
-    """Spares a plain user the work of a load that would fail at its end."""
+    """Fail early without the capabilities, rather than after a costly load."""
     status = Path("/proc/self/status").read_bytes()
     held = int(re.findall(rb"^CapEff:\s*(\w+)", status, re.MULTILINE)[0], 16)
     if not (held & _SYS_ADMIN or (held & _BPF and held & _PERFMON)):
@@ -64,7 +63,7 @@ def _read_object(program: Program) -> bytes:
 
 @contextmanager
 def attached(program: Program, ring: Any = ffi.NULL) -> Iterator[list[int]]:
-    """Run a program, and yield its links. Entering blocks for tens of milliseconds."""
+    """Attach a program and yield its link descriptors. Blocks for tens of milliseconds."""
     _check_privilege()
     if not os.access(_KERNEL_BTF, os.R_OK):
         raise Unavailable(

@@ -1,4 +1,4 @@
-"""The wall clock, in the unit of every timestamp."""
+"""Wall-clock time in milliseconds, the unit of every event timestamp."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Notification groups of fanotify(7). No open ever waits for them."""
+"""fanotify(7) groups in notification mode, which never delay an open."""
 
 import contextlib
 import ctypes
@@ -26,7 +26,7 @@ _MAX_HANDLE_BYTES = 128
 QUEUE_EVENTS = 16384
 _UNFINISHED = (b".part", b".crdownload")
 #: For each owner of files.
-_MOST_UNFINISHED = 16
+_MAX_UNFINISHED = 16
 _RENAME_SECS = 10
 
 _METADATA = struct.Struct("I4xQii")
@@ -35,14 +35,14 @@ _NAMED = struct.Struct("I4xQ4xi12xI")
 _FSID_AT, _HANDLE_AT = 28, 44
 
 #: An event's mask, a folder in a form that only its group understands, and a file's name.
-Touch: TypeAlias = tuple[int, bytes, bytes]
+FanotifyEvent: TypeAlias = tuple[int, bytes, bytes]
 
 
 @attrs.define
 class Batch:
-    """``lost`` is a least count: the kernel reports an overflow, but not its size."""
+    """Events by pid. ``lost`` is a lower bound, as the kernel does not size an overflow."""
 
-    by_pid: defaultdict[int, list[Touch]] = attrs.field(
+    by_pid: defaultdict[int, list[FanotifyEvent]] = attrs.field(
         factory=lambda: defaultdict(list), repr=False
     )
     size: int = 0
@@ -51,16 +51,16 @@ class Batch:
 
 class Group(Protocol):
     async def wait(self) -> None:
-        """Until ``read`` may have something."""
+        """Wait until ``read`` may return events."""
 
     async def read(self) -> Batch: ...
 
     def folder_paths(self, folders: Iterable[bytes]) -> dict[bytes, str]:
-        """Leaves out folders that are gone. May wait for the disk."""
+        """Resolve folder keys to paths, omitting deleted folders. May block on the disk."""
 
 
 def _mark(group_fd: int, mask: int, folder_fd: int) -> None:
-    """A mount mark would miss opens in other mount namespaces, such as a Flatpak's."""
+    """Mark a whole file system. A mount mark would miss other mount namespaces, as in Flatpak."""
     libc.call("fanotify_mark", group_fd, _ADD_FILESYSTEM, ctypes.c_uint64(mask), folder_fd, None)
 
 
@@ -69,7 +69,7 @@ def _open_handle(mount_fd: int, handle: bytes) -> int:
 
 
 class HandleGroup:
-    """Names a file by its folder's handle, so an event costs no system call until it is wanted."""
+    """A group that reports folder handles and file names, which are resolved only on demand."""
 
     def __init__(self) -> None:
         self.fd = libc.call("fanotify_init", _NOTIFY_ONLY | _REPORT_DFID_NAME, os.O_RDONLY)
@@ -130,7 +130,7 @@ class HandleGroup:
 
 
 def _path_below(point: str, handle: bytes) -> str | None:
-    """A folder that a bind mount does not show still opens, under a false name."""
+    """Resolve a handle through a mount point. Returns None if that mount does not show it."""
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         stack.callback(os.close, mount_fd := os.open(point, os.O_RDONLY | os.O_DIRECTORY))
         stack.callback(os.close, fd := _open_handle(mount_fd, handle))
@@ -150,9 +150,10 @@ class _Unfinished:
 
 
 class DescriptorGroup:
-    """Works on any file system, but opens each file again, and is told of no rename.
+    """A group that reports an open descriptor per event. It works on any file system.
 
-    So the descriptor of a closed, unfinished download is kept for a while, to see its new name.
+    It gets no rename events, so the descriptor of a partial download is kept briefly to learn its
+    final name.
     """
 
     def __init__(self) -> None:
@@ -207,7 +208,7 @@ class DescriptorGroup:
         if mask != OPEN and path.endswith(_UNFINISHED):
             owner = os.fstat(fd).st_uid
             kept = sum(each.owner == owner for each in self._unfinished)
-            if time.monotonic() < until and kept < _MOST_UNFINISHED:
+            if time.monotonic() < until and kept < _MAX_UNFINISHED:
                 self._unfinished.append(_Unfinished(fd, pid, until, owner))
                 return
         elif path and not path.endswith(b" (deleted)"):

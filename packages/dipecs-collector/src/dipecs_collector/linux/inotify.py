@@ -20,8 +20,6 @@ class Mask(enum.IntFlag):
     ATTRIB = 0x4
     CLOSE_WRITE = 0x8
     CLOSE_NOWRITE = 0x10
-    OPEN = 0x20
-    MOVED_FROM = 0x40
     MOVED_TO = 0x80
     CREATE = 0x100
     DELETE = 0x200
@@ -30,7 +28,6 @@ class Mask(enum.IntFlag):
     OVERFLOW = 0x4000
     IGNORED = 0x8000
     ONLYDIR = 0x100_0000
-    ADD = 0x2000_0000
     ISDIR = 0x4000_0000
 
 
@@ -44,7 +41,7 @@ class Change:
 
 
 class Inotify:
-    """A context manager. Its errors are ``OSError`` without a path."""
+    """An inotify instance, used as a context manager."""
 
     def __init__(self) -> None:
         self._fd = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
@@ -57,7 +54,7 @@ class Inotify:
         os.close(self._fd)
 
     def watch(self, path: Path | str, mask: Mask) -> int:
-        """The watch belongs to the inode: watching that again returns the same number."""
+        """Add a watch and return its descriptor, which is the same for the same inode."""
         return libc.call("inotify_add_watch", self._fd, os.fsencode(path), ctypes.c_uint32(mask))
 
     def unwatch(self, watch: int) -> None:

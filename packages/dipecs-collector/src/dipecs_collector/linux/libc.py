@@ -1,4 +1,4 @@
-"""Calls of the C library that ``os`` lacks."""
+"""The collector's one binding of libc, for system calls that ``os`` lacks."""
 
 import ctypes
 import os

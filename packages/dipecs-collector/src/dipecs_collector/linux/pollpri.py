@@ -1,4 +1,4 @@
-"""Waiting for POLLPRI, by which PSI triggers and the mount table signal."""
+"""Wait for POLLPRI, which PSI triggers and the mount table use to signal."""
 
 import os
 import select
@@ -8,7 +8,7 @@ import trio
 
 
 async def wait_priority(fds: Iterable[int], timeout_secs: float | None = None) -> dict[int, int]:
-    """The poll events of each descriptor that signalled; none if the time ran out.
+    """Return the poll events of each descriptor that signalled, or {} on timeout.
 
     trio waits only for reading and writing, and these files are always readable. An epoll inside
     trio's would lose signals, because the kernel clears one as soon as anything polls for it.

@@ -12,8 +12,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from dipecs_collector.linux.privilege import INSTALL_SERVICE
-from dipecs_collector.linux.transient_errors import is_out_of_resources
+from dipecs_collector.linux.errors import INSTALL_SERVICE, is_out_of_resources
 from dipecs_spec.protocols.sources import Unavailable
 
 BUFFER_BYTES = 2 << 20
@@ -38,7 +37,7 @@ _REMEDY = f"{INSTALL_SERVICE}, outside any container"
 
 
 def probe() -> None:
-    """Start a thread and listen for it: a container's listener hears nothing, or foreign pids."""
+    """Check that events arrive by starting a thread. In a container none do, or with host pids."""
     with subscription([FORK], threads=True) as connector:
         # The kernel queues the event before the thread runs, so there is nothing to wait for.
         thread = threading.Thread(target=lambda: None)
@@ -49,7 +48,7 @@ def probe() -> None:
 
 
 def receive(connector: socket.socket) -> tuple[list[tuple[int, int, int]], bool]:
-    """Each event's kind, pid and (for a fork) new task, and whether that was the last event."""
+    """Read queued events as (kind, pid, forked child), and return whether the queue is empty."""
     events: list[tuple[int, int, int]] = []
     for _ in range(MAX_BATCH):
         try:
@@ -110,7 +109,7 @@ def _unavailable(error: OSError) -> Unavailable:
 
 
 def _attach_filter(connector: socket.socket, kinds: Sequence[int], threads: bool) -> None:
-    """Have the kernel drop other kinds, and threads' events, so that they wake nobody."""
+    """Attach a socket filter that drops other kinds of event, and those of threads."""
     load, to_x, if_equal, if_equal_x, give = 0x20, 0x07, 0x15, 0x1D, 0x06
     program = []
     for kind in kinds:

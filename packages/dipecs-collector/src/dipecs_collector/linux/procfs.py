@@ -1,4 +1,8 @@
-"""What ``/proc`` tells of one process's files. Every call raises ``OSError`` once it is gone."""
+"""Read one process's files and mappings from ``/proc``. Calls raise ``OSError`` once it is gone.
+
+psutil is not used: it has no page tables, it stats each open file, which can hang on a dead mount,
+and it cannot be installed on Android.
+"""
 
 import mmap
 import os
@@ -10,7 +14,7 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_spec.host.processes import ProcessId, parse_stat
+from dipecs_spec.host.processes import ProcStat, parse_stat
 from dipecs_spec.profiles import MAX_PROFILE_BYTES
 
 PAGE = mmap.PAGESIZE
@@ -26,14 +30,6 @@ _IS_TOUCHED = bytes(byte >= 0x40 for byte in range(256))
 
 
 @attrs.frozen
-class Status:
-    id: ProcessId
-    parent: int
-    faults: int
-    has_ended: bool
-
-
-@attrs.frozen
 class Mapping:
     path: str = attrs.field(repr=False)
     inode: int
@@ -46,14 +42,8 @@ def _read(path: str, limit: int = 1 << 16) -> bytes:
         return file.read(limit)
 
 
-def status(pid: int) -> Status:
-    stat = parse_stat(_read(f"/proc/{pid}/stat"))
-    return Status(
-        stat.id,
-        parent=stat.parent,
-        faults=stat.minor_faults + stat.major_faults,
-        has_ended=stat.has_ended,
-    )
+def status(pid: int) -> ProcStat:
+    return parse_stat(_read(f"/proc/{pid}/stat"))
 
 
 def real_uid(pid: int) -> int:
@@ -69,7 +59,7 @@ def children(pid: int) -> list[int]:
 
 
 def read_bytes(pid: int) -> int:
-    """From storage, with that of the children that it has waited for."""
+    """Return the bytes read from storage, including those of reaped children."""
     return int(_read(f"/proc/{pid}/io").split()[9])
 
 
@@ -78,7 +68,7 @@ def executable(pid: int) -> str:
 
 
 def folder_variables(pid: int) -> dict[str, str]:
-    """``HOME`` and the XDG base directories. The rest of the environment is not kept."""
+    """Return ``HOME`` and the XDG base directories from the process's environment."""
     found = _FOLDER_VARIABLE.findall(_read(f"/proc/{pid}/environ"))
     return {os.fsdecode(name): os.fsdecode(value) for name, value in found}
 
@@ -92,7 +82,7 @@ def mountinfo(pid: int) -> bytes:
 
 
 def open_files(pid: int) -> Iterator[str]:
-    """Reading a link in ``/proc`` asks nothing of the file system that it points into."""
+    """Yield the paths open for reading, without touching the file systems that hold them."""
     folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in os.listdir(folder)[:_MAX_DESCRIPTORS]:  # noqa: PTH208
@@ -106,7 +96,7 @@ def open_files(pid: int) -> Iterator[str]:
 
 
 def touched_pages(pid: int) -> Iterator[tuple[Mapping, bytes]]:
-    """Each mapping of a file, with a 1 for each page that the process has faulted in."""
+    """Yield each file mapping with one byte per page, which is 1 if the page was faulted in."""
     pagemap = os.open(f"/proc/{pid}/pagemap", os.O_RDONLY)
     try:
         room = 4 * MAX_PROFILE_BYTES // PAGE

@@ -1,4 +1,4 @@
-"""Reading a file at a path that another user controls."""
+"""Safely read a file at a path that another user controls."""
 
 import os
 import stat
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def read_regular(path: str, limit: int, reader: int = 0) -> str:
-    """The start of a regular file that belongs to ``reader`` or is public; else an empty string.
+    """Read the start of a regular file that uid ``reader`` owns or anyone may read, else "".
 
     Opening a FIFO blocks and opening a device can act, so the path is pinned with ``O_PATH``,
     which opens nothing, and only then opened through that descriptor.

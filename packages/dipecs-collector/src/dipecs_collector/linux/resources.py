@@ -1,4 +1,4 @@
-"""Memory and stall figures of the machine, or of one process's cgroup."""
+"""Read memory and pressure figures for the machine, or for one process's cgroup."""
 
 import functools
 import os
@@ -17,7 +17,7 @@ PROC = Path("/proc")
 
 @attrs.frozen
 class Stall:
-    """The ``some`` line of a PSI file: time in which at least one task waited."""
+    """The ``some`` line of a PSI file: the time in which at least one task was stalled."""
 
     average_pct: float
     total_us: int
@@ -25,7 +25,7 @@ class Stall:
 
 @attrs.frozen
 class _MemoryFiles:
-    """What one version of cgroups calls its limits, its usage and its page cache."""
+    """The file and counter names that one cgroup version uses for memory."""
 
     limits: tuple[str, ...]
     usage: str
@@ -45,9 +45,9 @@ _V2 = _MemoryFiles(
 
 
 def read_resources(pid: int | None = None, *, proc_root: Path = PROC) -> Resources | None:
-    """The whole machine's figures, or those within the limits of this process's cgroup.
+    """Return memory and stall figures, capped by the cgroup limits of ``pid`` if it is given.
 
-    None where even the machine's memory cannot be read.
+    Returns None if the machine's memory cannot be read.
     """
     machine = _machine_memory()
     if machine is None:
@@ -68,7 +68,7 @@ def read_resources(pid: int | None = None, *, proc_root: Path = PROC) -> Resourc
 
 
 def pressure_files(resource: str, pid: int | None, proc_root: Path = PROC) -> list[Path]:
-    """Where PSI may be found for ``memory`` or ``io``: the cgroup's file, then the machine's."""
+    """List the PSI files for ``memory`` or ``io``: the cgroup's, then the machine's."""
     return _pressure_files(resource, _cgroups(pid, None, proc_root), proc_root)
 
 
@@ -90,7 +90,7 @@ def _stall_pct(paths: list[Path]) -> float | None:
 
 
 def _text(path: Path) -> str:
-    """Empty if the file is missing, forbidden, or switched off in the kernel."""
+    """Read a file, or return "" if it is missing, forbidden or disabled in the kernel."""
     try:
         return os.fsdecode(path.read_bytes())
     except OSError:
@@ -120,7 +120,7 @@ def _machine_memory() -> tuple[int, int, int, int] | None:
 
 @functools.cache
 def _hierarchies(controller: str | None, proc_root: Path) -> list[Mount]:
-    """These are mounted once, at boot."""
+    """List the cgroup mounts of a v1 controller, or of v2 for None."""
     mounts = MountTable(os.fsencode(_text(proc_root / "self/mountinfo")))
     if controller is None:
         return [mount for mount in mounts if mount.kind == "cgroup2"]
@@ -132,7 +132,7 @@ def _hierarchies(controller: str | None, proc_root: Path) -> list[Mount]:
 
 
 def _cgroups(pid: int | None, controller: str | None, proc_root: Path) -> list[Path]:
-    """A process's cgroup, then its ancestors: of a v1 controller, or with None, of v2."""
+    """List the folders of a process's cgroup and its ancestors. A controller of None means v2."""
     if pid is None:
         return []
     for line in _text(proc_root / str(pid) / "cgroup").split("\n"):
@@ -148,9 +148,9 @@ def _cgroups(pid: int | None, controller: str | None, proc_root: Path) -> list[P
 
 
 def _limits(folders: list[Path], files: _MemoryFiles, below: int) -> Iterator[tuple[int, int]]:
-    """Each limit on the way to the root, with the room left under it.
+    """Yield each memory limit up to the root cgroup, with the bytes still free under it.
 
-    Usage includes page cache, which fills any limit in time and is given back on demand.
+    Page cache counts as free, because the kernel reclaims it on demand.
     """
     for folder in folders:
         values = (_text(folder / name).strip() for name in files.limits)

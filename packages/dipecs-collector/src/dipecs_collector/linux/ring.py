@@ -1,4 +1,4 @@
-"""The one ring buffer that the BPF programs write to, read in batches."""
+"""Read the ring buffer that the BPF programs share, in batches."""
 
 import math
 import struct
@@ -12,11 +12,11 @@ import trio
 from dipecs_collector._native import ffi, lib
 from dipecs_collector.linux import bpf
 
-# The first record after a quiet spell is read at once. In a storm, records gather for this long.
+# The first record after an idle period is read at once. Later ones are batched for this long.
 _GATHER_SECS = 0.025
 # In a build, waking up costs more than the records do.
-_GATHER_IN_STORM_SECS = 0.2
-_STORM_DRAINS = 8
+_GATHER_IN_BURST_SECS = 0.2
+_BURST_DRAINS = 8
 _LULL_SECS = 0.2
 _CALL = struct.Struct("=QiiIIII")
 
@@ -43,7 +43,7 @@ class Batch:
     lost: int = 0
 
     def pids(self) -> Sequence[int]:
-        """An exec is a pid, and an exit is a pid negated."""
+        """Return the process records: a pid for an exec, a negated pid for an exit."""
         return memoryview(self.data).cast("i")
 
     def calls(self) -> list[Call]:
@@ -62,7 +62,7 @@ def mapped_ring() -> Iterator[Any]:
 
 
 class Ring:
-    """Exists in the kernel while a program is attached. Each program has one reading task."""
+    """The shared ring buffer, mapped while any program is attached. One task reads each program."""
 
     def __init__(self) -> None:
         self._waiting: dict[Writer, Batch] = {}
@@ -89,7 +89,7 @@ class Ring:
                 self._mapping.close()
 
     async def receive(self, writer: Writer) -> Batch:
-        """Wait for records or losses. Whoever has the turn drains for the other reader too."""
+        """Wait for one program's records or losses. Draining also queues the other's records."""
         batch = self._waiting[writer]
         while not (batch.data or batch.lost):
             async with self._turn:
@@ -115,8 +115,8 @@ class Ring:
         self._totals_lost = totals
         now = trio.current_time()
         self._busy_drains = self._busy_drains + 1 if now < self._next_drain + _LULL_SECS else 0
-        is_storm = self._busy_drains >= _STORM_DRAINS
-        self._next_drain = now + (_GATHER_IN_STORM_SECS if is_storm else _GATHER_SECS)
+        is_burst = self._busy_drains >= _BURST_DRAINS
+        self._next_drain = now + (_GATHER_IN_BURST_SECS if is_burst else _GATHER_SECS)
 
     def _deliver(self, writer: Writer, records: Any, count: int) -> None:
         batch = self._waiting.get(writer)

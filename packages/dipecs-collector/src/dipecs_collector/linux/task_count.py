@@ -1,4 +1,4 @@
-"""The kernel's count of tasks and its newest pid. If neither moves, nothing started or ended."""
+"""Detect process starts and exits cheaply, from the task count and last pid in /proc/loadavg."""
 
 import os
 import threading
@@ -14,7 +14,7 @@ class Tasks(NamedTuple):
     newest_pid: int
 
     def pids_since(self, old: "Tasks") -> range | None:
-        """As ``Census.glance`` takes them."""
+        """Return the pids allocated since ``old``, or None if no task started or ended."""
         return None if self == old else range(old.newest_pid, self.newest_pid + 1)
 
 
@@ -24,7 +24,7 @@ def read_tasks(proc_root: Path) -> Tasks:
 
 
 def await_change(proc_root: Path, old: Tasks, until: float, stop: threading.Event) -> Tasks:
-    """Blocks. A thread polls at a small part of what it costs to wake trio."""
+    """Block until the counts change. Polling in a thread costs far less than waking trio."""
     with (proc_root / "loadavg").open("rb", buffering=0) as file:
         while True:
             is_stopped = stop.wait(POLL_SECS)

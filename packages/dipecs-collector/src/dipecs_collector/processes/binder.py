@@ -1,4 +1,4 @@
-"""The headers of Binder calls. The payload is never read."""
+"""The ``binder`` source: the headers of Binder transactions. The payload is never read."""
 
 from pathlib import Path
 

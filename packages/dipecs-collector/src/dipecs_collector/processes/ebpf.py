@@ -1,4 +1,4 @@
-"""Execs and exits, straight from the scheduler's tracepoints."""
+"""The ``ebpf`` source: exec and exit events from the scheduler's tracepoints."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -9,13 +9,13 @@ import trio
 from dipecs_collector.linux.ring import Ring
 from dipecs_spec.protocols.sources import Feed
 
-_RECORDS_PER_TURN = 512  # so that other tasks get to run during a storm
+_RECORDS_PER_TURN = 512  # so that other tasks get to run during a burst
 
 
 class ProcessEvents(Protocol):
-    """What this source asks of the tracker."""
+    """The methods of ``AppTracker`` that this source calls."""
 
-    def fed_by(self, name: str, /) -> AbstractContextManager[object]: ...
+    def using_source(self, name: str, /) -> AbstractContextManager[object]: ...
     def executed(self, pid: int, /) -> object: ...
     def exited(self, pid: int, /) -> object: ...
     def rescan(self) -> object: ...
@@ -30,17 +30,17 @@ class EbpfSource:
 
     async def run(self, feed: Feed) -> None:
         async with self.ring.written_by("processes"):
-            with self._tracker.fed_by(self.name):
+            with self._tracker.using_source(self.name):
                 feed.ready()
                 while True:
                     batch = await self.ring.receive("processes")
-                    await self._tell_tracker(pids := batch.pids())
+                    await self._update_tracker(pids := batch.pids())
                     feed.count(len(pids))
                     if batch.lost:
                         feed.lost(batch.lost)
                         self._tracker.rescan()
 
-    async def _tell_tracker(self, pids: Sequence[int]) -> None:
+    async def _update_tracker(self, pids: Sequence[int]) -> None:
         for number, pid in enumerate(pids, 1):
             if pid > 0:
                 self._tracker.executed(pid)

@@ -1,4 +1,4 @@
-"""Launches, and when each becomes an event."""
+"""Track each launch of an app, and decide when to emit its launch and exit events."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -10,14 +10,14 @@ from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.raw import AppExited, AppLaunched
 
 SHORT_LIVED_SECS = 2.0
-#: For each user.
+#: Queued events per user.
 MAX_UNSENT = 1024
-MAX_MARKS = 8
+MAX_KEYS = 8
 
 
 @attrs.define(eq=False, kw_only=True)
 class Launch:
-    """``began`` is on the monotonic clock. It is None for what ran before the tracker did."""
+    """The processes of one start of an app. ``began`` is monotonic, or None if before tracking."""
 
     app: str
     uid: int
@@ -25,14 +25,14 @@ class Launch:
     began: float | None
     has_entry: bool
     is_desktop: bool
-    #: What the launch's orphans are recognised by.
-    marks: tuple[str, ...] = attrs.field(default=(), repr=False)
+    #: The app id, Flatpak unit and install folder, by which orphans are matched to it.
+    lookup_keys: tuple[str, ...] = attrs.field(default=(), repr=False)
     members: dict[int, AppProcess] = attrs.Factory(dict)
 
 
 @attrs.frozen
 class Report:
-    """``pid`` is the root of the launch."""
+    """An event to emit, with the user and the root pid of its launch."""
 
     event: AppLaunched | AppExited
     uid: int
@@ -40,19 +40,21 @@ class Report:
 
 
 class Launches:
+    """All live launches. One without a desktop entry counts after ``SHORT_LIVED_SECS``."""
+
     def __init__(self) -> None:
         self._reports: defaultdict[int, deque[Report]] = defaultdict(
             lambda: deque(maxlen=MAX_UNSENT)
         )
         #: Roots of new launches, whether or not they will last. The tracker takes them at once.
         self.started: deque[AppProcess] = deque()
-        #: Launches that have turned out to be another's helpers, examined before their host.
-        self.strays: list[Launch] = []
+        #: Launches that turned out to be helpers of an app that was identified later.
+        self.misassigned: list[Launch] = []
         self.short_lived = 0
-        #: The launches that are no event yet, each with the time at which it becomes one.
-        self.on_trial: dict[Launch, float] = {}
+        #: Launches not yet reported, each with the time at which it will be.
+        self.unconfirmed: dict[Launch, float] = {}
         self._by_app: dict[tuple[int, str], dict[Launch, None]] = {}
-        self._by_mark: dict[tuple[int, str], Launch] = {}
+        self._by_key: dict[tuple[int, str], Launch] = {}
         self._reported: set[tuple[int, str]] = set()
         self._emptied: dict[Launch, None] = {}
 
@@ -71,31 +73,31 @@ class Launches:
         if launch.began is None:
             self._reported.add(key)
         else:
-            self.on_trial[launch] = launch.began + (0 if launch.has_entry else SHORT_LIVED_SECS)
+            self.unconfirmed[launch] = launch.began + (0 if launch.has_entry else SHORT_LIVED_SECS)
             self.started.append(launch.members[launch.root])
 
-    def mark(self, launch: Launch, marks: Iterable[str]) -> None:
-        for mark in marks:
-            if len(launch.marks) < MAX_MARKS and mark not in launch.marks:
-                launch.marks += (mark,)
-                earlier = self._by_mark.get((launch.uid, mark))
-                if earlier and self._is_stray(earlier, launch):
-                    self.strays.append(earlier)
-                self._by_mark[launch.uid, mark] = launch
+    def add_keys(self, launch: Launch, lookup_keys: Iterable[str]) -> None:
+        for lookup_key in lookup_keys:
+            if len(launch.lookup_keys) < MAX_KEYS and lookup_key not in launch.lookup_keys:
+                launch.lookup_keys += (lookup_key,)
+                earlier = self._by_key.get((launch.uid, lookup_key))
+                if earlier and self._is_misassigned(earlier, launch):
+                    self.misassigned.append(earlier)
+                self._by_key[launch.uid, lookup_key] = launch
 
-    def _is_stray(self, launch: Launch, host: Launch) -> bool:
+    def _is_misassigned(self, launch: Launch, owner: Launch) -> bool:
         root = launch.members.get(launch.root)
         return (
             root is not None
-            and launch.app != host.app
-            and launch in self.on_trial
+            and launch.app != owner.app
+            and launch in self.unconfirmed
             and not launch.has_entry
-            and any(each.id.start_ticks <= root.id.start_ticks for each in host.members.values())
+            and any(each.id.start_ticks <= root.id.start_ticks for each in owner.members.values())
         )
 
-    def marked(self, uid: int, mark: str) -> Launch | None:
-        """The newest launch with this mark."""
-        return self._by_mark.get((uid, mark))
+    def with_key(self, uid: int, lookup_key: str) -> Launch | None:
+        """Return the newest launch that has this lookup key."""
+        return self._by_key.get((uid, lookup_key))
 
     def leave(self, launch: Launch, pid: int) -> None:
         del launch.members[pid]
@@ -108,18 +110,18 @@ class Launches:
 
     @property
     def is_exit_due(self) -> bool:
-        """Whether ``settle`` would report that an app has ended."""
+        """Whether ``confirm_due`` would report that an app has ended."""
         return any(
             (key := (launch.uid, launch.app)) in self._reported
             and not any(other.members for other in self._by_app[key])
             for launch in self._emptied
         )
 
-    def settle(self, now: float) -> None:
+    def confirm_due(self, now: float) -> None:
         timestamp_ms = now_ms()
-        for launch, due in list(self.on_trial.items()):
+        for launch, due in list(self.unconfirmed.items()):
             if launch.has_entry or (due <= now and launch.members):
-                del self.on_trial[launch]
+                del self.unconfirmed[launch]
                 self._reported.add((launch.uid, launch.app))
                 members = launch.members
                 pid = launch.root if launch.root in members else next(iter(members), launch.root)
@@ -137,17 +139,17 @@ class Launches:
 
     def _close(self, launch: Launch, timestamp_ms: int) -> None:
         key = launch.uid, launch.app
-        if self.on_trial.pop(launch, None) is not None:
+        if self.unconfirmed.pop(launch, None) is not None:
             self.short_lived += 1
         others = self._by_app[key]
         del others[launch]
-        heir = next(reversed(others), None)
-        for mark in launch.marks:
-            if self._by_mark.get((launch.uid, mark)) is launch:
-                del self._by_mark[launch.uid, mark]
-                if heir and mark in heir.marks:
-                    self._by_mark[launch.uid, mark] = heir
-        if heir:
+        successor = next(reversed(others), None)
+        for lookup_key in launch.lookup_keys:
+            if self._by_key.get((launch.uid, lookup_key)) is launch:
+                del self._by_key[launch.uid, lookup_key]
+                if successor and lookup_key in successor.lookup_keys:
+                    self._by_key[launch.uid, lookup_key] = successor
+        if successor:
             return
         del self._by_app[key]
         if key in self._reported:

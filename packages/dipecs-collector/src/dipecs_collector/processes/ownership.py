@@ -1,4 +1,4 @@
-"""Which launch a process belongs to."""
+"""Decide which launch a process belongs to."""
 
 import re
 from pathlib import Path
@@ -29,7 +29,7 @@ class Node:
     unit: Unit = attrs.Factory(Unit)
     program: Program | None = None
     launch: Launch | None = None
-    #: Whether what it starts is its launch's helper.
+    #: Whether its children join its launch.
     owns: bool = False
     #: Whether it is DiPECS, or a plugin or tool that DiPECS started.
     is_ours: bool = False
@@ -42,8 +42,8 @@ class Node:
 
 
 @attrs.frozen
-class Heritage:
-    """What an orphan keeps from its lost parent."""
+class Ancestry:
+    """The fields of ``/proc/PID/stat`` that link an orphan to its dead parent's launch."""
 
     group: int = 0
     session: int = 0
@@ -51,24 +51,24 @@ class Heritage:
     is_exiting: bool = False
 
 
-def read_heritage(process_dir: str) -> Heritage:
+def read_ancestry(process_dir: str) -> Ancestry:
     try:
         stat = parse_stat(Path(process_dir, "stat").read_bytes())
     except OSError:
-        return Heritage()
-    return Heritage(stat.group, stat.session, stat.has_executed, stat.is_exiting)
+        return Ancestry()
+    return Ancestry(stat.group, stat.session, stat.has_executed, stat.is_exiting)
 
 
 @attrs.frozen(kw_only=True)
 class Family:
-    """An orphan has ``heritage``, and ``elder`` is then the leader of its process group."""
+    """A process's relatives. An orphan has ``ancestry``, and its group leader as ``parent``."""
 
-    elder: Node | None
-    heritage: Heritage | None
+    parent: Node | None
+    ancestry: Ancestry | None
     is_first_in_unit: bool
 
 
-def place(
+def assign_launch(
     node: Node,
     program: Program,
     family: Family,
@@ -76,7 +76,7 @@ def place(
     launches: Launches,
     began: float | None,
 ) -> None:
-    """Give a new process, or one that has just called exec, its launch."""
+    """Add a new process, or one that has called exec, to an existing launch or a new one."""
     entry = apps.running(program)
     if entry is None and family.is_first_in_unit and node.unit.app:
         entry = apps.with_id(node.unit.app)
@@ -98,17 +98,17 @@ def place(
     if role in (Role.LAUNCHER, Role.REAPER, Role.EXEMPT):
         return
 
-    host = _host(node, program, app, family, launches) or was_helper
-    if host is None and was_root and (was_root.has_entry or was_root.app == app):
-        host = was_root  # a wrapper script has become the real program
-    if host and host.app != app and _stands_alone(role, program, entry):
-        host = None
-    if host is None and role is Role.WRAPPER:
+    owner = _owning_launch(node, program, app, family, launches) or was_helper
+    if owner is None and was_root and (was_root.has_entry or was_root.app == app):
+        owner = was_root  # a wrapper script has become the real program
+    if owner and owner.app != app and _is_separate_app(role, program, entry):
+        owner = None
+    if owner is None and role is Role.WRAPPER:
         return
     is_desktop = role is Role.DESKTOP or (
         node.unit.is_session_service and family.is_first_in_unit and not (entry and entry.is_listed)
     )
-    launch = node.launch = host or Launch(
+    launch = node.launch = owner or Launch(
         app=app,
         uid=node.uid,
         root=node.id.pid,
@@ -125,12 +125,12 @@ def place(
         is_desktop=launch.is_desktop,
     )
     if launch.root == node.id.pid or launch.app == app:
-        launches.mark(launch, _marks(node, program, launch.app))
-    if host is None:
+        launches.add_keys(launch, _lookup_keys(node, program, launch.app))
+    if owner is None:
         launches.open(launch)
 
 
-def _stands_alone(role: Role, program: Program, entry: DesktopEntry | None) -> bool:
+def _is_separate_app(role: Role, program: Program, entry: DesktopEntry | None) -> bool:
     """Whether this is an app of its own, even when another app starts it."""
     return (
         role in (Role.TERMINAL, Role.DESKTOP)
@@ -139,33 +139,35 @@ def _stands_alone(role: Role, program: Program, entry: DesktopEntry | None) -> b
     )
 
 
-def _host(
+def _owning_launch(
     node: Node, program: Program, app: str, family: Family, launches: Launches
 ) -> Launch | None:
-    elder = family.elder
-    launch = elder.launch if elder and elder.uid == node.uid else None
-    if elder and launch and (elder.owns or (launch.app == app and family.heritage is None)):
+    parent = family.parent
+    launch = parent.launch if parent and parent.uid == node.uid else None
+    if parent and launch and (parent.owns or (launch.app == app and family.ancestry is None)):
         return launch
-    marks = []
+    lookup_keys = []
     if node.unit.is_flatpak:
-        marks.append(node.unit.name)
+        lookup_keys.append(node.unit.name)
     if program.is_package and program.name == app and not program.keys:
-        marks.append(app)  # Android's zygote, not the app, forks each of an app's processes
-    if family.heritage:
-        if not family.heritage.has_executed:
-            marks.append(app)
-        if (folder := _app_folder(program)) and (launch := launches.marked(node.uid, folder)):
-            return None if launch.app == app and family.heritage.has_executed else launch
-    return next(filter(None, (launches.marked(node.uid, mark) for mark in marks)), None)
+        lookup_keys.append(app)  # Android's zygote, not the app, forks each of an app's processes
+    if family.ancestry:
+        if not family.ancestry.has_executed:
+            lookup_keys.append(app)
+        if (folder := _app_folder(program)) and (launch := launches.with_key(node.uid, folder)):
+            return None if launch.app == app and family.ancestry.has_executed else launch
+    return next(
+        filter(None, (launches.with_key(node.uid, lookup_key) for lookup_key in lookup_keys)), None
+    )
 
 
-def _marks(node: Node, program: Program, app: str) -> tuple[str, ...]:
+def _lookup_keys(node: Node, program: Program, app: str) -> tuple[str, ...]:
     sandbox = node.unit.name if node.unit.is_flatpak else None
     return tuple(filter(None, (app, sandbox, _app_folder(program))))
 
 
 def _app_folder(program: Program) -> str | None:
-    """The folder of an app that has one to itself, where its crash reporter lives too."""
+    """Return the app's private install folder, if any, where its helper programs also live."""
     if program.is_interpreted or not _APP_FOLDER.match(program.executable or ""):
         return None
     folder = (program.executable or "").rpartition("/")[0]

@@ -1,4 +1,4 @@
-"""Exec and exit from the kernel's process connector."""
+"""The ``proc_events`` source: exec and exit events from the kernel's process connector."""
 
 import socket
 from contextlib import nullcontext
@@ -32,47 +32,47 @@ class ProcEventsSource:
         tracker = self._tracker
         probe()
         while True:
-            if self._is_outranked():
-                feed.standby(f"{tracker.feeder} reports the same events")
-                await self._serve(feed, is_leading=False)
+            if self._has_better_source():
+                feed.standby(f"{tracker.event_source} reports the same events")
+                await self._serve(feed, is_active=False)
             else:
                 feed.ready()
-                await self._serve(feed, is_leading=True)
+                await self._serve(feed, is_active=True)
 
-    def _is_outranked(self) -> bool:
-        return self._tracker.feeder not in (None, self.name)
+    def _has_better_source(self) -> bool:
+        return self._tracker.event_source not in (None, self.name)
 
-    async def _serve(self, feed: Feed, *, is_leading: bool) -> None:
-        """Returns when it is time to take over, or to stand by."""
+    async def _serve(self, feed: Feed, *, is_active: bool) -> None:
+        """Listen or stand by, and return when a better source starts or stops."""
         tracker = self._tracker
         async with trio.open_nursery() as nursery:
-            if is_leading or tracker.scope is not None:
-                nursery.start_soon(self._listen, feed, is_leading)
-            while self._is_outranked() != is_leading:
-                await tracker.feeder_changed()
+            if is_active or tracker.scope is not None:
+                nursery.start_soon(self._listen, feed, is_active)
+            while self._has_better_source() != is_active:
+                await tracker.source_changed()
             nursery.cancel_scope.cancel()
 
-    async def _listen(self, feed: Feed, is_leading: bool) -> None:
+    async def _listen(self, feed: Feed, is_active: bool) -> None:
         tracker = self._tracker
-        # Only fork events keep an orphan in the scope when its parent was never seen.
-        kinds = [EXIT] + [EXEC] * is_leading + [FORK] * (tracker.scope is not None)
+        # Fork events keep an orphan in the scope even if its parent was never seen.
+        kinds = [EXIT] + [EXEC] * is_active + [FORK] * (tracker.scope is not None)
         with (
             subscription(kinds) as connector,
-            tracker.fed_by(self.name) if is_leading else nullcontext(),
+            tracker.using_source(self.name) if is_active else nullcontext(),
         ):
             self._drops = 0
             try:
                 while True:
                     await trio.lowlevel.wait_readable(connector)
-                    # Waking costs far more than reading, so in a storm the batches grow.
+                    # Waking costs far more than reading, so batches grow during a burst.
                     pause = MIN_PAUSE_SECS
-                    while count := self._drain(connector, feed, is_leading):
+                    while count := self._drain(connector, feed, is_active):
                         await trio.sleep(pause if count < MAX_BATCH // 2 else 0)
                         pause = min(pause * 2, MAX_PAUSE_SECS)
             finally:
                 tracker.descendants.clear()
 
-    def _drain(self, connector: socket.socket, feed: Feed, is_leading: bool) -> int:
+    def _drain(self, connector: socket.socket, feed: Feed, is_active: bool) -> int:
         tracker = self._tracker
         events, is_empty = receive(connector)
         for kind, pid, child in events:
@@ -82,9 +82,9 @@ class ProcEventsSource:
                 tracker.executed(pid)
             else:
                 tracker.descendants.discard(pid)
-                if is_leading:
+                if is_active:
                     tracker.exited(pid)
-        if is_leading:
+        if is_active:
             feed.count(len(events))
         # After an overflow the kernel drops every event until the queue has been emptied.
         if is_empty and (lost := drops(connector) - self._drops):

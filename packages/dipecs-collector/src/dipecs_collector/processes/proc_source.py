@@ -1,4 +1,4 @@
-"""Launches and exits as events, with scanning where no better source tells of processes."""
+"""The ``proc`` source: emits app launches and exits, and scans if no process events arrive."""
 
 import logging
 import threading
@@ -33,10 +33,10 @@ class ProcSource:
             nursery.start_soon(self._publish, feed)
             while True:
                 async with trio.open_nursery() as scanning:
-                    if tracker.feeder is None:
+                    if tracker.event_source is None:
                         scanning.start_soon(self._scan, feed)
                     self._report(feed)
-                    await tracker.feeder_changed()
+                    await tracker.source_changed()
                     scanning.cancel_scope.cancel()
 
     def _report(self, feed: Feed) -> None:
@@ -46,7 +46,7 @@ class ProcSource:
             how += f" ({reader.stepped_down.reason})"
         notes = {
             "the scope has exited, so only what it left behind is watched": tracker.scope_has_ended,
-            "scanning, as no source of process events is active": tracker.feeder is None,
+            "scanning, as no source of process events is active": tracker.event_source is None,
             how: True,
             "/proc has hidepid: other users' processes are hidden": self._is_partial,
         }
@@ -55,7 +55,7 @@ class ProcSource:
 
     async def _publish(self, feed: Feed) -> None:
         while True:
-            reports, short_lived = self._tracker.settle()
+            reports, short_lived = self._tracker.process_due()
             if short_lived:
                 feed.count(short_lived)
             for report in reports:
@@ -74,14 +74,14 @@ class ProcSource:
                 if next_scan <= time.monotonic():
                     before = time.thread_time()
                     tracker.rescan()
-                    # One scan that had much to discover says little of the next.
+                    # Use the cheaper of the last two scans, as one may have found many processes.
                     costs.append(time.thread_time() - before)
                     next_scan = time.monotonic() + min(min(costs) / SCAN_SHARE, MAX_SCAN_SECS)
-                until, old = time.monotonic() if tracker.has_young else next_scan, tasks
+                until, old = time.monotonic() if tracker.has_recent_pids else next_scan, tasks
                 tasks = await trio.to_thread.run_sync(
                     await_change, tracker.proc_root, old, until, stop, abandon_on_cancel=True
                 )
-                tracker.glance(tasks.pids_since(old))
+                tracker.scan_new_pids(tasks.pids_since(old))
                 self._report(feed)
         finally:
             stop.set()

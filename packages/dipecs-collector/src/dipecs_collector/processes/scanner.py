@@ -1,4 +1,4 @@
-"""Finding out by looking what no event has told, in three ways of falling cost."""
+"""Find processes that events missed: a full scan, a pid-list diff, or new pids only."""
 
 import contextlib
 import os
@@ -7,22 +7,22 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dipecs_collector.linux.blocking_reads import Pending
+from dipecs_collector.linux.errors import is_out_of_resources
 from dipecs_collector.linux.task_count import Tasks, read_tasks
-from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_collector.proc_reader import Change, ProcessChange, ProcReader
 from dipecs_collector.processes.tree import ProcessTree, has_ended
 
-#: For so long a new process is watched for an exec, which changes no pid.
-YOUNG_SECS = 6.0
+#: How long a new process is polled for an exec, which allocates no new pid.
+EXEC_WATCH_SECS = 6.0
 MAX_PROBES = 512
 _MAX_AGE_SECS = 1.0
 _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
 
-class Census:
+class ProcScanner:
     def __init__(self, tree: ProcessTree, reader: ProcReader, proc_root: Path) -> None:
         self.has_events = False
-        self.young: dict[int, float] = {}
+        self.recent_pids: dict[int, float] = {}
         self._tree = tree
         self._reader = reader
         self._proc_root = proc_root
@@ -59,12 +59,12 @@ class Census:
         self._tasks = tasks
 
     def catch_up(self) -> None:
-        """Just after a scan, look only at what has started since, or was reported to change."""
+        """Shortly after a full scan, read only new and stale processes."""
         old, tasks = self._tasks, self._read_tasks()
         if old is None or tasks is None:
             self.scan()
             return
-        self.glance(tasks.pids_since(old))
+        self.scan_new_pids(tasks.pids_since(old))
         self.examine(list(self._tree.stale))
         self._tasks = tasks
 
@@ -74,24 +74,25 @@ class Census:
         except OSError:  # Android hides the file
             return None
 
-    def sweep(self) -> None:
-        """Compare the list of pids with the table."""
+    def diff_pids(self) -> None:
+        """Compare the pids in ``/proc`` with the table, and read only the new ones."""
         tree = self._tree
         pids = set(map(int, filter(str.isdigit, os.listdir(self._proc_root))))  # noqa: PTH208
         for pid in tree.nodes.keys() - pids:
             tree.drop(pid)
         self._discover(filter(None, map(tree.read, pids.difference(tree.nodes, tree.stale))))
 
-    def glance(self, new_pids: range | None) -> None:
-        """Look only at these pids, at young processes, and at one process of each app.
+    def scan_new_pids(self, new_pids: range | None) -> None:
+        """Read these pids and recently started processes, and check that each app still runs.
 
-        None says that no task has started or ended; an empty range, that the pids are unknown.
+        None means that no task started or ended. An empty range means that the new pids are
+        unknown.
         """
         tree, now = self._tree, time.monotonic()
-        self.young = {
-            pid: end for pid, end in self.young.items() if end > now and pid in tree.nodes
+        self.recent_pids = {
+            pid: end for pid, end in self.recent_pids.items() if end > now and pid in tree.nodes
         }
-        for pid in list(self.young):
+        for pid in list(self.recent_pids):
             node, process = tree.nodes.get(pid), tree.read(pid)
             is_binary = node and node.program and not node.program.is_interpreted
             if not (node and process and is_binary) or tree.is_outdated(node, process):
@@ -99,9 +100,9 @@ class Census:
         if new_pids is None:
             return
         if not 0 < len(new_pids) <= MAX_PROBES or not _has_pidfds():
-            self.sweep()
+            self.diff_pids()
             return
-        pids = (pid for pid in new_pids if pid not in self.young and _is_process(pid))
+        pids = (pid for pid in new_pids if pid not in self.recent_pids and _is_process(pid))
         self._discover(filter(None, map(tree.read, pids)))
         for launches in tree.launches.by_app():
             for pid in (pid for launch in launches for pid in list(launch.members)):
@@ -118,7 +119,7 @@ class Census:
         processes = sorted(found, key=lambda process: (process.start_ticks, process.pid))
         now, uptime = time.monotonic(), time.clock_gettime(time.CLOCK_BOOTTIME)
         for process in processes:
-            # A process may have run something else for long, until just after the last look.
+            # Cap the age: an old process may have called exec only just now.
             age = 0 if process.pid in tree.nodes else uptime - process.start_ticks / _TICKS_PER_SEC
             tree.stale.setdefault(process.pid, now - min(max(age, 0), _MAX_AGE_SECS))
         for process in processes:
@@ -131,16 +132,16 @@ class Census:
         with contextlib.suppress(Pending):
             tree.examine(pid, process)
         if is_new and not self.has_events and (node := tree.nodes.get(pid)) and node.program:
-            self.young[pid] = time.monotonic() + YOUNG_SECS
+            self.recent_pids[pid] = time.monotonic() + EXEC_WATCH_SECS
 
 
 def _has_pidfds() -> bool:
-    """Termux's Python lacks the call. So does Linux before 5.3, and a sandbox may refuse it."""
+    """Whether pidfd_open works. Termux's Python and Linux before 5.3 lack it."""
     return hasattr(os, "pidfd_open") and _is_process(os.getpid())
 
 
 def _is_process(pid: int) -> bool:
-    """Threads take pids too, and /proc answers for them as if they were processes."""
+    """Whether the pid is a live process. Unlike /proc, pidfd_open rejects a thread's id."""
     try:
         os.close(os.pidfd_open(pid))
     except OSError as error:

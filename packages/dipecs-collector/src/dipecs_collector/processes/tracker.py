@@ -1,4 +1,4 @@
-"""The table of running apps, kept true by process events or by scans."""
+"""The table of running apps, kept up to date by process events or by scans."""
 
 import contextlib
 import math
@@ -10,34 +10,34 @@ from typing import Self
 
 import trio
 
-from dipecs_collector.apps.names import app_named
-from dipecs_collector.linux.blocking_reads import PATIENCE_SECS, STUCK_SECS
+from dipecs_collector.apps.installed import app_named
+from dipecs_collector.linux.blocking_reads import STUCK_SECS, WAIT_SECS
+from dipecs_collector.linux.errors import is_out_of_resources
 from dipecs_collector.linux.resources import PROC
-from dipecs_collector.linux.transient_errors import is_out_of_resources
 from dipecs_collector.proc_reader import ProcReader
 from dipecs_collector.processes.launches import Report
-from dipecs_collector.processes.scanner import Census
-from dipecs_collector.processes.schedule import Agenda
+from dipecs_collector.processes.scanner import ProcScanner
+from dipecs_collector.processes.schedule import ScanSchedule
 from dipecs_collector.processes.tree import ProcessTree
 from dipecs_spec.host.processes import AppProcess, ProcessId
 
 #: Sources of process events, best first.
-FEEDERS = ("ebpf", "proc_events")
+EVENT_SOURCES = ("ebpf", "proc_events")
 BATCH_SECS = 0.04
 RESCAN_SECS = 0.5
-#: One decision asks what is running several times. For so long, one scan serves them all.
+#: How long a scan is reused, since one decision queries the running apps several times.
 FRESH_SECS = 0.2
 MAX_STALE = 32_768
 MAX_UNREAD_LAUNCHES = 1024
-UNATTENDED_SECS = 600.0
+PRUNE_SECS = 600.0
 
 
 class AppTracker:
-    """A ``ProcessTable`` of one user's apps or of everyone's; with ``scope``, of its descendants.
+    """Tracks the running apps of user ``uid`` or of all users, below process ``scope`` if given.
 
-    Entering it scans once, and raises ``ProcessLookupError`` if the scope is no live process,
-    or if /proc is another PID namespace's. ``ProcSource`` drives its timers; without that, the
-    table is right whenever it is asked. Call it from one thread only.
+    Entering it scans once, and raises ``ProcessLookupError`` if the scope is not running or /proc
+    belongs to another PID namespace. ``ProcSource`` runs its timers; without one, it scans on each
+    query. Use it from one thread only.
     """
 
     def __init__(
@@ -51,14 +51,14 @@ class AppTracker:
         self.proc_root = Path(proc_root)
         self._watchers: list[trio.MemorySendChannel[AppProcess]] = []
         self._uid = uid
-        self._feeders: list[str] = []
-        self._feeder_changed = trio.Event()
-        self._agenda = Agenda()
+        self._sources: list[str] = []
+        self._source_changed = trio.Event()
+        self._schedule = ScanSchedule()
         self._scanned = -math.inf
-        self._prune_due = time.monotonic() + UNATTENDED_SECS
+        self._prune_due = time.monotonic() + PRUNE_SECS
 
     def __enter__(self) -> Self:
-        # Every pid would name two processes: one in /proc, and another in a system call.
+        # Otherwise a pid in /proc and the same pid in a system call would differ.
         if self.proc_root == PROC and os.path.realpath(PROC / "self") != f"{PROC}/{os.getpid()}":
             raise ProcessLookupError(
                 "/proc is not that of this PID namespace; mount it anew (unshare --mount-proc)"
@@ -72,12 +72,12 @@ class AppTracker:
                     raise ProcessLookupError(f"the scope, pid {self.scope}, is not running")
                 scope = ProcessId(process.pid, process.start_ticks)
             self._tree = ProcessTree(self.reader, str(self.proc_root), scope, self._uid)
-            self._tree.reads.patience = STUCK_SECS  # nothing else is waiting yet
+            self._tree.reads.wait_secs = STUCK_SECS  # nothing else is waiting yet
             self._tree.apps.latest(os.geteuid() if self._uid is None else self._uid)
-            self._census = Census(self._tree, self.reader, self.proc_root)
-            self._census.scan(is_first=True)
-            self._follow_up()
-            self._tree.reads.patience = PATIENCE_SECS
+            self._scanner = ProcScanner(self._tree, self.reader, self.proc_root)
+            self._scanner.scan(is_first=True)
+            self._after_update()
+            self._tree.reads.wait_secs = WAIT_SECS
             stack.pop_all()
         return self
 
@@ -103,16 +103,16 @@ class AppTracker:
         if not 0 < pid < 2**31:
             return None
         tree = self._tree
-        if not self._agenda.is_attended and self._prune_due <= time.monotonic():
+        if not self._schedule.has_waiter and self._prune_due <= time.monotonic():
             self._prune()
         node = tree.nodes.get(pid)
         is_current = node is not None and pid not in tree.stale
-        if node and is_current and not self._feeders:
+        if node and is_current and not self._sources:
             process = tree.read(pid)
             is_current = process is not None and not tree.is_outdated(node, process)
         if not is_current:
-            self._census.examine([pid])
-            self._follow_up()
+            self._scanner.examine([pid])
+            self._after_update()
             node = tree.nodes.get(pid)
         return node.launch.members[pid] if node and node.launch else None
 
@@ -121,8 +121,8 @@ class AppTracker:
         return self._tree.scope_has_ended
 
     def spare_children(self) -> None:
-        """From now on, what this process starts is part of DiPECS, and no app."""
-        self._tree.spares_children = True
+        """Stop counting this process's future children, such as plugins, as apps."""
+        self._tree.ignores_children = True
 
     def has_entry(self, pid: int) -> bool:
         """Whether a known process is part of an app with a desktop entry or a package."""
@@ -138,7 +138,7 @@ class AppTracker:
         return apps
 
     def app_named(self, name: str, uid: int) -> str:
-        """The id for a window class, Wayland app id, desktop-entry hint or display name."""
+        """Map a window class, Wayland app id, desktop-entry hint or display name to an app id."""
         running = (launch.app for launch in self._tree.launches if launch.uid == uid)
         return app_named(name, self._tree.apps.latest(uid), running)
 
@@ -156,11 +156,11 @@ class AppTracker:
 
     def executed(self, pid: int) -> None:
         now = time.monotonic()
-        self._agenda.count_exec(now)
+        self._schedule.count_exec(now)
         stale = self._tree.stale
         if len(stale) < MAX_STALE:
             stale[pid] = now
-            self._agenda.wake_in(self._agenda.grace + BATCH_SECS)
+            self._schedule.wake_in(self._schedule.delay + BATCH_SECS)
         else:
             self.rescan()
 
@@ -169,24 +169,24 @@ class AppTracker:
         if pid in tree.nodes:
             tree.drop(pid)
             if tree.launches.has_emptied or pid == self.scope:
-                self._agenda.wake_in(BATCH_SECS)
+                self._schedule.wake_in(BATCH_SECS)
         elif pid in tree.stale:
             del tree.stale[pid]
             tree.launches.short_lived += 1
-            self._agenda.sweep_soon()
+            self._schedule.diff_pids_soon()
 
     def rescan(self) -> None:
-        """Events were lost."""
+        """Do a full scan because events were lost, or schedule one if the last was very recent."""
         wait = self._scanned + RESCAN_SECS - time.monotonic()
         if wait > 0:
-            self._agenda.scan_in(wait)
+            self._schedule.scan_in(wait)
         else:
-            self._agenda.scan_due = 0  # should this scan fail, it stays due
+            self._schedule.scan_due = 0  # should this scan fail, it stays due
             self._scan(after_loss=True)
 
     @property
     def descendants(self) -> set[int]:
-        """The scope's descendants by fork events, which tell even of a parent that died at once."""
+        """The scope's descendants according to fork events, including those of dead parents."""
         return self._tree.descendants
 
     def forked(self, parent: int, child: int) -> None:
@@ -198,79 +198,79 @@ class AppTracker:
                 self.executed(child)
 
     @property
-    def feeder(self) -> str | None:
-        """The best source that is delivering events."""
-        return min(self._feeders, key=FEEDERS.index, default=None)
+    def event_source(self) -> str | None:
+        """The name of the best source that is delivering process events, if any."""
+        return min(self._sources, key=EVENT_SOURCES.index, default=None)
 
     @contextlib.contextmanager
-    def fed_by(self, source: str) -> Iterator[None]:
-        """Says that a source reports every exec and exit, so that no timer need scan."""
-        self._feeders.append(source)
+    def using_source(self, source: str) -> Iterator[None]:
+        """Suspend periodic scans while this source reports every exec and exit."""
+        self._sources.append(source)
         try:
-            self._hand_over()
+            self._note_source_change()
             yield
         finally:
-            self._feeders.remove(source)
-            self._hand_over()
+            self._sources.remove(source)
+            self._note_source_change()
 
-    async def feeder_changed(self) -> None:
-        await self._feeder_changed.wait()
+    async def source_changed(self) -> None:
+        await self._source_changed.wait()
 
-    def _hand_over(self) -> None:
-        self._census.has_events = bool(self._feeders)
-        self._census.young.clear()
-        self._feeder_changed.set()
-        self._feeder_changed = trio.Event()
-        self._agenda.scan_in(0)  # for what happened in between
+    def _note_source_change(self) -> None:
+        self._scanner.has_events = bool(self._sources)
+        self._scanner.recent_pids.clear()
+        self._source_changed.set()
+        self._source_changed = trio.Event()
+        self._schedule.scan_in(0)  # for what happened in between
 
     @property
-    def has_young(self) -> bool:
-        """Whether ``glance`` has work even if no task starts or ends."""
-        return bool(self._census.young)
+    def has_recent_pids(self) -> bool:
+        """Whether any process is new enough to be polled for an exec."""
+        return bool(self._scanner.recent_pids)
 
-    def glance(self, new_pids: range | None) -> None:
-        """Stand in for process events, at a fraction of a scan's cost. See ``Census.glance``."""
-        self._census.glance(new_pids)
-        self._follow_up()
+    def scan_new_pids(self, new_pids: range | None) -> None:
+        """Update the table cheaply without process events. See ``ProcScanner.scan_new_pids``."""
+        self._scanner.scan_new_pids(new_pids)
+        self._after_update()
 
-    def settle(self) -> tuple[list[Report], int]:
-        """Do what is due. Returns the new events, and how many short-lived processes ended."""
-        tree, launches, agenda = self._tree, self._tree.launches, self._agenda
+    def process_due(self) -> tuple[list[Report], int]:
+        """Run the due scans. Returns new events, and how many short-lived processes ended."""
+        tree, launches, schedule = self._tree, self._tree.launches, self._schedule
         now = time.monotonic()
-        if agenda.scan_due <= now:
+        if schedule.scan_due <= now:
             self._scan(after_loss=True)
-        grace = agenda.grace
-        ripe = [pid for pid, at in tree.stale.items() if at is None or at + grace <= now]
-        for launch, due in launches.on_trial.items():
+        delay = schedule.delay
+        due_pids = [pid for pid, at in tree.stale.items() if at is None or at + delay <= now]
+        for launch, due in launches.unconfirmed.items():
             if due <= now and not launch.has_entry:
-                ripe += launch.members
-        self._census.examine(ripe)
-        # No event tells of a fork, and a fork may carry on when the process we know has ended.
-        if agenda.sweep_due <= now or launches.is_exit_due:
-            self._census.sweep()
-            agenda.sweep_due = math.inf
-        self._follow_up()
+                due_pids += launch.members
+        self._scanner.examine(due_pids)
+        # Forks are not reported, and a forked child may outlive the process that we know.
+        if schedule.pid_diff_due <= now or launches.is_exit_due:
+            self._scanner.diff_pids()
+            schedule.pid_diff_due = math.inf
+        self._after_update()
         counted = launches.short_lived
-        launches.settle(now)
-        if launches.short_lived > counted and self._feeders:
-            agenda.sweep_soon()
-        agenda.due = min(agenda.scan_due, agenda.sweep_due, *launches.on_trial.values())
+        launches.confirm_due(now)
+        if launches.short_lived > counted and self._sources:
+            schedule.diff_pids_soon()
+        schedule.due = min(schedule.scan_due, schedule.pid_diff_due, *launches.unconfirmed.values())
         if tree.stale:
-            agenda.due = min(agenda.due, now + grace)
+            schedule.due = min(schedule.due, now + delay)
         news = launches.take_reports(), launches.short_lived
         launches.short_lived = 0
         return news
 
     async def wait(self) -> None:
-        """Sleep until ``settle`` has work."""
-        await self._agenda.wait()
+        """Sleep until ``process_due`` has work."""
+        await self._schedule.wait()
 
     def _refresh(self) -> None:
-        """Short of descriptors, the table stays as it is: executors check each process anyway."""
+        """Update the table. Out of descriptors, keep it: executors verify each process."""
         try:
-            if self._agenda.is_attended and time.monotonic() - self._scanned < FRESH_SECS:
-                self._census.catch_up()
-                self._follow_up()
+            if self._schedule.has_waiter and time.monotonic() - self._scanned < FRESH_SECS:
+                self._scanner.catch_up()
+                self._after_update()
             else:
                 self._scan()
         except OSError as error:
@@ -278,24 +278,24 @@ class AppTracker:
                 raise
 
     def _scan(self, *, after_loss: bool = False) -> None:
-        self._census.scan(after_loss=after_loss)
+        self._scanner.scan(after_loss=after_loss)
         self._scanned = time.monotonic()
         if after_loss:
-            self._agenda.scan_due = math.inf
-        self._follow_up()
+            self._schedule.scan_due = math.inf
+        self._after_update()
 
     def _prune(self) -> None:
-        """With no timers, as in a feeder, every process that was ever asked about would stay."""
-        self._prune_due = time.monotonic() + UNATTENDED_SECS
+        """Drop dead processes when no ``ProcSource`` runs the timers."""
+        self._prune_due = time.monotonic() + PRUNE_SECS
         self._scan()
-        self._tree.launches.settle(time.monotonic())
+        self._tree.launches.confirm_due(time.monotonic())
 
-    def _follow_up(self) -> None:
+    def _after_update(self) -> None:
         launches = self._tree.launches
         if self._tree.stale or launches.has_emptied:
-            self._agenda.wake_in(self._agenda.grace)
+            self._schedule.wake_in(self._schedule.delay)
         while launches.started:
-            self._agenda.wake_in(0)
+            self._schedule.wake_in(0)
             root = launches.started.popleft()
             for watcher in self._watchers:
                 with contextlib.suppress(trio.WouldBlock):

@@ -1,4 +1,4 @@
-"""Every live process, with the program that it runs and the launch that it belongs to."""
+"""The table of live processes, with the program and the launch of each."""
 
 import os
 import time
@@ -11,11 +11,17 @@ from dipecs_collector.apps.installed import AppIndex, InstalledApps
 from dipecs_collector.apps.interpreters import family_of
 from dipecs_collector.apps.roles import Role
 from dipecs_collector.apps.units import Unit, parse_unit
-from dipecs_collector.linux.blocking_reads import SlowReads, Stuck
-from dipecs_collector.linux.transient_errors import is_out_of_resources
+from dipecs_collector.linux.blocking_reads import BlockingReads, Stuck
+from dipecs_collector.linux.errors import is_out_of_resources
 from dipecs_collector.proc_reader import ProcessChange, ProcReader
 from dipecs_collector.processes.launches import Launches
-from dipecs_collector.processes.ownership import Family, Heritage, Node, place, read_heritage
+from dipecs_collector.processes.ownership import (
+    Ancestry,
+    Family,
+    Node,
+    assign_launch,
+    read_ancestry,
+)
 from dipecs_spec.host.processes import ProcessId
 from dipecs_spec.vocabulary import ProcState
 
@@ -29,18 +35,18 @@ def has_ended(process: ProcessChange) -> bool:
 
 
 class ProcessTree:
-    """``stale`` holds the pids that must be looked at, each with the time it was noticed."""
+    """Processes by pid. ``stale`` maps the pids to read again to when they were noticed."""
 
     def __init__(
         self, reader: ProcReader, proc_root: str, scope: ProcessId | None, uid: int | None
     ) -> None:
-        self.spares_children = False
-        self.reads = SlowReads()
+        self.ignores_children = False
+        self.reads = BlockingReads()
         self.apps = InstalledApps(self.reads)
         self.launches = Launches()
         self.nodes: dict[int, Node] = {}
         self.stale: dict[int, float | None] = {}
-        #: The scope's descendants, as far as fork events tell.
+        #: The scope's descendants, according to fork events.
         self.descendants: set[int] = set()
         self._reader = reader
         self._proc_root = proc_root
@@ -74,14 +80,14 @@ class ProcessTree:
         return None if process is None or has_ended(process) else process
 
     def examine(self, pid: int, process: ProcessChange | None = None) -> None:
-        """Bring a process up to date, after its ancestors. Raises ``Pending``, leaving it stale."""
+        """Update a process, ancestors first. May raise ``Pending``, and it then stays stale."""
         process = process or self.read(pid)
         if process is None:
             self.launches.short_lived += pid in self.stale and pid not in self.nodes
             self.drop(pid)
             return
-        line = {pid: process}
-        while process.ppid > 0 and process.ppid not in line:
+        chain = {pid: process}
+        while process.ppid > 0 and process.ppid not in chain:
             known = self.nodes.get(process.ppid)
             if known and known.program is None and process.ppid not in self.stale:
                 break
@@ -89,9 +95,9 @@ class ProcessTree:
                 break
             if known and parent.pid not in self.stale and not self.is_outdated(known, parent):
                 break
-            process = line[parent.pid] = parent
+            process = chain[parent.pid] = parent
         self.stale.setdefault(pid, time.monotonic())
-        for process in reversed(line.values()):
+        for process in reversed(chain.values()):
             self._update(process, self.stale.setdefault(process.pid, time.monotonic()))
             del self.stale[process.pid]
 
@@ -112,9 +118,9 @@ class ProcessTree:
         parent = self.nodes.get(process.ppid)
         if parent and parent.id.start_ticks > process.start_ticks:
             parent = None
-        heritage = read_heritage(directory) if parent is None or parent.adopts_orphans else None
-        node.in_scope = node.in_scope or self._is_in_scope(node, parent, heritage)
-        is_our_child = self.spares_children and parent is not None and parent.is_ours
+        ancestry = read_ancestry(directory) if parent is None or parent.adopts_orphans else None
+        node.in_scope = node.in_scope or self._is_in_scope(node, parent, ancestry)
+        is_our_child = self.ignores_children and parent is not None and parent.is_ours
         node.is_ours |= process.pid == os.getpid() or is_our_child
         unit = self._unit_if_eligible(node, directory)
         if unit is None:
@@ -122,25 +128,26 @@ class ProcessTree:
             return
 
         program = self._program(node, directory)
-        if parent and not parent.launch and not heritage and _is_subshell(program, directory):
+        if parent and not parent.launch and not ancestry and _is_subshell(program, directory):
             program = attrs.evolve(program, role=Role.LAUNCHER)
         if node.program and not changed_user and _is_unchanged(node.program, program):
             return
         is_app = program.role in (Role.APP, Role.TERMINAL, Role.DESKTOP)
         # A large process takes a while to die, and stays in /proc after its exit was reported.
-        if is_app and node.program is None and (heritage or read_heritage(directory)).is_exiting:
+        if is_app and node.program is None and (ancestry or read_ancestry(directory)).is_exiting:
             return
         apps = self.apps.fresh(node.uid) if is_app else _NO_APPS
         self._move(node, unit)
-        elder = self.nodes.get(heritage.group) if heritage else parent
+        if ancestry:
+            parent = self.nodes.get(ancestry.group)
         family = Family(
-            elder=None if elder is node else elder,
-            heritage=heritage,
+            parent=None if parent is node else parent,
+            ancestry=ancestry,
             is_first_in_unit=self._unit_sizes.get(unit.name) == 1,
         )
-        place(node, program, family, apps, self.launches, noticed)
-        while self.launches.strays:
-            for pid in self.launches.strays.pop().members:
+        assign_launch(node, program, family, apps, self.launches, noticed)
+        while self.launches.misassigned:
+            for pid in self.launches.misassigned.pop().members:
                 self.nodes[pid].program = None  # so that it is placed again
                 self.stale.setdefault(pid, noticed)
 
@@ -154,13 +161,13 @@ class ProcessTree:
     def leads_into_scope(self, node: Node) -> bool:
         return node.in_scope or node.id == self._scope
 
-    def _is_in_scope(self, node: Node, parent: Node | None, heritage: Heritage | None) -> bool:
+    def _is_in_scope(self, node: Node, parent: Node | None, ancestry: Ancestry | None) -> bool:
         if self._scope is None or node.id.pid in self.descendants:
             return True
-        if heritage and node.id != self._scope:
+        if ancestry and node.id != self._scope:
             # A session is only ever inherited, so its members descend from its leader. The scope's
             # own process group proves nothing: the rest of its pipeline is in there too.
-            session, group = self.nodes.get(heritage.session), self.nodes.get(heritage.group)
+            session, group = self.nodes.get(ancestry.session), self.nodes.get(ancestry.group)
             if (session and self.leads_into_scope(session)) or (group and group.in_scope):
                 return True
         return parent is not None and self.leads_into_scope(parent)
@@ -212,16 +219,16 @@ class ProcessTree:
 
 
 def _is_subshell(program: Program, directory: str) -> bool:
-    """A copy of a shell that is no app, such as a script that is the scope, is no app either."""
+    """Whether this is a forked copy of a shell that has not called exec."""
     return (
         program.role is Role.APP
         and family_of(identity.stable_name(program.executable or "")) == "sh"
-        and not read_heritage(directory).has_executed
+        and not read_ancestry(directory).has_executed
     )
 
 
 def _is_unchanged(old: Program, new: Program) -> bool:
-    """A process that hides its executable or rewrites its title is still the same program."""
+    """Whether two readings are one program, allowing for a hidden executable or a new title."""
     if new.executable is None:
         return old.executable is not None or new == old
     return new == old or (new.is_guess and new.executable == old.executable)

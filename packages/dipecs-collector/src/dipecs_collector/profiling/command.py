@@ -17,7 +17,7 @@ from dipecs_collector.linux import libc, procfs
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.profiling.footprint import MAX_PROCESSES, Footprint
 from dipecs_collector.profiling.layout import LayoutFinder
-from dipecs_collector.profiling.opens import Opens
+from dipecs_collector.profiling.opens import OpenRecorder
 from dipecs_spec.host.processes import ProcessId
 from dipecs_spec.profiles import LaunchObservation
 
@@ -58,15 +58,15 @@ async def record_command(
     The signal is passed on. After the minute the command is left running. Raises ``OSError`` if
     it cannot be started.
     """
-    places = PathFilter(exclude)
-    footprint = Footprint(places)
+    path_filter = PathFilter(exclude)
+    footprint = Footprint(path_filter)
     started_ms = now_ms()
     read_before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
     interrupted = False
     with (
         trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals,
         _adopting_orphans(),
-        Opens(places) as opens,
+        OpenRecorder(path_filter) as opens,
     ):
         tree = _Tree(footprint, opens)
         root = os.posix_spawnp(  # noqa: ASYNC221 (a Popen could not be left running)
@@ -103,30 +103,30 @@ async def record_command(
             app=app,
             uid=os.geteuid(),
             started_ms=started_ms,
-            executable=None if places.is_excluded(tree.executable or "") else tree.executable,
+            executable=None if path_filter.is_excluded(tree.executable or "") else tree.executable,
             files=(),
             read_bytes=None,
             saw_every_open=opens.is_complete and not interrupted,
-            layout=tree.finder.layout(places),
+            layout=tree.finder.layout(path_filter),
         )
         seen = await trio.to_thread.run_sync(footprint.observe, launch, [program, *opens.paths])
     return RecordedCommand(seen, status, interrupted)
 
 
 class _Tree:
-    """All that descends from this process from now on."""
+    """Follows the command's process tree, including orphans reparented to this process."""
 
-    def __init__(self, footprint: Footprint, opens: Opens) -> None:
+    def __init__(self, footprint: Footprint, opens: OpenRecorder) -> None:
         self.root = 0
         self.executable: str | None = None
         self.finder = LayoutFinder(os.geteuid())
         self._footprint = footprint
         self._opens = opens
-        self._strangers = set(procfs.children(os.getpid()))
+        self._earlier_children = set(procfs.children(os.getpid()))
 
     def reap(self) -> int | None:
-        """The root's status, if it has ended. Until now no pid could be used again."""
-        for pid in set(procfs.children(os.getpid())) - self._strangers - {self.root}:
+        """Reap ended children, which frees their pids, and return the root's status."""
+        for pid in set(procfs.children(os.getpid())) - self._earlier_children - {self.root}:
             os.waitpid(pid, os.WNOHANG)
         ended, status = os.waitpid(self.root, os.WNOHANG)
         return os.waitstatus_to_exitcode(status) if ended else None
@@ -139,7 +139,7 @@ class _Tree:
         while True:
             trio.from_thread.check_cancelled()
             cpu, progress = time.thread_time(), self._footprint.progress
-            orphans = set(procfs.children(os.getpid())) - self._strangers
+            orphans = set(procfs.children(os.getpid())) - self._earlier_children
             for pid in (children | orphans) - {process.pid for process in alive}:
                 with suppress(OSError):
                     status = procfs.status(pid)
@@ -161,6 +161,6 @@ class _Tree:
                 return
             secs = max(min((now - began) / 50, 0.1), 0.001, time.thread_time() - cpu)
             if not self._opens.is_complete:
-                self._footprint.catch_reads(alive, secs, rest=2)
+                self._footprint.catch_reads(alive, secs, sleep_ratio=2)
             elif alive:
                 time.sleep(secs)

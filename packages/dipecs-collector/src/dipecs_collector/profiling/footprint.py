@@ -1,4 +1,4 @@
-"""The files and pages that one launch has been seen to use. Its methods block."""
+"""Collect the files and pages that one launch uses. The methods block."""
 
 import functools
 import os
@@ -14,7 +14,7 @@ import attrs
 from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.linux import procfs
 from dipecs_collector.linux.procfs import PAGE, Mapping
-from dipecs_collector.profiling.residency import Guesser, cached_ranges
+from dipecs_collector.profiling.residency import ResidencyEstimator, cached_ranges
 from dipecs_spec.host.mounts import MountTable
 from dipecs_spec.host.processes import ProcessId
 from dipecs_spec.host.ranges import from_flags, within
@@ -42,15 +42,17 @@ def _translation(ours: MountTable, mountinfo: bytes) -> _Names:
 
 
 class Footprint:
-    """Page tables go with their process, so they are sampled while it runs, and added up."""
+    """Accumulates samples of a launch's page tables and open files while its processes run."""
 
-    def __init__(self, places: PathFilter) -> None:
+    def __init__(self, path_filter: PathFilter) -> None:
         #: Grows whenever a sample finds that the launch has got further.
         self.progress = 0
         self.read_bytes: int | None = None
-        self._places = places
+        self._path_filter = path_filter
         self._own_namespace = procfs.mount_namespace("self")
-        self._translation = functools.lru_cache(4)(functools.partial(_translation, places.mounts))
+        self._translation = functools.lru_cache(4)(
+            functools.partial(_translation, path_filter.mounts)
+        )
         self._faults: dict[ProcessId, int] = {}
         self._opened: set[str] = set()
         # One byte for each page, in one number, so that adding a sample is a single OR.
@@ -58,9 +60,9 @@ class Footprint:
         self._mapped_pages = 0
 
     def sample(
-        self, processes: Iterable[ProcessId], closely: bool = True
+        self, processes: Iterable[ProcessId], with_pages: bool = True
     ) -> tuple[set[ProcessId], set[int]]:
-        """Look at these processes. Returns those still running, and their children's pids."""
+        """Sample these processes, and return those still running and their children's pids."""
         alive, children, read = set(), set(), None
         for process in processes:
             with suppress(OSError):
@@ -69,15 +71,15 @@ class Footprint:
                     continue
                 alive.add(process)
                 children.update(procfs.children(process.pid))
-                if closely:
-                    self._look_at(process, status.faults)
+                if with_pages:
+                    self._sample_process(process, status.minor_faults + status.major_faults)
                 read = procfs.read_bytes(process.pid) + (read or 0)
         if read is not None and (self.read_bytes is None or read > self.read_bytes):
             self.progress += (read - (self.read_bytes or 0)) // PAGE
             self.read_bytes = read
         return alive, children
 
-    def _look_at(self, process: ProcessId, faults: int) -> None:
+    def _sample_process(self, process: ProcessId, faults: int) -> None:
         pid = process.pid
         here = self._names_of(pid)
         self._note_open_files(pid, here)
@@ -98,12 +100,12 @@ class Footprint:
             if new != old:
                 self.progress += new.bit_count() - old.bit_count()
 
-    def catch_reads(self, processes: Iterable[ProcessId], secs: float, rest: float) -> None:
+    def catch_reads(self, processes: Iterable[ProcessId], secs: float, sleep_ratio: float) -> None:
         """For some seconds, note the open files of each process that has just read from storage.
 
         Most files are open too briefly for ``sample``. But a process that waits for the disk holds
         the file open meanwhile, so this finds those that cost the launch most, without privilege.
-        It sleeps ``rest`` times as long as it works.
+        It sleeps ``sleep_ratio`` times as long as it works.
         """
         end = time.monotonic() + secs
         watched: dict[int, _Names] = {}
@@ -120,10 +122,10 @@ class Footprint:
                         self._note_open_files(pid, here)
                 except OSError:
                     del watched[pid]
-            time.sleep(rest * (time.thread_time() - began))
+            time.sleep(sleep_ratio * (time.thread_time() - began))
 
     def _names_of(self, pid: int) -> _Names:
-        """Turns the paths of a process in another mount namespace, as in a Flatpak, into ours."""
+        """Return a function that maps paths from the process's mount namespace to ours."""
         if procfs.mount_namespace(pid) == self._own_namespace:
             return str
         return self._translation(procfs.mountinfo(pid))
@@ -141,7 +143,7 @@ class Footprint:
                 flags.to_bytes(mapping.pages, "little"), mapping.offset, PAGE
             )
         paths = dict.fromkeys([*(path for path, _ in pages), *self._opened, *opened])
-        files, cached, guesser = [], [], Guesser()
+        files, cached, estimator = [], [], ResidencyEstimator()
         for path in list(paths)[:MAX_FILES]:
             with suppress(OSError), self._open(path) as (fd, status):
                 size = status.st_size
@@ -150,7 +152,7 @@ class Footprint:
                 if was_written and not touched and size > _SETTINGS_FILE_BYTES:
                     continue  # its pages are cached because they are the app's output
                 if (resident := cached_ranges(fd, size)) is None:
-                    resident = guesser.guess(fd, size, touched)
+                    resident = estimator.guess(fd, size, touched)
                 file = FileRanges(
                     path=path,
                     size=size,
@@ -167,9 +169,9 @@ class Footprint:
 
     @contextmanager
     def _open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
-        """Only a regular file on a local disk, reached by no symbolic link."""
-        mount = self._places.mounts.holder(path)
-        if not self._places.allows(path) or (mount and not mount.is_disk):
+        """Open a regular file on a local disk without following links, or raise ``OSError``."""
+        mount = self._path_filter.mounts.holder(path)
+        if not self._path_filter.allows(path) or (mount and not mount.is_disk):
             raise PermissionError
         handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         try:

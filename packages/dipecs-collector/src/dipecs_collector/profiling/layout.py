@@ -1,11 +1,11 @@
-"""Where a launch's programs and its user's folders are. ``inspect`` and ``layout`` block."""
+"""Find a launch's programs and its user's folders. The methods block on the disk."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 
 from dipecs_collector.apps import identity
 from dipecs_collector.files.path_filter import PathFilter
-from dipecs_collector.files.user_dirs import Account
+from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_collector.linux import procfs
 from dipecs_spec.profiles import AppLayout
 
@@ -29,20 +29,27 @@ class LayoutFinder:
                 key for key in program.keys[-1:] if key.startswith("/") and key != executable
             )
 
-    def layout(self, places: PathFilter, helpers: Iterable[str] = ()) -> AppLayout:
-        accounts = Account(self._uid, places, {}), Account(self._uid, places, self._env)
+    def layout(self, path_filter: PathFilter, helpers: Iterable[str] = ()) -> AppLayout:
+        all_user_dirs = (
+            UserDirs(self._uid, path_filter, {}),
+            UserDirs(self._uid, path_filter, self._env),
+        )
 
         def names(paths: Iterable[str]) -> tuple[str, ...]:
             """fanotify and ``/proc`` may name one file through different mounts."""
-            real = set(filter(None, map(places.resolve, set(paths))))
-            return tuple(sorted(real | set(map(places.usual_name, real))))
+            real = set(filter(None, map(path_filter.resolve, set(paths))))
+            return tuple(sorted(real | set(map(path_filter.canonical_name, real))))
 
         return AppLayout(
             executables=names(self._executables),
             scripts=names(self._scripts),
             helpers=names(helpers),
-            homes=names(account.home for account in accounts),
-            base_folders=names(each for account in accounts for each in account.base_folders),
-            user_folders=names(each for account in accounts for each in account.user_folders()),
-            documents=accounts[-1].documents(),
+            homes=names(user_dirs.home for user_dirs in all_user_dirs),
+            base_folders=names(
+                each for user_dirs in all_user_dirs for each in user_dirs.base_folders
+            ),
+            user_folders=names(
+                each for user_dirs in all_user_dirs for each in user_dirs.user_folders()
+            ),
+            documents=all_user_dirs[-1].documents(),
         )

@@ -1,8 +1,9 @@
-"""Every file that a command's processes open, for as long as it is recorded. Needs root."""
+"""Record every file that a command's processes open, through fanotify. Needs root."""
 
 import os
 import socket
 from contextlib import ExitStack, suppress
+from typing import Self
 
 import trio
 
@@ -16,30 +17,30 @@ from dipecs_spec.protocols.sources import Unavailable
 _MAX_DEPTH = 64
 
 
-class Opens(ExitStack):
+class OpenRecorder(ExitStack):
     """Enter it before the command starts. ``is_complete`` is false if any open may be missing."""
 
-    def __init__(self, places: PathFilter) -> None:
+    def __init__(self, path_filter: PathFilter) -> None:
         super().__init__()
         self.paths: list[str] = []
         self.is_complete = False
         #: The command's processes, dead ones too.
         self.pids: set[int] = set()
-        self._places = places
+        self._path_filter = path_filter
         self._names: dict[Group, set[tuple[bytes, bytes]]] = {}
         self._forks: socket.socket | None = None
 
-    def __enter__(self) -> "Opens":
+    def __enter__(self) -> Self:
         with suppress(OSError):
             descriptors, handles = DescriptorGroup(), None
             self.callback(descriptors.close)
             with suppress(OSError):
                 handles = HandleGroup()
                 self.callback(handles.close)
-            if mark_disks(self._places, handles, descriptors):
+            if mark_disks(self._path_filter, handles, descriptors):
                 self.is_complete = True
                 self._names = {group: set() for group in (descriptors, handles) if group}
-                # An open is often read after its process is gone. Its fork tells whose it was.
+                # An open is often read after its process is gone. Fork events identify it.
                 with suppress(Unavailable):
                     self._forks = self.enter_context(
                         proc_connector.subscription([proc_connector.FORK])
@@ -62,7 +63,9 @@ class Opens(ExitStack):
         for group, names in self._names.items():
             await self._drain(group)
             folders = await trio.to_thread.run_sync(group.folder_paths, {f for f, _ in names})
-            usual = {folder: self._places.usual_name(path) for folder, path in folders.items()}
+            usual = {
+                folder: self._path_filter.canonical_name(path) for folder, path in folders.items()
+            }
             self.paths += (
                 f"{usual[folder].rstrip('/')}/{os.fsdecode(name)}"
                 for folder, name in names
@@ -78,9 +81,9 @@ class Opens(ExitStack):
                 elif parent != os.getpid():
                     self.pids.discard(child)  # the pid has been reused
         names = self._names[group]
-        for pid, touches in batch.by_pid.items():
+        for pid, file_events in batch.by_pid.items():
             if len(names) < MAX_FILES and self._is_ours(pid):
-                names.update((folder, name) for mask, folder, name in touches if mask & OPEN)
+                names.update((folder, name) for mask, folder, name in file_events if mask & OPEN)
         self.is_complete &= not batch.lost and len(names) < MAX_FILES
 
     def _is_ours(self, pid: int) -> bool:

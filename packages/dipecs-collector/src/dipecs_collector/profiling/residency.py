@@ -1,4 +1,4 @@
-"""Which parts of a file are in the page cache after a launch."""
+"""Find which parts of a file are in the page cache."""
 
 import ctypes
 import mmap
@@ -21,7 +21,7 @@ _RWF_NOWAIT = 8  # not every build of Python names it
 
 
 def cached_ranges(fd: int, size: int) -> Ranges | None:
-    """None where the kernel hides it: mincore then calls every page resident, even past the end."""
+    """Return the cached ranges by mincore, or None if the kernel hides them from this user."""
     if _mincore(fd, (size // PAGE + (1 << 17)) * PAGE, PAGE) != b"\0":
         return None
     starts = range(0, size, _WINDOW_BYTES)
@@ -40,8 +40,8 @@ def _mincore(fd: int, offset: int, length: int) -> bytes:
     return flags.raw
 
 
-class Guesser:
-    """Stands in for ``cached_ranges`` on other people's files, with a bounded number of probes."""
+class ResidencyEstimator:
+    """Estimates cached ranges with a few non-blocking reads, where mincore is not allowed."""
 
     def __init__(self) -> None:
         self._probes_left = 4 * _PROBES_PER_FILE
@@ -64,7 +64,7 @@ class Guesser:
 
 
 def _holds_cached_data(fd: int, offset: int) -> bool:
-    """A read does not block in a hole either, nor if the disk answers before the call returns."""
+    """Whether the byte is cached: it is not in a hole, and reading it causes no disk I/O."""
     try:
         if os.lseek(fd, offset, os.SEEK_DATA) != offset:
             return False

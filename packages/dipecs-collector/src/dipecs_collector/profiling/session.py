@@ -1,16 +1,17 @@
-"""One launch, followed from its first moments until it has settled or ended."""
+"""Profile one launch until it stops reading or exits."""
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import trio
 
 from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.processes.launches import SHORT_LIVED_SECS
+from dipecs_collector.processes.tracker import AppTracker
 from dipecs_collector.profiling.footprint import MAX_FILES, MAX_PROCESSES, Footprint
 from dipecs_collector.profiling.layout import LayoutFinder
 from dipecs_spec.host.processes import AppProcess
@@ -28,32 +29,24 @@ LINGER_SECS = 0.5
 MAX_CPU_SECS = 1.0
 #: A launch that reads less than this from storage was warm.
 WARM_BYTES = 1 << 20
-#: A command that has run through this many helpers is a job, such as a build, and no launch.
+#: A command that has run through this many helpers is a job, such as a build, and is ignored.
 JOB_HELPERS = 16
 
 _QUIET_PAGES = 64
-# How many times as long as it has worked the recorder rests.
-_SAMPLE_REST, _CATCH_REST = 5, 15
+# Sleep time as a multiple of the CPU time spent sampling.
+_SAMPLE_SLEEP_RATIO, _CATCH_SLEEP_RATIO = 5, 15
 _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
 
-class Tracker(Protocol):
-    def watch_launches(self) -> AbstractContextManager[trio.MemoryReceiveChannel[AppProcess]]: ...
+class ProfilingSession:
+    """Samples one launch. With ``counts_only`` it skips files, unless the launch is cold."""
 
-    def find(self, pid: int) -> AppProcess | None: ...
-
-    def has_entry(self, pid: int) -> bool: ...
-
-    def running(self, uid: int) -> Mapping[str, Sequence[AppProcess]]: ...
-
-
-class Recording:
-    """A ``light`` one only counts what the launch reads, unless the launch turns out cold."""
-
-    def __init__(self, root: AppProcess, tracker: Tracker, threads: trio.CapacityLimiter) -> None:
+    def __init__(
+        self, root: AppProcess, tracker: AppTracker, threads: trio.CapacityLimiter
+    ) -> None:
         self.root = root
         self.has_entry = tracker.has_entry(root.id.pid)
-        self.light = False
+        self.counts_only = False
         self.cpu_secs = 0.0
         self.alive = {root.id}
         #: Every pid that was ever asked about, and whether it is part of the launch.
@@ -79,7 +72,7 @@ class Recording:
             self._opened.add(path)
 
     def consider(self, pids: Iterable[int]) -> None:
-        """A terminal's or a launcher's children are not its own: the tracker knows which are."""
+        """Add those of these pids that the tracker assigns to this launch's app."""
         for pid in pids:
             if pid not in self.pids and len(self.pids) < MAX_PROCESSES:
                 self.pids[pid] = False
@@ -100,9 +93,9 @@ class Recording:
     async def run(
         self, exclude: Sequence[Path], report: Callable[[LaunchObservation], None]
     ) -> LaunchObservation | None:
-        """Reports early looks, and returns the last. None if this was no launch to learn."""
-        places = await self._in_thread(PathFilter, exclude)
-        footprint, inspected = Footprint(places), None
+        """Pass provisional observations to ``report``, and return the final one, if any."""
+        path_filter = await self._in_thread(PathFilter, exclude)
+        footprint, inspected = Footprint(path_filter), None
         progress, busy_at, adopted_at, is_reported = 0, 0.0, 0.0, False
         while True:
             self._follow_execs()
@@ -110,10 +103,10 @@ class Recording:
                 inspected = self._executable
                 await self._in_thread(self._finder.inspect, self.root.id.pid)
             asked, read_bytes, cpu_secs = set(self.alive), footprint.read_bytes or 0, self.cpu_secs
-            alive, children = await self._in_thread(footprint.sample, asked, not self.light)
+            alive, children = await self._in_thread(footprint.sample, asked, not self.counts_only)
             self.alive -= asked - alive
             self.consider(children)
-            self.light &= (footprint.read_bytes or 0) < WARM_BYTES
+            self.counts_only &= (footprint.read_bytes or 0) < WARM_BYTES
             if not self.has_entry and sum(self.pids.values()) - len(self.alive) >= JOB_HELPERS:
                 return None
             age = self.age
@@ -124,14 +117,16 @@ class Recording:
                 progress, busy_at = footprint.progress, age
             if not self.alive or age >= min(MAX_SECS, max(MIN_SECS, busy_at + QUIET_SECS)):
                 break
-            secs = min(max(age / 6, 0.05, _SAMPLE_REST * (self.cpu_secs - cpu_secs)), 1)
-            if age >= SHORT_LIVED_SECS and not (is_reported or self.light):
+            secs = min(max(age / 6, 0.05, _SAMPLE_SLEEP_RATIO * (self.cpu_secs - cpu_secs)), 1)
+            if age >= SHORT_LIVED_SECS and not (is_reported or self.counts_only):
                 is_reported = True
-                report(await self._observe(places, footprint, provisional=True))
+                report(await self._observe(path_filter, footprint, provisional=True))
             if self.cpu_secs > MAX_CPU_SECS:
                 await self._pause(2)
             elif not self._opened and (footprint.read_bytes or 0) > read_bytes:
-                await self._in_thread(footprint.catch_reads, set(self.alive), secs, _CATCH_REST)
+                await self._in_thread(
+                    footprint.catch_reads, set(self.alive), secs, _CATCH_SLEEP_RATIO
+                )
             else:  # a new helper may not last
                 await self._pause(secs if self.alive <= asked else secs / 5)
 
@@ -139,43 +134,45 @@ class Recording:
             # A short launch beside a running instance has only handed over, as `firefox URL` does.
             if age < SHORT_LIVED_SECS and (self._was_running or not self.has_entry):
                 return None
-            if not self.light:
-                report(await self._observe(places, footprint, provisional=True))
+            if not self.counts_only:
+                report(await self._observe(path_filter, footprint, provisional=True))
                 await trio.sleep(LINGER_SECS)
-        return await self._observe(places, footprint, provisional=False)
+        return await self._observe(path_filter, footprint, provisional=False)
 
-    async def notice(self, exclude: Sequence[Path]) -> LaunchObservation:
-        """Says only that the app has started, for a launch that is not recorded."""
+    async def describe_start(self, exclude: Sequence[Path]) -> LaunchObservation:
+        """Return an observation without files, for a launch that is not profiled."""
         await self._in_thread(self._finder.inspect, self.root.id.pid)
         return await self._describe(
             await self._in_thread(PathFilter, exclude), None, provisional=True
         )
 
     async def _observe(
-        self, places: PathFilter, footprint: Footprint, *, provisional: bool
+        self, path_filter: PathFilter, footprint: Footprint, *, provisional: bool
     ) -> LaunchObservation:
-        launch = await self._describe(places, footprint.read_bytes, provisional=provisional)
-        if self.light:
+        launch = await self._describe(path_filter, footprint.read_bytes, provisional=provisional)
+        if self.counts_only:
             return launch
         return await self._in_thread(footprint.observe, launch, list(self._opened))
 
     async def _describe(
-        self, places: PathFilter, read_bytes: int | None, *, provisional: bool
+        self, path_filter: PathFilter, read_bytes: int | None, *, provisional: bool
     ) -> LaunchObservation:
         return LaunchObservation(
             app=self.root.app,
             uid=self.root.uid,
             started_ms=self._started_ms,
-            executable=None if places.is_excluded(self._executable or "") else self._executable,
+            executable=None
+            if path_filter.is_excluded(self._executable or "")
+            else self._executable,
             files=(),
             read_bytes=read_bytes,
             provisional=provisional,
             unattended=True,
-            layout=await self._in_thread(self._finder.layout, places, list(self._helpers)),
+            layout=await self._in_thread(self._finder.layout, path_filter, list(self._helpers)),
         )
 
     def _follow_execs(self) -> None:
-        """A wrapper becomes the real program, and a helper may become another app."""
+        """Update the members after an exec: a wrapper starts the app, or a helper leaves it."""
         for member in list(self.alive):
             if process := self._tracker.find(member.pid):
                 if process.app != self.root.app:
@@ -194,7 +191,7 @@ class Recording:
         self.cpu_secs += time.thread_time() - began
 
     async def _pause(self, secs: float) -> None:
-        """Until the next sample is due, or the root process exits."""
+        """Sleep until the next sample is due or the root process exits."""
         with trio.move_on_after(secs):
             if self.root.id in self.alive:
                 with suppress(OSError, AttributeError):  # Termux's Python has no pidfd_open

@@ -1,4 +1,8 @@
-"""The machine's batteries, from sysfs. psutil's reading takes only the first."""
+"""Read the batteries from sysfs.
+
+psutil reads only the first battery, which is wrong on a laptop with two, and it cannot be installed
+on Android.
+"""
 
 from pathlib import Path
 
@@ -7,7 +11,7 @@ import attrs
 
 @attrs.frozen
 class Battery:
-    """None says that there is no battery, or that it does not tell."""
+    """The combined battery state. A field is None if unknown, or if there is no battery."""
 
     percent: int | None = None
     is_charging: bool | None = None
@@ -18,7 +22,7 @@ class _Supply:
     folder: Path
 
     def text(self, name: str) -> str:
-        """Drivers answer with ENODEV or ENODATA for what they cannot measure just now."""
+        """Read an attribute, or return "" if the driver cannot measure it now."""
         try:
             return (self.folder / name).read_text(errors="replace").strip()
         except OSError:
@@ -49,7 +53,7 @@ class _Supply:
 
 
 def read_battery(sys_root: Path = Path("/sys")) -> Battery:
-    """All batteries that power the machine, as one. A mouse's has the scope ``Device``."""
+    """Combine the system's batteries, ignoring those of devices such as a mouse."""
     try:
         supplies = [_Supply(folder) for folder in (sys_root / "class/power_supply").iterdir()]
     except OSError:
@@ -65,7 +69,7 @@ def read_battery(sys_root: Path = Path("/sys")) -> Battery:
 
 
 def _percent(batteries: list[_Supply]) -> int | None:
-    """Weighted by size, if every battery tells its size."""
+    """Average the charge levels, weighted by capacity if every battery reports one."""
     known = [(pct, each.full_energy()) for each in batteries if (pct := each.percent()) is not None]
     if not known:
         return None

@@ -1,4 +1,4 @@
-"""Battery, network and memory: read every 30 s, and emitted only when they matter anew."""
+"""The ``system`` source: polls battery, network and memory, and emits significant changes."""
 
 from contextlib import closing
 from pathlib import Path
@@ -37,18 +37,18 @@ class SystemSource:
             await self._poll(network, feed)
 
     async def _poll(self, network: NetworkMonitor, feed: Feed) -> None:
-        told_state: SystemState | None = None
-        told_resources: Resources | None = None
+        last_state: SystemState | None = None
+        last_resources: Resources | None = None
         while True:
             # An ACPI battery is read through the firmware, which can take a second.
             state, resources = await trio.to_thread.run_sync(
                 self._read, await network.read(), abandon_on_cancel=True
             )
             feed.ready(None if resources else "memory figures cannot be read here")
-            if told_state is None or _state_differs(told_state, state):
-                feed.emit(told_state := state)
-            if resources and (told_resources is None or _room_differs(told_resources, resources)):
-                told_resources = resources
+            if last_state is None or _state_differs(last_state, state):
+                feed.emit(last_state := state)
+            if resources and (last_resources is None or _memory_differs(last_resources, resources)):
+                last_resources = resources
                 feed.emit(ResourceState(timestamp_ms=state.timestamp_ms, resources=resources))
             await trio.sleep(INTERVAL_SECS)
 
@@ -67,21 +67,21 @@ class SystemSource:
         return state, read_resources(self._scope, proc_root=self._proc_root)
 
 
-def _state_differs(told: SystemState, now: SystemState) -> bool:
-    if (told.is_charging, told.network) != (now.is_charging, now.network):
+def _state_differs(last: SystemState, now: SystemState) -> bool:
+    if (last.is_charging, last.network) != (now.is_charging, now.network):
         return True
-    before, after = told.battery_pct, now.battery_pct
+    before, after = last.battery_pct, now.battery_pct
     if before is None or after is None:
         return before != after
     crossed = (before < _LOW_BATTERY_PCT) != (after < _LOW_BATTERY_PCT)
     return crossed or abs(after - before) >= _BATTERY_STEP_PCT
 
 
-def _room_differs(told: Resources, now: Resources) -> bool:
+def _memory_differs(last: Resources, now: Resources) -> bool:
     step = now.total_bytes * _MEMORY_STEP
     return (
-        told.memory_is_tight != now.memory_is_tight
-        or abs(now.available_bytes - told.available_bytes) >= step
-        or abs(now.total_bytes - told.total_bytes) >= step
-        or bool(told.swap_total_bytes) != bool(now.swap_total_bytes)
+        last.memory_is_tight != now.memory_is_tight
+        or abs(now.available_bytes - last.available_bytes) >= step
+        or abs(now.total_bytes - last.total_bytes) >= step
+        or bool(last.swap_total_bytes) != bool(now.swap_total_bytes)
     )

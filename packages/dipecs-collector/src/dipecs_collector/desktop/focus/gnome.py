@@ -1,4 +1,4 @@
-"""The focus on GNOME, from the mark that Mutter leaves on each app's cgroup.
+"""Follow the focus on GNOME, through an xattr that Mutter sets on each app's cgroup.
 
 ``user.xdg.inactive-since`` is -1 on the unit whose window has the focus, and a time on the rest.
 """
@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from dipecs_collector.desktop.focus.window import CannotTell, Report, Window
+from dipecs_collector.desktop.focus.window import FocusUnsupported, Report, Window
 from dipecs_collector.linux.inotify import Inotify, Mask
 from dipecs_spec.protocols.sources import Feed
 
@@ -30,24 +30,26 @@ def user_cgroup() -> Path:
 
 async def follow(root: Path, feed: Feed, report: Report) -> None:
     if not root.is_dir():
-        raise CannotTell("GNOME tells the focus only under a systemd user manager on cgroup v2")
+        raise FocusUnsupported(
+            "GNOME tells the focus only under a systemd user manager on cgroup v2"
+        )
     with Inotify() as inotify:
         marked = set(_marked_units(root, inotify))
         feed.ready("GNOME cgroup attribute")
-        news = marked
+        newly_marked = marked
         focused = None
         while True:
             # A crashed shell leaves its mark behind, so the latest mark wins.
-            if news or focused not in marked:
-                focused = min(news) if len(news) == 1 else None
+            if newly_marked or focused not in marked:
+                focused = min(newly_marked) if len(newly_marked) == 1 else None
                 report(_window(focused) if focused else None)
             touched = {change.name for change in await inotify.changes()}
             before, marked = marked, set(_marked_units(root, inotify))
-            news = marked - before or {unit for unit in marked if unit.name in touched}
+            newly_marked = marked - before or {unit for unit in marked if unit.name in touched}
 
 
 def _marked_units(folder: Path, inotify: Inotify) -> Iterator[Path]:
-    """Also watches every slice. A watch hears of the attributes of its folder's entries."""
+    """Yield the units marked as focused, and add an inotify watch to every slice."""
     try:
         inotify.watch(folder, Mask.ATTRIB | Mask.CREATE | Mask.DELETE)
         entries = list(folder.iterdir())

@@ -1,4 +1,4 @@
-"""Which app has the focus."""
+"""The ``focus`` source: emits an event when another app gets the focus."""
 
 import contextlib
 import os
@@ -6,33 +6,33 @@ from pathlib import Path
 
 import trio
 
-from dipecs_collector.desktop.apps import Apps
 from dipecs_collector.desktop.focus import gnome, wlroots, x11
-from dipecs_collector.desktop.focus.window import CannotTell, Report, Window
+from dipecs_collector.desktop.focus.window import FocusUnsupported, Report, Window
 from dipecs_collector.linux.clock import now_ms
+from dipecs_collector.processes.tracker import AppTracker
 from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import AppTransition
 from dipecs_spec.vocabulary import Transition
 
 _REMEDY = "have a script of your desktop run `dipecs focus APP` when the focus changes"
 # Desktops pass through "no window" on the way from one window to the next.
-_SETTLE_SECS = 0.5
+_DEBOUNCE_SECS = 0.5
 
 
 class FocusSource:
     name = "focus"
 
-    def __init__(self, tracker: Apps, *, user_cgroup: Path | None = None) -> None:
+    def __init__(self, tracker: AppTracker, *, user_cgroup: Path | None = None) -> None:
         """``user_cgroup`` is the folder of the user's service manager, if not the usual one."""
-        self._apps = tracker
+        self._tracker = tracker
         self._user_cgroup = user_cgroup
 
     async def run(self, feed: Feed) -> None:
         async with trio.open_nursery() as nursery:
-            focus = _Focus(self._apps, feed, nursery)
+            focus = _Focus(self._tracker, feed, nursery)
             try:
                 await self._follow(feed, focus.report)
-            except CannotTell as reason:
+            except FocusUnsupported as reason:
                 failure: Exception = Unavailable(str(reason), _REMEDY)
             except Exception as error:  # the nursery would wrap it in a group
                 failure = error
@@ -45,25 +45,25 @@ class FocusSource:
         display = os.environ.get("DISPLAY")
         session = os.environ.get("XDG_SESSION_TYPE")
         is_gnome = "GNOME" in os.environ.get("XDG_CURRENT_DESKTOP", "").split(":")
-        with contextlib.suppress(CannotTell) if is_gnome else contextlib.nullcontext():
+        with contextlib.suppress(FocusUnsupported) if is_gnome else contextlib.nullcontext():
             # A user's service manager keeps the variables of earlier sessions.
             if wayland and session != "x11":
                 await wlroots.follow(wayland, feed, report)
             elif session == "wayland":
                 # DISPLAY is then Xwayland, which knows only its own clients' windows.
-                raise CannotTell("this is a Wayland session, but WAYLAND_DISPLAY is not set")
+                raise FocusUnsupported("this is a Wayland session, but WAYLAND_DISPLAY is not set")
             elif display:
                 await x11.follow(display, feed, report)
             else:
-                raise CannotTell("there is no graphical session")
+                raise FocusUnsupported("there is no graphical session")
         await gnome.follow(self._user_cgroup or gnome.user_cgroup(), feed, report)
 
 
 class _Focus:
     """Turns reports of windows into changes of app."""
 
-    def __init__(self, apps: Apps, feed: Feed, nursery: trio.Nursery) -> None:
-        self._apps = apps
+    def __init__(self, tracker: AppTracker, feed: Feed, nursery: trio.Nursery) -> None:
+        self._tracker = tracker
         self._feed = feed
         self._nursery = nursery
         self._app: str | None = None
@@ -90,19 +90,19 @@ class _Focus:
 
     async def _leave_soon(self, leaving: trio.CancelScope) -> None:
         with leaving:
-            await trio.sleep(_SETTLE_SECS)
+            await trio.sleep(_DEBOUNCE_SECS)
         if self._leaving is leaving:
             self.leave()
 
     def _identify(self, window: Window) -> str | None:
         uid = os.getuid()
-        processes = [process for pid in window.pids if (process := self._apps.find(pid))]
+        processes = [process for pid in window.pids if (process := self._tracker.find(pid))]
         if len({process.app for process in processes}) == 1:
             return None if processes[0].is_desktop else processes[0].app
         if not window.name:
             return None
-        app = self._apps.app_named(window.name, uid)
-        if self._apps.scope is not None and app not in self._apps.running(uid):
+        app = self._tracker.app_named(window.name, uid)
+        if self._tracker.scope is not None and app not in self._tracker.running(uid):
             return None
         return app or None
 

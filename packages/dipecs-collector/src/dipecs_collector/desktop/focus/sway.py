@@ -1,11 +1,11 @@
-"""The process behind sway's focused window, which the Wayland protocol does not tell."""
+"""Ask sway for the pid of the focused window, which the Wayland protocol omits."""
 
 import contextlib
 import os
 import re
 import struct
 
-from dipecs_collector.desktop.connection import open_link
+from dipecs_collector.desktop.connection import connect
 from dipecs_spec.protocols.sources import Unavailable
 
 _HEADER = struct.Struct("=6sII")
@@ -17,15 +17,15 @@ _KEYS = re.compile(rb'"(id|focused|pid)": ?(true|[0-9]{1,10})')
 
 
 async def focused_pids() -> tuple[int, ...]:
-    """Empty under another compositor, or if sway does not say."""
+    """Return the focused window's pid, or () if the compositor is not sway or does not answer."""
     if path := os.environ.get("SWAYSOCK"):
         with contextlib.suppress(Unavailable):
-            async with open_link(path, "sway") as link:
-                with link.promptly():
-                    await link.send(_HEADER.pack(b"i3-ipc", 0, _GET_TREE))
-                    _, size, _ = _HEADER.unpack(await link.read(_HEADER.size))
+            async with connect(path, "sway") as connection:
+                with connection.timeout():
+                    await connection.send(_HEADER.pack(b"i3-ipc", 0, _GET_TREE))
+                    _, size, _ = _HEADER.unpack(await connection.read(_HEADER.size))
                     if size <= _MAX_TREE_BYTES:
-                        return _pids_in(await link.read(size))
+                        return _pids_in(await connection.read(size))
     return ()
 
 

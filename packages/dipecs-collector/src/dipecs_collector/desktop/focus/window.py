@@ -1,4 +1,4 @@
-"""What a desktop tells of the focus."""
+"""The types that every focus backend shares."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -8,7 +8,7 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Window:
-    """Clues to the app behind a window: its class or app id, and the processes that may own it."""
+    """A focused window: its class or app id, and the processes that may own it."""
 
     name: str = ""
     pids: tuple[int, ...] = ()
@@ -18,5 +18,5 @@ class Window:
 Report: TypeAlias = Callable[[Window | None], None]
 
 
-class CannotTell(Exception):
-    """This way of following the focus does not apply to this desktop. The text says why."""
+class FocusUnsupported(Exception):
+    """This backend cannot follow the focus on this desktop. The message says why."""

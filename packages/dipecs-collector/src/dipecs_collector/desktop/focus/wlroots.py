@@ -1,4 +1,4 @@
-"""The focus on sway and its kin, from the Wayland protocol that their task bars use.
+"""Follow the focus on wlroots compositors, such as sway, through a Wayland protocol.
 
 ``wlr-foreign-toplevel-management`` sends each title as an event of its own, which is dropped by
 its length without being decoded.
@@ -11,9 +11,9 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_collector.desktop.connection import Link, open_link
+from dipecs_collector.desktop.connection import Connection, connect
 from dipecs_collector.desktop.focus import sway
-from dipecs_collector.desktop.focus.window import CannotTell, Report, Window
+from dipecs_collector.desktop.focus.window import FocusUnsupported, Report, Window
 from dipecs_spec.protocols.sources import Feed
 
 _INTERFACE = b"zwlr_foreign_toplevel_manager_v1\0"
@@ -33,31 +33,31 @@ class _Toplevel:
 async def follow(display: str, feed: Feed, report: Report) -> None:
     path = Path(os.environ.get("XDG_RUNTIME_DIR", ""), display)
     if not path.is_absolute():
-        raise CannotTell("WAYLAND_DISPLAY is set, but XDG_RUNTIME_DIR is not")
-    async with open_link(str(path), "the compositor") as link:
-        with link.promptly():
-            await _bind_manager(link)
+        raise FocusUnsupported("WAYLAND_DISPLAY is set, but XDG_RUNTIME_DIR is not")
+    async with connect(str(path), "the compositor") as connection:
+        with connection.timeout():
+            await _bind_manager(connection)
         feed.ready("wlr-foreign-toplevel")
         windows: dict[int, _Toplevel] = {}
         focused = None
         while True:
-            source, event, size = await _header(link)
+            source, event, size = await _header(connection)
             window = windows.get(source)
             if source == _MANAGER and event == _TOPLEVEL:
-                windows[_word(await link.read(size))] = _Toplevel()
+                windows[_word(await connection.read(size))] = _Toplevel()
             elif window and event == _APP_ID:
-                window.app_id = _counted(await link.read(size))[:-1].decode(errors="replace")
+                window.app_id = _counted(await connection.read(size))[:-1].decode(errors="replace")
             elif window and event == _STATE:
-                window.is_active = _ACTIVATED in memoryview(_counted(await link.read(size))).cast(
-                    "I"
-                )
+                window.is_active = _ACTIVATED in memoryview(
+                    _counted(await connection.read(size))
+                ).cast("I")
             else:
-                await link.skip(size)
+                await connection.skip(size)
 
             if window and event == _CLOSED:
                 window.is_active = False
                 del windows[source]
-                await _send(link, source, _DESTROY)
+                await _send(connection, source, _DESTROY)
             if window and event in (_DONE, _CLOSED):
                 if window.is_active:
                     # A new title ends in "done" too, and a terminal sets many.
@@ -69,30 +69,30 @@ async def follow(display: str, feed: Feed, report: Report) -> None:
                     report(None)
 
 
-async def _bind_manager(link: Link) -> None:
-    await _send(link, _DISPLAY, _GET_REGISTRY, struct.pack("=I", _REGISTRY))
-    await _send(link, _DISPLAY, _SYNC, struct.pack("=I", _SYNCED))
+async def _bind_manager(connection: Connection) -> None:
+    await _send(connection, _DISPLAY, _GET_REGISTRY, struct.pack("=I", _REGISTRY))
+    await _send(connection, _DISPLAY, _SYNC, struct.pack("=I", _SYNCED))
     while True:
-        source, event, size = await _header(link)
-        body = await link.read(size)
+        source, event, size = await _header(connection)
+        body = await connection.read(size)
         if source == _SYNCED:
-            raise CannotTell("the compositor does not tell which window has the focus")
+            raise FocusUnsupported("the compositor does not tell which window has the focus")
         if (source, event) == (_REGISTRY, _GLOBAL) and _counted(body[4:]) == _INTERFACE:
             # A binding repeats the announcement, up to the version.
-            await _send(link, _REGISTRY, _BIND, body[:-4] + struct.pack("=II", 1, _MANAGER))
+            await _send(connection, _REGISTRY, _BIND, body[:-4] + struct.pack("=II", 1, _MANAGER))
             return
 
 
-async def _send(link: Link, target: int, request: int, body: bytes = b"") -> None:
-    await link.send(struct.pack("=II", target, (8 + len(body)) << 16 | request) + body)
+async def _send(connection: Connection, target: int, request: int, body: bytes = b"") -> None:
+    await connection.send(struct.pack("=II", target, (8 + len(body)) << 16 | request) + body)
 
 
-async def _header(link: Link) -> tuple[int, int, int]:
+async def _header(connection: Connection) -> tuple[int, int, int]:
     """The next event's object, its opcode, and the size of its arguments."""
-    source, word = struct.unpack("=II", await link.read(8))
+    source, word = struct.unpack("=II", await connection.read(8))
     size, event = divmod(word, 1 << 16)
     if size < 8 or (source, event) == (_DISPLAY, _ERROR):
-        raise link.fault("ended the connection with an error")
+        raise connection.failure("ended the connection with an error")
     return source, event, size - 8
 
 

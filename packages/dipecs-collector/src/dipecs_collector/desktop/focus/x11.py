@@ -1,6 +1,6 @@
 """The focus on X11, from the window manager's ``_NET_ACTIVE_WINDOW``.
 
-The few requests that this takes are spoken directly. python-xlib blocks, and waits with
+The few requests that this takes are encoded here. python-xlib blocks, and waits with
 ``select``, which fails on the high descriptors of a process that keeps many files open.
 """
 
@@ -10,8 +10,8 @@ import socket
 import struct
 from pathlib import Path
 
-from dipecs_collector.desktop.connection import Link, open_link
-from dipecs_collector.desktop.focus.window import CannotTell, Report, Window
+from dipecs_collector.desktop.connection import Connection, connect
+from dipecs_collector.desktop.focus.window import FocusUnsupported, Report, Window
 from dipecs_spec.protocols.sources import Feed
 
 _CHANGE_WINDOW_ATTRIBUTES, _INTERN_ATOM, _GET_PROPERTY, _QUERY_EXTENSION = 2, 16, 20, 98
@@ -27,23 +27,23 @@ _MAX_PROPERTY_WORDS = 128
 async def follow(display: str, feed: Feed, report: Report) -> None:
     local = re.fullmatch(r"(?:unix/?)?:([0-9]+)(?:\.[0-9]+)?", display)
     if not local:
-        raise CannotTell("DISPLAY does not name a display of this machine")
+        raise FocusUnsupported("DISPLAY does not name a display of this machine")
     path = f"/tmp/.X11-unix/X{local[1]}"
     # With a private /tmp, only the server's abstract socket is in reach.
-    async with open_link(path if Path(path).exists() else "\0" + path, "the X server") as link:
-        server = _Server(link)
-        with link.promptly():
-            await server.greet(_cookie(local[1]))
+    async with connect(path if Path(path).exists() else "\0" + path, "the X server") as connection:
+        server = _Server(connection)
+        with connection.timeout():
+            await server.handshake(_cookie(local[1]))
         feed.ready("X11")
         while True:
-            with link.promptly():
+            with connection.timeout():
                 window = await server.focused()
             report(window)
             await server.wait_for_change()
 
 
 def _cookie(number: str) -> bytes:
-    """The display's secret. An authority file is a run of: family, then four counted strings."""
+    """Find the display's cookie. Each Xauthority record is a family and four counted strings."""
     try:
         data = Path(os.environ.get("XAUTHORITY") or Path.home() / ".Xauthority").read_bytes()
     except (OSError, RuntimeError):
@@ -73,33 +73,33 @@ def _padded(data: bytes) -> bytes:
 
 
 class _Server:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._root = 0
         self._active_atom = self._clients_atom = self._state_atom = 0
         self._resource_opcode = 0
         self._changed = False
 
-    async def greet(self, cookie: bytes) -> None:
+    async def handshake(self, cookie: bytes) -> None:
         scheme = _COOKIE if cookie else b""
         hello = struct.pack("<cxHHHH2x", b"l", 11, 0, len(scheme), len(cookie))
-        await self._link.send(hello + _padded(scheme) + _padded(cookie))
-        status, words = struct.unpack("<B5xH", await self._link.read(8))
+        await self._connection.send(hello + _padded(scheme) + _padded(cookie))
+        status, words = struct.unpack("<B5xH", await self._connection.read(8))
         if status != 1:
-            raise self._link.fault("refuses the connection: check XAUTHORITY")
-        setup = await self._link.read(4 * words)
+            raise self._connection.failure("refuses the connection: check XAUTHORITY")
+        setup = await self._connection.read(4 * words)
         vendor_bytes, formats = struct.unpack_from("<H3xB", setup, 16)
         first_screen = 32 + vendor_bytes + -vendor_bytes % 4 + 8 * formats
         (self._root,) = struct.unpack_from("<I", setup, first_screen)
 
         if (await self._look_up(_QUERY_EXTENSION, b"XWAYLAND"))[0]:
-            raise CannotTell("DISPLAY is Xwayland, which sees only some of the windows")
+            raise FocusUnsupported("DISPLAY is Xwayland, which sees only some of the windows")
         self._resource_opcode = (await self._look_up(_QUERY_EXTENSION, b"X-Resource"))[1]
         self._active_atom, self._clients_atom, self._state_atom = [
             int.from_bytes(await self._look_up(_INTERN_ATOM, name), "little")
             for name in (b"_NET_ACTIVE_WINDOW", b"_NET_CLIENT_LIST", b"WM_STATE")
         ]
-        # Only the root window is watched, so not even a change of title is heard of.
+        # Only the root window is watched, so title changes are never received.
         selection = struct.pack("<III", self._root, _EVENT_MASK, _PROPERTY_CHANGES)
         await self._send(_CHANGE_WINDOW_ATTRIBUTES, 0, selection)
 
@@ -125,14 +125,14 @@ class _Server:
         # Not _NET_WM_PID: a sandboxed app fills that in from its own pid namespace.
         if not self._resource_opcode:
             return ()
-        question = struct.pack("<III", 1, window, _CLIENT_PID)
-        reply = await self._ask(self._resource_opcode, _QUERY_CLIENT_IDS, question)
+        request = struct.pack("<III", 1, window, _CLIENT_PID)
+        reply = await self._ask(self._resource_opcode, _QUERY_CLIENT_IDS, request)
         return struct.unpack_from("<I", reply, 44) if len(reply) >= 48 else ()
 
     async def _property(self, window: int, atom: int) -> bytes:
         """Empty if it is unset, or the window has closed meanwhile."""
-        question = struct.pack("<IIIII", window, atom, 0, 0, _MAX_PROPERTY_WORDS)
-        reply = await self._ask(_GET_PROPERTY, 0, question)
+        request = struct.pack("<IIIII", window, atom, 0, 0, _MAX_PROPERTY_WORDS)
+        reply = await self._ask(_GET_PROPERTY, 0, request)
         if reply[0] == _ERROR:
             return b""
         item_bits, items = struct.unpack_from("<xB14xI", reply)
@@ -148,15 +148,15 @@ class _Server:
         return packet
 
     async def _send(self, opcode: int, detail: int, body: bytes) -> None:
-        await self._link.send(struct.pack("<BBH", opcode, detail, 1 + len(body) // 4) + body)
+        await self._connection.send(struct.pack("<BBH", opcode, detail, 1 + len(body) // 4) + body)
 
     async def _receive(self) -> bytes:
-        packet = await self._link.read(32)
+        packet = await self._connection.read(32)
         first, second = struct.unpack_from("<II", packet, 4)
         if packet[0] == _REPLY:
             if first > _MAX_PROPERTY_WORDS:
-                raise self._link.fault("sent more than was asked for")
-            packet += await self._link.read(4 * first)
+                raise self._connection.failure("sent more than was asked for")
+            packet += await self._connection.read(4 * first)
         elif packet[0] == _PROPERTY_NOTIFY and second in (self._active_atom, self._clients_atom):
             self._changed = True
         return packet

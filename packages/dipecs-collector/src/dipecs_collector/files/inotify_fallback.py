@@ -1,4 +1,4 @@
-"""The step down for a plain user: inotify on their download and document folders."""
+"""Without fanotify, watch the user's download and document folders with inotify."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -6,16 +6,16 @@ from pathlib import Path
 
 import trio
 
-from dipecs_collector.files.classify import Sifter, Sighting
+from dipecs_collector.files.classify import FileEvent, FileEventFilter
 from dipecs_collector.files.path_filter import PathFilter, is_personal
-from dipecs_collector.files.user_dirs import Account
+from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_collector.linux.fanotify import CLOSE_WRITE, MOVED_TO, OPEN
 from dipecs_collector.linux.inotify import Inotify, Mask
 from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import FileSystemAccess
 
-#: A user's watches are few, and editors need them too.
-_MOST_FOLDERS = 256
+#: inotify watches are limited per user, and other programs need them too.
+_MAX_FOLDERS = 256
 _GATHER_SECS = 0.25
 # An open does not say whether it is for reading; its close does.
 _MEANING = {Mask.CLOSE_NOWRITE: OPEN, Mask.CLOSE_WRITE: CLOSE_WRITE, Mask.MOVED_TO: MOVED_TO}
@@ -23,46 +23,51 @@ _WATCHED = Mask(sum(_MEANING)) | Mask.CREATE | Mask.MOVE_SELF | Mask.ONLYDIR
 
 
 async def watch_folders(
-    lack: Unavailable,
+    why_not: Unavailable,
     exclude: Sequence[Path],
     feed: Feed,
-    tell: Callable[[list[FileSystemAccess]], None],
+    emit: Callable[[list[FileSystemAccess]], None],
 ) -> None:
-    """``lack`` is why fanotify is not in use."""
+    """Emit file events until cancelled. ``why_not`` is why fanotify is unavailable."""
     folders: dict[int, str] = {}
     with Inotify() as inotify:
         while True:
-            sifter = Sifter(await trio.to_thread.run_sync(PathFilter, exclude), os.geteuid())
-            before, folders = folders, await trio.to_thread.run_sync(_watch, inotify, sifter.places)
+            event_filter = FileEventFilter(
+                await trio.to_thread.run_sync(PathFilter, exclude), os.geteuid()
+            )
+            before, folders = (
+                folders,
+                await trio.to_thread.run_sync(_watch, inotify, event_filter.path_filter),
+            )
             for watch in before.keys() - folders.keys():
                 inotify.unwatch(watch)
             if not folders:
                 raise Unavailable(
-                    f"{lack.reason}, and no download or document folder to watch",
-                    lack.remedy,
+                    f"{why_not.reason}, and no download or document folder to watch",
+                    why_not.remedy,
                     lasting=False,
                 )
             note = (
-                f"{lack.reason}: inotify watches the download and document folders,"
+                f"{why_not.reason}: inotify watches the download and document folders,"
                 " and cannot tell which app opens a file"
             )
-            feed.ready(note, lack.remedy)
+            feed.ready(note, why_not.remedy)
             stale = False
             while not stale:
-                stale = await _report(inotify, folders, sifter, feed, tell)
+                stale = await _report(inotify, folders, event_filter, feed, emit)
                 await trio.sleep(_GATHER_SECS)
 
 
 async def _report(
     inotify: Inotify,
     folders: dict[int, str],
-    sifter: Sifter,
+    event_filter: FileEventFilter,
     feed: Feed,
-    tell: Callable[[list[FileSystemAccess]], None],
+    emit: Callable[[list[FileSystemAccess]], None],
 ) -> bool:
     """Handle the next changes, and say whether the folders must be listed again."""
     stale = False
-    sightings = []
+    file_events = []
     for change in await inotify.changes():
         if change.mask & Mask.OVERFLOW:
             feed.lost(1)
@@ -72,25 +77,25 @@ async def _report(
         elif change.mask & (Mask.ISDIR | Mask.MOVE_SELF | Mask.IGNORED):
             stale |= not change.mask & Mask.CLOSE_NOWRITE
         elif meaning := _MEANING.get(change.mask):
-            sightings.append(Sighting(meaning, folders[change.watch], change.name, None))
-    if sightings:
-        tell(await trio.to_thread.run_sync(sifter.sift, sightings))
+            file_events.append(FileEvent(meaning, folders[change.watch], change.name, None))
+    if file_events:
+        emit(await trio.to_thread.run_sync(event_filter.select, file_events))
     return stale
 
 
-def _watch(inotify: Inotify, places: PathFilter) -> dict[int, str]:
+def _watch(inotify: Inotify, path_filter: PathFilter) -> dict[int, str]:
     """Watch both folders and those inside them, nearest first."""
-    account = Account(os.geteuid(), places)
-    ahead = [folder for folder in (account.downloads(), account.documents()) if folder]
+    user_dirs = UserDirs(os.geteuid(), path_filter)
+    ahead = [folder for folder in (user_dirs.downloads(), user_dirs.documents()) if folder]
     watched = {}
     for folder in ahead:
-        if not places.allows(folder):
+        if not path_filter.allows(folder):
             continue
         try:
             watched[inotify.watch(folder, _WATCHED)] = folder
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if len(ahead) >= _MOST_FOLDERS:
+                    if len(ahead) >= _MAX_FOLDERS:
                         break
                     if entry.is_dir(follow_symlinks=False) and is_personal(entry.path):
                         ahead.append(entry.path)

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from dipecs_collector.files import path_filter
-from dipecs_collector.files.activity import QUIET_SECS, Activity
 from dipecs_collector.files.mime import opens_with
 from dipecs_collector.files.path_filter import PathFilter, is_personal
-from dipecs_collector.files.user_dirs import Account
+from dipecs_collector.files.rate_limit import QUIET_SECS, RateLimiter
+from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_spec.raw import FileSystemAccess
 from dipecs_spec.vocabulary import FsAccessType
 
@@ -21,8 +21,8 @@ def access(path="/home/a/x.pdf", app="okular", kind=FsAccessType.OPEN_READ):
     )
 
 
-def test_a_file_is_told_once_in_a_while_and_at_once_when_it_turns_hot():
-    activity = Activity()
+def test_a_file_is_reported_once_in_a_while_and_at_once_when_it_turns_hot():
+    activity = RateLimiter()
     times = (0, 1, 100, 200, 300, 200 + QUIET_SECS)
     told = [(now, event.is_hot_file) for now in times if (event := activity.admit(access(), now))]
     assert told == [(0, False), (200, True), (200 + QUIET_SECS, True)]
@@ -30,13 +30,13 @@ def test_a_file_is_told_once_in_a_while_and_at_once_when_it_turns_hot():
 
 
 def test_a_file_that_is_opened_without_pause_never_turns_hot():
-    activity = Activity()
+    activity = RateLimiter()
     told = filter(None, (activity.admit(access(), now) for now in range(0, 2000, 5)))
     assert [event.is_hot_file for event in told] == [False] * 4
 
 
 def test_a_flood_is_bounded_and_silences_neither_other_apps_nor_downloads():
-    activity = Activity()
+    activity = RateLimiter()
     tracemalloc.start()
     told = sum(bool(activity.admit(access(f"/a/{n}.txt", "make"), n / 200)) for n in range(10_000))
     held = tracemalloc.get_traced_memory()[0]
@@ -65,8 +65,8 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
-def account():
-    return Account(os.geteuid(), PathFilter(()))
+def user_dirs():
+    return UserDirs(os.geteuid(), PathFilter(()))
 
 
 @pytest.mark.parametrize(
@@ -80,14 +80,14 @@ def account():
 )
 def test_the_download_folder_follows_the_users_setting(home, setting, expected):
     (home / ".config/user-dirs.dirs").write_text(setting)
-    assert account().downloads() == (expected and expected.format(home=home))
+    assert user_dirs().downloads() == (expected and expected.format(home=home))
 
 
 def test_a_fifo_or_a_loop_in_place_of_a_setting_is_not_waited_on(home):
     os.mkfifo(home / ".config/user-dirs.dirs")
     (home / "Documents").symlink_to("Documents")
-    assert account().downloads() == f"{home}/Downloads"
-    assert account().documents() is None
+    assert user_dirs().downloads() == f"{home}/Downloads"
+    assert user_dirs().documents() is None
 
 
 def test_a_link_onto_a_network_mount_is_not_followed(home, monkeypatch):
@@ -95,7 +95,7 @@ def test_a_link_onto_a_network_mount_is_not_followed(home, monkeypatch):
     table.write_text(f"1 0 8:1 / / rw - ext4 a rw\n2 1 0:50 / {home}/nas rw - nfs4 b rw\n")
     monkeypatch.setattr(path_filter, "MOUNTINFO", table)
     (home / "Downloads").symlink_to("nas/in")
-    assert account().downloads() is None
+    assert user_dirs().downloads() is None
     assert not PathFilter(()).allows(f"{home}/nas")
 
 
@@ -104,11 +104,11 @@ def test_an_exclusion_covers_the_folders_other_names_and_no_sibling(home, monkey
     table.write_text(f"1 0 8:1 / / rw - ext4 a rw\n2 1 8:1 {home}/real /bound rw - ext4 a rw\n")
     monkeypatch.setattr(path_filter, "MOUNTINFO", table)
     (home / "link").symlink_to(home / "real")
-    places = PathFilter([Path("~/link")])
-    assert places.is_excluded(f"{home}/real/a.pdf")
-    assert places.is_excluded("/bound/a.pdf")
-    assert not places.is_excluded(f"{home}/really/a.pdf")
-    assert places.usual_name(f"{home}/real/sub") == "/bound/sub"
+    paths = PathFilter([Path("~/link")])
+    assert paths.is_excluded(f"{home}/real/a.pdf")
+    assert paths.is_excluded("/bound/a.pdf")
+    assert not paths.is_excluded(f"{home}/really/a.pdf")
+    assert paths.canonical_name(f"{home}/real/sub") == "/bound/sub"
 
 
 @pytest.mark.parametrize(
@@ -145,4 +145,4 @@ def test_a_files_handler_is_the_users_choice_or_else_an_installed_one(
     for path, text in files.items():
         (home / path).parent.mkdir(parents=True, exist_ok=True)
         (home / path).write_text(text)
-    assert opens_with(name, account()) == expected
+    assert opens_with(name, user_dirs()) == expected

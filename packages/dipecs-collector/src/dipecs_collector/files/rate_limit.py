@@ -1,4 +1,4 @@
-"""Which file events are worth a decision. Each costs a stored record and perhaps a prefetch."""
+"""Rate-limit file events, since each one costs a stored record and perhaps a prefetch."""
 
 import math
 from collections import OrderedDict
@@ -12,7 +12,7 @@ from dipecs_spec.vocabulary import FsAccessType
 
 T = TypeVar("T")
 
-#: Opens with a shorter pause between them are one occasion.
+#: Opens that are closer together than this count as one use of the file.
 OCCASION_GAP_SECS = 30
 HOT_OCCASIONS = 3
 QUIET_SECS = 600
@@ -24,12 +24,12 @@ _REMEMBERED_USERS = 64
 class _History:
     occasions: int = 0
     opened_at: float = -math.inf
-    told_at: float = -math.inf
-    told_hot: bool = False
+    emitted_at: float = -math.inf
+    emitted_as_hot: bool = False
 
 
 @attrs.define
-class _Allowance:
+class _TokenBucket:
     """A token bucket: ``burst`` events at once, and one more every ``every_secs``."""
 
     burst: int
@@ -43,8 +43,8 @@ class _Allowance:
         self._full_at = max(self._full_at, now) + self.every_secs
 
 
-class _Recent(Generic[T]):
-    """A ``defaultdict`` that forgets what was used longest ago."""
+class _LruDict(Generic[T]):
+    """A ``defaultdict`` that evicts the least recently used key."""
 
     def __init__(self, make: Callable[[], T], size: int) -> None:
         self._make = make
@@ -60,42 +60,45 @@ class _Recent(Generic[T]):
         return self._items[key]
 
 
-class Activity:
-    """Bounded in memory and in rate for each user, however many files they open."""
+class RateLimiter:
+    """Limits file events per user, app and file, in bounded memory."""
 
     def __init__(self) -> None:
-        self._users = _Recent(_UserActivity, _REMEMBERED_USERS)
+        self._users = _LruDict(_UserLimits, _REMEMBERED_USERS)
 
     def admit(self, event: FileSystemAccess, now: float) -> FileSystemAccess | None:
-        """The event to emit, marked if its file is hot, or None."""
+        """Return the event to emit, with ``is_hot_file`` set, or None to drop it."""
         return self._users[event.uid].admit(event, now)
 
 
-class _UserActivity:
+class _UserLimits:
     def __init__(self) -> None:
-        self._files = _Recent(_History, 1024)
-        self._per_app = _Recent(lambda: _Allowance(8, 30), 256)
-        self._opens = _Allowance(24, 10)
-        self._downloads = _Allowance(8, 30)
+        self._files = _LruDict(_History, 1024)
+        self._per_app = _LruDict(lambda: _TokenBucket(8, 30), 256)
+        self._opens = _TokenBucket(24, 10)
+        self._downloads = _TokenBucket(8, 30)
 
     def admit(self, event: FileSystemAccess, now: float) -> FileSystemAccess | None:
         if event.access_type is FsAccessType.CREATE:
             history = self._files[event.file_path]
-            due = now - history.told_at >= _DOWNLOAD_QUIET_SECS
+            due = now - history.emitted_at >= _DOWNLOAD_QUIET_SECS
             allowances = [self._downloads]
         else:
             history = self._files[event.package_name, event.file_path]
             history.occasions += now - history.opened_at >= OCCASION_GAP_SECS
             history.opened_at = now
             event = attrs.evolve(event, is_hot_file=history.occasions >= HOT_OCCASIONS)
-            due = now - history.told_at >= QUIET_SECS or event.is_hot_file != history.told_hot
+            due = (
+                now - history.emitted_at >= QUIET_SECS
+                or event.is_hot_file != history.emitted_as_hot
+            )
             allowances = [self._per_app[event.package_name], self._opens]
         if not due or not all(allowance.has_one(now) for allowance in allowances):
             return None
         for allowance in allowances:
             allowance.spend(now)
-        history.told_at, history.told_hot = now, event.is_hot_file
+        history.emitted_at, history.emitted_as_hot = now, event.is_hot_file
         if event.access_type is FsAccessType.CREATE:
             # inotify would take the prefetch that follows for someone's open.
-            self._files[None, event.file_path].told_at = now
+            self._files[None, event.file_path].emitted_at = now
         return event
