@@ -38,8 +38,8 @@ class Machine:
         path.chmod(0o755)
         return path
 
-    def entry(self, name, command, *lines, shelf="system"):
-        path = self._new(f"{shelf}/applications/{name}.desktop")
+    def entry(self, name, command, *lines, folder="system"):
+        path = self._new(f"{folder}/applications/{name}.desktop")
         fields = "\n".join(("[Desktop Entry]", "Type=Application", f"Exec={command}", *lines))
         path.write_text(f"{fields}\n")
         return path

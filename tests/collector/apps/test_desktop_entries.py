@@ -88,7 +88,7 @@ def test_entries_for_one_program_are_one_app(machine):
 
 def test_a_users_entry_hides_the_systems(machine):
     machine.entry("org.x.Paint", machine.program("paint"))
-    machine.entry("org.x.Paint", "", "Hidden=true", listing="user")
+    machine.entry("org.x.Paint", "", "Hidden=true", folder="user")
     assert app_of(machine, "paint", "60") == "paint"
 
 
@@ -133,19 +133,19 @@ def test_an_app_that_never_ran_has_an_executable(machine):
 
 async def test_an_app_installed_later_is_found(machine):
     with AppTracker(scope=os.getpid()) as tracker:
-        machine.entry("org.x.Paint", "paint", "Name=Canvas", listing="user")
+        machine.entry("org.x.Paint", "paint", "Name=Canvas", folder="user")
         await until(lambda: tracker.app_named("Canvas", UID) == "org.x.Paint")
 
 
 def test_another_users_entries_are_theirs_alone_and_cannot_trap_the_reader(machine, monkeypatch):
     home = machine.folder / "home"
     monkeypatch.setattr(pwd, "getpwuid", lambda uid: SimpleNamespace(pw_dir=f"{home}{uid}"))
-    entry = machine.entry("org.x.Paint", "paint", listing="home54321/.local/share")
+    entry = machine.entry("org.x.Paint", "paint", folder="home54321/.local/share")
     entry.chmod(0o644)
     os.mkfifo(entry.with_name("fifo.desktop"))
     entry.with_name("device.desktop").symlink_to("/dev/zero")
     entry.with_name("loop").symlink_to(".")
-    private = machine.entry("private", "tool", listing="elsewhere")
+    private = machine.entry("private", "tool", folder="elsewhere")
     private.chmod(0o600)
     entry.with_name("private.desktop").symlink_to(private)
     reads = BlockingReads()

@@ -104,7 +104,7 @@ async def test_between_scans_new_processes_are_found_and_threads_are_not(machine
     if not hasattr(os, "pidfd_open"):
         pytest.skip("needs a Python with os.pidfd_open")
     code = "import threading\nthreading.Thread(target=input).start()"
-    machine.entry("org.x.Chat", machine.script("chat", code, sys.executable), listing="user")
+    machine.entry("org.x.Chat", machine.script("chat", code, sys.executable), folder="user")
     async with watching() as watch:
         monkeypatch.setattr(watch.tracker, "rescan", lambda: None)
         await trio.sleep(0.3)
@@ -323,6 +323,6 @@ async def test_a_slower_way_of_scanning_comes_with_its_remedy(machine, monkeypat
     async with watching() as watch:
         note = await until(lambda: watch.feed.note)
     supervisor = Supervisor(ProcEventsSource(watch.tracker), ActionBus())
-    supervisor.ready(note)
+    supervisor.ready(note, watch.feed.remedy)
     assert supervisor.status().active
     assert "sudo dipecs service install" in supervisor.status().remedy

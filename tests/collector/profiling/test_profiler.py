@@ -216,7 +216,7 @@ def test_a_reused_pid_is_not_sampled():
 
 @pytest.fixture
 async def watched(nursery):
-    """A recorder on this process's descendants, and what it has reported."""
+    """A profiler on this process's descendants, and what it has reported."""
     with AppTracker(scope=os.getpid()) as tracker:
         profiler, feed = LaunchProfiler(tracker), RecordingFeed()
         seen = start_profiler(nursery, profiler)
@@ -239,7 +239,7 @@ async def test_an_ordinary_launch_is_reported_early_and_counted_once(
     mapped, read = cold_file(tmp_path / "mapped", 16 * MIB), cold_file(tmp_path / "read", 8 * MIB)
     files = RecordingFeed()
     if os.geteuid() == 0:
-        nursery.start_soon(FanotifyMonitor(tracker, profiler=profiler).run, files)
+        nursery.start_soon(FanotifyMonitor(tracker, recorder=profiler).run, files)
         await until(lambda: files.active)
     began_ms = time.time() * 1000
     process = await start(reader, "fork", "-", "read", read, "map", mapped, "sleep", 50_000)
@@ -278,7 +278,7 @@ async def test_a_short_launch_is_learned_only_with_a_desktop_entry(
     tracker, profiler, seen, start = watched
     monkeypatch.setattr(tracker, "has_entry", lambda _: has_entry)
     process = await start(reader, "sleep", 50_000)
-    await until(lambda: any(each.cpu_secs for each in profiler._recordings))
+    await until(lambda: any(each.cpu_secs for each in profiler._sessions))
     await trio.sleep(0.3)
     process.kill()
     await process.wait()

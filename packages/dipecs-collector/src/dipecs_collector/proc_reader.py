@@ -129,13 +129,13 @@ def _task_iterator(root: int, is_live: bool) -> Iterator[int]:
     with bpf.attached("tasks") as [link]:
         me = ffi.new("struct dp_process *")
         _check(lib.dp_read_process(root, os.getpid(), me))
-        with _scanner(root, is_live) as trial:
-            count = _scan_tasks(trial, link)
+        with _scanner(root, is_live) as scanner:
+            count = _scan_tasks(scanner, link)
             if count < 0:
                 raise bpf.explain(-count)
             if not any(
                 task.pid == me.pid and (task.start_ticks, task.uid) == (me.start_ticks, me.uid)
-                for task in lib.dp_changes(trial)[0:count]
+                for task in lib.dp_changes(scanner)[0:count]
             ):
                 raise Unavailable("the task iterator disagrees with /proc, as in a time namespace")
         yield link

@@ -90,7 +90,7 @@ class Adb:
         return _output_of(self._shell(shlex.join(words)))
 
     def changes(self) -> contextlib.AbstractAsyncContextManager[trio.abc.ReceiveStream]:
-        """Stream ``adb track-devices``, which prints at once and on every change of device state."""
+        """Stream ``adb track-devices``, which prints at once and whenever a device changes."""
         return _output_of(["track-devices"])
 
     def _shell(self, command: str) -> list[str]:

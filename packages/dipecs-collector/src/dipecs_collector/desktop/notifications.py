@@ -9,9 +9,10 @@ from jeepney.bus_messages import Monitoring
 
 from dipecs_collector.desktop.dbus import Bus, no_bus, open_bus, session_bus
 from dipecs_collector.desktop.dbus_message import Message
-from dipecs_collector.desktop.sender import Sender, is_watched, read_sender, sending_app
+from dipecs_collector.desktop.sender import is_watched, read_sender, sending_app
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.processes.tracker import AppTracker
+from dipecs_spec.host.processes import ProcStat
 from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import NotificationInteraction, NotificationPosted
 from dipecs_spec.vocabulary import NotificationAction
@@ -72,7 +73,7 @@ class _NotificationTable:
         self._tracker = tracker
         self._bus = bus
         self._feed = feed
-        self._senders: dict[str, Sender] = {}
+        self._senders: dict[str, ProcStat] = {}
         self._unanswered: dict[tuple[str, int], _Shown] = {}
         self._shown: dict[int, _Shown] = {}
 
@@ -134,14 +135,14 @@ class _NotificationTable:
                 has_picture=isinstance(icon, tuple) and icon[:1] in [("bytes",), ("file",)],
             )
 
-    async def _sender(self, call: Message) -> Sender | None:
+    async def _sender(self, call: Message) -> ProcStat | None:
         if sender := self._senders.pop(call.sender, None):
             return sender
         # Not the sender-pid hint: a sandboxed app fills that in from its own pid namespace.
         reply = await self._bus.call(message_bus.GetConnectionUnixProcessID(call.sender), "u")
         return read_sender(reply[0]) if reply else None
 
-    def _app(self, sender: Sender | None, desktop_entry: str, app_name: str) -> str | None:
+    def _app(self, sender: ProcStat | None, desktop_entry: str, app_name: str) -> str | None:
         if is_watched(self._tracker, sender) and (
             app := sending_app(self._tracker, sender, desktop_entry.strip(), app_name.strip())
         ):

@@ -2,34 +2,25 @@
 
 import os
 
-import attrs
-
 from dipecs_collector.linux import procfs
 from dipecs_collector.processes.tracker import AppTracker
+from dipecs_spec.host.processes import ProcStat
 
 # These send on behalf of others. The kernel cuts a process's name to 15 bytes.
-_TOOLS = frozenset({"notify-send", "dunstify", "fyi", "gdbus", "dbus-send", "busctl"})
-_PROXIES = frozenset({"xdg-dbus-proxy", "xdg-desktop-por"})
+_TOOLS = frozenset({b"notify-send", b"dunstify", b"fyi", b"gdbus", b"dbus-send", b"busctl"})
+_PROXIES = frozenset({b"xdg-dbus-proxy", b"xdg-desktop-por"})
 _MAX_ANCESTORS = 64
 
 
-@attrs.frozen
-class Sender:
-    pid: int
-    name: str = attrs.field(repr=False)
-    parent: int
-
-
-def read_sender(pid: int) -> Sender | None:
-    """None if the process has gone."""
+def read_sender(pid: int) -> ProcStat | None:
+    """Read a sending process, or return None if it has exited."""
     try:
-        stat = procfs.status(pid)
+        return procfs.status(pid)
     except OSError:
         return None
-    return Sender(pid, stat.name.decode(errors="replace"), stat.parent)
 
 
-def is_watched(tracker: AppTracker, sender: Sender | None) -> bool:
+def is_watched(tracker: AppTracker, sender: ProcStat | None) -> bool:
     """Whether the scope lets this sender through.
 
     A tool has often exited before the bus can be asked for its pid. So that the answer does not
@@ -37,27 +28,27 @@ def is_watched(tracker: AppTracker, sender: Sender | None) -> bool:
     """
     if tracker.scope is None or sender is None or sender.name in _TOOLS | _PROXIES:
         return True
-    if tracker.find(sender.pid):
+    if tracker.find(sender.id.pid):
         return True
     for _ in range(_MAX_ANCESTORS):
         if sender is None:
             break
-        if sender.pid == tracker.scope:
+        if sender.id.pid == tracker.scope:
             return True
         sender = read_sender(sender.parent)
     return False
 
 
 def sending_app(
-    tracker: AppTracker, sender: Sender | None, desktop_entry: str, app_name: str
+    tracker: AppTracker, sender: ProcStat | None, desktop_entry: str, app_name: str
 ) -> str | None:
     """Return the sender's app id. ``app_name`` is free text, so the process takes precedence."""
     uid = os.getuid()
     if desktop_entry:
         return tracker.app_named(desktop_entry, uid)
-    if sender and sender.name not in _TOOLS | _PROXIES and (process := tracker.find(sender.pid)):
+    if sender and sender.name not in _TOOLS | _PROXIES and (process := tracker.find(sender.id.pid)):
         return process.app
-    if app_name and app_name not in _TOOLS:
+    if app_name and app_name.encode(errors="replace") not in _TOOLS:
         return tracker.app_named(app_name, uid)
     if sender and sender.name in _TOOLS and (parent := tracker.find(sender.parent)):
         return parent.app

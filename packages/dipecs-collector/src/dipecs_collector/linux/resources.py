@@ -9,6 +9,7 @@ from pathlib import Path
 
 import attrs
 
+from dipecs_collector.linux.regular_files import read_kernel_file
 from dipecs_spec.host.memory import Resources
 from dipecs_spec.host.mounts import Mount, MountTable
 
@@ -74,7 +75,9 @@ def pressure_files(resource: str, pid: int | None, proc_root: Path = PROC) -> li
 
 def read_stall(path: Path) -> Stall | None:
     try:
-        fields = dict(field.split("=") for field in _text(path).partition("\n")[0].split()[1:])
+        fields = dict(
+            field.split("=") for field in read_kernel_file(path).partition("\n")[0].split()[1:]
+        )
         return Stall(float(fields["avg10"]), int(fields["total"]))
     except (KeyError, ValueError):
         return None
@@ -89,16 +92,8 @@ def _stall_pct(paths: list[Path]) -> float | None:
     return next((stall.average_pct for stall in map(read_stall, paths) if stall), None)
 
 
-def _text(path: Path) -> str:
-    """Read a file, or return "" if it is missing, forbidden or disabled in the kernel."""
-    try:
-        return os.fsdecode(path.read_bytes())
-    except OSError:
-        return ""
-
-
 def _counters(path: Path) -> dict[str, int]:
-    rows = (line.split() for line in _text(path).splitlines())
+    rows = (line.split() for line in read_kernel_file(path).splitlines())
     return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
 
 
@@ -121,7 +116,7 @@ def _machine_memory() -> tuple[int, int, int, int] | None:
 @functools.cache
 def _hierarchies(controller: str | None, proc_root: Path) -> list[Mount]:
     """List the cgroup mounts of a v1 controller, or of v2 for None."""
-    mounts = MountTable(os.fsencode(_text(proc_root / "self/mountinfo")))
+    mounts = MountTable(os.fsencode(read_kernel_file(proc_root / "self/mountinfo")))
     if controller is None:
         return [mount for mount in mounts if mount.kind == "cgroup2"]
     return [
@@ -135,7 +130,7 @@ def _cgroups(pid: int | None, controller: str | None, proc_root: Path) -> list[P
     """List the folders of a process's cgroup and its ancestors. A controller of None means v2."""
     if pid is None:
         return []
-    for line in _text(proc_root / str(pid) / "cgroup").split("\n"):
+    for line in read_kernel_file(proc_root / str(pid) / "cgroup").split("\n"):
         controllers, found, name = line.partition(":")[2].partition(":")
         if found and (controller or "") in controllers.split(","):
             cgroup = Path(name)
@@ -153,9 +148,9 @@ def _limits(folders: list[Path], files: _MemoryFiles, below: int) -> Iterator[tu
     Page cache counts as free, because the kernel reclaims it on demand.
     """
     for folder in folders:
-        values = (_text(folder / name).strip() for name in files.limits)
+        values = (read_kernel_file(folder / name) for name in files.limits)
         limit = min((int(value) for value in values if value.isdecimal()), default=below)
-        if limit < below and (usage := _text(folder / files.usage).strip()).isdecimal():
+        if limit < below and (usage := read_kernel_file(folder / files.usage)).isdecimal():
             counters = _counters(folder / "memory.stat")
             cache = sum(counters.get(name, 0) for name in files.cache)
             yield limit, min(limit, max(0, limit - int(usage) + cache))

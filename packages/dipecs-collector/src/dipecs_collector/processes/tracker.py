@@ -257,9 +257,9 @@ class AppTracker:
         schedule.due = min(schedule.scan_due, schedule.pid_diff_due, *launches.unconfirmed.values())
         if tree.stale:
             schedule.due = min(schedule.due, now + delay)
-        news = launches.take_reports(), launches.short_lived
+        result = launches.take_reports(), launches.short_lived
         launches.short_lived = 0
-        return news
+        return result
 
     async def wait(self) -> None:
         """Sleep until ``process_due`` has work."""

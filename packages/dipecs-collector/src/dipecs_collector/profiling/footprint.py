@@ -175,13 +175,13 @@ class Footprint:
             raise PermissionError
         handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         try:
-            pinned = f"/proc/self/fd/{handle}"
-            if os.readlink(pinned) != path:  # noqa: PTH115
+            fd_path = f"/proc/self/fd/{handle}"
+            if os.readlink(fd_path) != path:  # noqa: PTH115
                 raise PermissionError
             status = os.fstat(handle)
             if not (stat.S_ISREG(status.st_mode) and status.st_size):
                 raise PermissionError
-            fd = os.open(pinned, os.O_RDONLY | os.O_NONBLOCK)
+            fd = os.open(fd_path, os.O_RDONLY | os.O_NONBLOCK)
         finally:
             os.close(handle)
         try:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import attrs
 
+from dipecs_collector.linux.regular_files import read_kernel_file
+
 
 @attrs.frozen
 class Battery:
@@ -22,11 +24,7 @@ class _Supply:
     folder: Path
 
     def text(self, name: str) -> str:
-        """Read an attribute, or return "" if the driver cannot measure it now."""
-        try:
-            return (self.folder / name).read_text(errors="replace").strip()
-        except OSError:
-            return ""
+        return read_kernel_file(self.folder / name)
 
     def number(self, name: str) -> int | None:
         text = self.text(name)

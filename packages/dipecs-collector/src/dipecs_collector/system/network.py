@@ -12,6 +12,7 @@ from pathlib import Path
 import attrs
 import trio
 
+from dipecs_collector.linux.regular_files import read_kernel_file
 from dipecs_spec.vocabulary import NetworkType
 
 _RTMGRP_IPV4_ROUTE, _RTMGRP_IPV6_ROUTE = 0x40, 0x400
@@ -62,7 +63,7 @@ class NetworkMonitor:
 
     async def read(self) -> NetworkType:
         # Link notifications would not do: Wi-Fi drivers send one after every scan.
-        states = {path: _text(path) for path in self._links.glob("*/operstate")}
+        states = {path: read_kernel_file(path) for path in self._links.glob("*/operstate")}
         if self._routes_changed() or states != self._link_states:
             routes = await read_routes()
             self._link_states = states
@@ -99,21 +100,14 @@ def network_type(routes: Sequence[Route] | None, links: Path) -> NetworkType:
     if defaults or any(_kind(links / route.link) for route in routes if not route.is_ipv6):
         return NetworkType.UNKNOWN
     modems = (link for link in links.glob("*") if link.name.startswith(_MODEM_NAMES))
-    if any(_text(link / "carrier") == "1" for link in modems):
+    if any(read_kernel_file(link / "carrier") == "1" for link in modems):
         return NetworkType.UNKNOWN
     return NetworkType.OFFLINE
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="surrogateescape").strip()
-    except OSError:
-        return ""
-
-
 def _kind(link: Path) -> NetworkType | None:
-    properties = _text(link / "uevent").split()
-    hardware = _text(link / "type")
+    properties = read_kernel_file(link / "uevent").split()
+    hardware = read_kernel_file(link / "type")
     if "DEVTYPE=wlan" in properties or any(link.glob("phy80211")):
         return NetworkType.WIFI
     if "DEVTYPE=wwan" in properties or hardware == _ARPHRD_RAWIP:

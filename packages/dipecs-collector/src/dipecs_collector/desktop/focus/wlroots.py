@@ -4,7 +4,9 @@
 its length without being decoded.
 """
 
+import contextlib
 import os
+import re
 import struct
 import sys
 from pathlib import Path
@@ -12,9 +14,8 @@ from pathlib import Path
 import attrs
 
 from dipecs_collector.desktop.connection import Connection, connect
-from dipecs_collector.desktop.focus import sway
 from dipecs_collector.desktop.focus.window import FocusUnsupported, Report, Window
-from dipecs_spec.protocols.sources import Feed
+from dipecs_spec.protocols.sources import Feed, Unavailable
 
 _INTERFACE = b"zwlr_foreign_toplevel_manager_v1\0"
 _DISPLAY, _REGISTRY, _SYNCED, _MANAGER = 1, 2, 3, 4  # this client's objects
@@ -22,6 +23,13 @@ _SYNC, _GET_REGISTRY, _BIND, _DESTROY = 0, 1, 0, 7  # requests
 _ERROR, _GLOBAL, _TOPLEVEL = 0, 0, 0  # events of the display, the registry and the manager
 _APP_ID, _STATE, _DONE, _CLOSED = 1, 4, 5, 6  # events of a window
 _ACTIVATED = 2
+
+_SWAY_HEADER = struct.Struct("=6sII")
+_GET_TREE = 4
+_MAX_TREE_BYTES = 2**22
+# The reply is JSON with every title in it, so it is searched as bytes and never decoded. A title
+# cannot pose as a key, because its quotes are escaped. "id" opens a node.
+_KEYS = re.compile(rb'"(id|focused|pid)": ?(true|[0-9]{1,10})')
 
 
 @attrs.define
@@ -63,7 +71,7 @@ async def follow(display: str, feed: Feed, report: Report) -> None:
                     # A new title ends in "done" too, and a terminal sets many.
                     if focused != (source, window.app_id):
                         focused = source, window.app_id
-                        report(Window(name=window.app_id, pids=await sway.focused_pids()))
+                        report(Window(name=window.app_id, pids=await _sway_focused_pids()))
                 elif focused and focused[0] == source:
                     focused = None
                     report(None)
@@ -102,3 +110,25 @@ def _word(data: bytes) -> int:
 
 def _counted(data: bytes) -> bytes:
     return data[4 : 4 + _word(data)]
+
+
+async def _sway_focused_pids() -> tuple[int, ...]:
+    """Ask sway for the focused window's pid, which Wayland omits. Empty if there is no answer."""
+    if path := os.environ.get("SWAYSOCK"):
+        with contextlib.suppress(Unavailable):
+            async with connect(path, "sway") as connection:
+                with connection.timeout():
+                    await connection.send(_SWAY_HEADER.pack(b"i3-ipc", 0, _GET_TREE))
+                    _, size, _ = _SWAY_HEADER.unpack(await connection.read(_SWAY_HEADER.size))
+                    if size <= _MAX_TREE_BYTES:
+                        return _pids_in(await connection.read(size))
+    return ()
+
+
+def _pids_in(tree: bytes) -> tuple[int, ...]:
+    is_focused = False
+    for key, value in _KEYS.findall(tree):
+        if key == b"pid" and is_focused and value.isdigit():
+            return (int(value),)
+        is_focused = key == b"focused"
+    return ()
