@@ -5,7 +5,7 @@ from html import escape
 
 import attrs
 
-_COLOURS = ("#8c8c8c", "#e69f00", "#0072b2", "#9fd0c0")
+_COLOURS = ("#8c8c8c", "#e69f00", "#0072b2", "#9fd0c0", "#cc79a7")
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW, _GAP = 720, 110, 56, 68, 15, 14
 
 
