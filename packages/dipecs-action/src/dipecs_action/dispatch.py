@@ -30,7 +30,9 @@ class ActionExecutor:
         executors: Mapping[ActionType, Executor],
         *,
         launch_over: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint,
+        read_ahead: Executor | None = None,
     ) -> None:
+        self._read_ahead = read_ahead
         self._executors = executors
         self._launch_over = launch_over
         disk, processes = trio.StrictFIFOLock(), trio.StrictFIFOLock()
@@ -56,6 +58,8 @@ class ActionExecutor:
         if not isinstance(authorized, AuthorizedAction):
             raise TypeError("only an AuthorizedAction can be executed")
         action = authorized.action
+        if authorized.route is DecisionRoute.LAUNCH and self._read_ahead:  # waits in no queue
+            return await _run(self._read_ahead, authorized)
         if needless := self._skipped(authorized):
             return _result(action, needless, 0)
         key = (action.action_type, action.target)
@@ -67,9 +71,7 @@ class ActionExecutor:
             async with self._queues[action.action_type]:
                 if is_predicted_load and launches != self._launches:
                     return _result(action, Effect(Outcome.CANCELLED, PREEMPTED), 0)
-                started = time.monotonic_ns()
-                effect = await self._attempt(authorized)
-                return _result(action, effect, (time.monotonic_ns() - started) // 1000)
+                return await _run(self._executors[action.action_type], authorized)
         finally:
             self._unfinished.remove(key)
 
@@ -115,17 +117,19 @@ class ActionExecutor:
                 return Effect(Outcome.CANCELLED, "too many actions are unfinished")
         return None
 
-    async def _attempt(self, authorized: AuthorizedAction) -> Effect:
-        try:
-            effect = await self._executors[authorized.action.action_type](authorized)
-        except OSError as error:  # its text may name a path
-            return Effect(Outcome.FAILED, os.strerror(error.errno) if error.errno else "I/O error")
-        except Exception as error:
-            log.exception("an executor failed")
-            return Effect(Outcome.FAILED, f"internal error: {type(error).__name__}")
-        if effect.outcome is Outcome.DONE and effect.evidence is None:
-            return Effect(Outcome.FAILED, "the executor gave no evidence")
-        return effect
+
+async def _run(executor: Executor, authorized: AuthorizedAction) -> ActionResult:
+    started = time.monotonic_ns()
+    try:
+        effect = await executor(authorized)
+    except OSError as error:  # its text may name a path
+        effect = Effect(Outcome.FAILED, os.strerror(error.errno) if error.errno else "I/O error")
+    except Exception as error:
+        log.exception("an executor failed")
+        effect = Effect(Outcome.FAILED, f"internal error: {type(error).__name__}")
+    if effect.outcome is Outcome.DONE and effect.evidence is None:
+        effect = Effect(Outcome.FAILED, "the executor gave no evidence")
+    return _result(authorized.action, effect, (time.monotonic_ns() - started) // 1000)
 
 
 def _result(action: SuggestedAction, effect: Effect, latency_us: int) -> ActionResult:

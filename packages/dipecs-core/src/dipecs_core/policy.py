@@ -24,6 +24,7 @@ IO_STALL_LIMIT = 60
 BOOT_IO_STALL_LIMIT = 5
 
 _LOADS = (ActionType.PRE_WARM_PROCESS, ActionType.PREFETCH_FILE)
+_NO_GUESSES = (DecisionRoute.USER, DecisionRoute.LAUNCH)
 _PROCESS_CHANGES = (ActionType.KEEP_ALIVE, ActionType.RELEASE_MEMORY, ActionType.PLUGIN_ACTION)
 
 
@@ -102,10 +103,13 @@ def _flaw(
 def _bad_moment(
     intent: Intent, action: SuggestedAction, situation: Situation, gate: Gate
 ) -> DenialReason | None:
-    """Why a sound proposal should not run now. Only a pause stops a typed command."""
+    """Why a sound proposal should not run now.
+
+    Only a pause stops a typed command, or reading ahead of an app that reads those bytes anyway.
+    """
     if gate.paused:
         return DenialReason.PAUSED
-    if intent.route is DecisionRoute.USER or action.action_type not in _LOADS:
+    if intent.route in _NO_GUESSES or action.action_type not in _LOADS:
         return None
     if resources := situation.resources:
         # With half of memory available, a stall is that of some cgroup at its own limit.

@@ -33,7 +33,15 @@ from dipecs_spec.decisions.situation import (
 )
 from dipecs_spec.decisions.trace import ExecutedAction, GoldenTrace, ReplayResult, WindowLine
 from dipecs_spec.decisions.verdicts import DenialReason, Gate, Verdict
-from dipecs_spec.decisions.warming import Allowance, PayoffDay, PayoffTotals, Settlement
+from dipecs_spec.decisions.warming import (
+    Allowance,
+    Fetched,
+    PayoffDay,
+    PayoffTotals,
+    ReadAheadDay,
+    ReadAheadTotals,
+    Settlement,
+)
 from dipecs_spec.fields import (
     MAX_APP_ID_CHARS,
     OPTIONAL,
@@ -87,6 +95,7 @@ __all__ = [
     "ExecutedAction",
     "Executor",
     "Feed",
+    "Fetched",
     "FormatError",
     "Gate",
     "GoldenTrace",
@@ -114,6 +123,8 @@ __all__ = [
     "Proposal",
     "Range",
     "RawEvent",
+    "ReadAheadDay",
+    "ReadAheadTotals",
     "ReplayResult",
     "Resolver",
     "Resources",

@@ -20,6 +20,15 @@ class Loaded:
 
 
 @attrs.frozen(kw_only=True)
+class ReadAhead:
+    """What was read from storage ahead of a starting app, and the wait that this saved it."""
+
+    files: Unsigned
+    read_bytes: Unsigned
+    saved_ms: Unsigned
+
+
+@attrs.frozen(kw_only=True)
 class Kept:
     """An app was protected. The scores are ``oom_score_adj`` of its first process.
 
@@ -87,5 +96,5 @@ class Reported:
 
 
 Evidence: TypeAlias = (
-    Reported | Loaded | Kept | Released | PagedIn | ReadThrough | BucketSet | Forwarded
+    Reported | Loaded | ReadAhead | Kept | Released | PagedIn | ReadThrough | BucketSet | Forwarded
 )

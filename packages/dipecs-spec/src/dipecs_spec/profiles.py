@@ -93,5 +93,7 @@ class LaunchObservation:
     cached: tuple[FileRanges, ...] = ()
     saw_every_open: bool = False
     provisional: bool = False
+    #: What DiPECS read from storage ahead of this launch. ``read_bytes`` leaves it out.
+    read_ahead_bytes: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
     unattended: bool = attrs.field(default=False, metadata=OPTIONAL)
     layout: AppLayout = attrs.field(default=AppLayout(), repr=False, metadata=OPTIONAL)

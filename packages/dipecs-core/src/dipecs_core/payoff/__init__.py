@@ -1,5 +1,6 @@
-"""Measures what each warm-up cost and saved. ``Ledger`` is the state that ``Payoff`` stores."""
+"""Measures what warm-ups and reading ahead cost and saved. The ledgers are the stored state."""
 
 from dipecs_core.payoff.ledger import Ledger, Payoff
+from dipecs_core.payoff.read_ahead import ReadAheadLedger, ReadAheadPayoff
 
-__all__ = ["Ledger", "Payoff"]
+__all__ = ["Ledger", "Payoff", "ReadAheadLedger", "ReadAheadPayoff"]

@@ -10,6 +10,7 @@ from dipecs_daemon.cli.output import columns, show
 from dipecs_daemon.control.messages import GetStatus, Predict, Status
 from dipecs_daemon.formatting import duration, local_time, size
 from dipecs_daemon.status_items import Trouble
+from dipecs_daemon.views.text import saved_phrase
 from dipecs_spec import SourceStatus
 
 
@@ -40,7 +41,7 @@ def _lines(status: Status) -> Iterator[str]:
         "dry run": status.dry_run,
         f"scope {status.scope}": status.scope,
     }
-    payoff = status.payoff
+    payoff, ahead = status.payoff, status.read_ahead
     rate = "" if payoff.hit_rate is None else f" (hit rate {payoff.hit_rate:.0%})"
     yield from columns(
         [
@@ -51,9 +52,10 @@ def _lines(status: Status) -> Iterator[str]:
                 f"{len(status.running)} running, {len(status.profiles)} with a launch profile",
             ),
             ("Changes", f"{status.changes} applied, {len(status.waiting)} waiting for approval"),
+            ("Read ahead", f"{size(ahead.read_bytes)} for {ahead.launches} cold launches"),
             ("Warm-ups", f"{payoff.hits} used by a launch, {payoff.misses} unused{rate}"),
             ("Preloaded", f"{size(payoff.used_bytes)} used, {size(payoff.wasted_bytes)} wasted"),
-            ("Saved", f"about {duration(payoff.saved_ms)} of waiting"),
+            ("Saved", saved_phrase(ahead.saved_ms, payoff.saved_ms)),
         ]
     )
     if status.unrecorded_launches:

@@ -26,6 +26,8 @@ STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     "policy.blocked_actions": operator.or_,
     "policy.ignored_apps": operator.or_,
     "policy.warm_on_battery": min,
+    "warming.read_ahead": min,
+    "warming.predict": min,
     "warming.hourly_budget_mb": min,
     "memory.protected": operator.or_,
     "memory.lease_secs": min,

@@ -14,6 +14,8 @@ from dipecs_spec import (
     PayoffTotals,
     Prediction,
     Range,
+    ReadAheadDay,
+    ReadAheadTotals,
     Situation,
     SourceStatus,
     Unsigned,
@@ -52,6 +54,7 @@ class Status:
     unrestored: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
     unrecorded_launches: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
     own_config_file: str | None = attrs.field(default=None, metadata=OPTIONAL)
+    read_ahead: ReadAheadTotals = attrs.Factory(ReadAheadTotals)
 
 
 @attrs.frozen
@@ -80,6 +83,7 @@ class History:
     payoff: tuple[PayoffDay, ...]
     cost: tuple[CostDay, ...]
     outcomes: dict[str, int]
+    read_ahead: tuple[ReadAheadDay, ...] = ()
 
 
 @attrs.frozen

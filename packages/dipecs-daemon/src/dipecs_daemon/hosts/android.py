@@ -143,7 +143,7 @@ class PhoneHost:
     def account(self, record_id: str, authorized: AuthorizedAction, result: ActionResult) -> None:
         """The shell cannot see what a launch reads, so a phone's warm-ups have no payoff."""
 
-    def expire_warmups(self) -> None:
+    def expire_warm_ups(self) -> None:
         pass
 
     async def undo(self) -> int:

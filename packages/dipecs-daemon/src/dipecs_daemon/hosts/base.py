@@ -29,7 +29,7 @@ class Host(Protocol):
     def account(self, record_id: str, authorized: AuthorizedAction, result: ActionResult) -> None:
         """Note what an action cost."""
 
-    def expire_warmups(self) -> None:
+    def expire_warm_ups(self) -> None:
         """Close the accounts of warm-ups whose time is up."""
 
     def unrestored(self) -> Sequence[str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import time
 from collections.abc import Sequence
 
@@ -11,19 +10,17 @@ import trio
 
 from dipecs_action import (
     ActionExecutor,
-    CacheQuota,
     LaunchActivity,
-    LaunchReads,
     LeaseTable,
     MemoryActions,
     Warmer,
 )
 from dipecs_collector import AppTracker, read_resources
 from dipecs_core import Catalog
-from dipecs_core.payoff import Ledger, Payoff
 from dipecs_core.stores import Database, RecordStore
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config.schema import Config
+from dipecs_daemon.hosts.accounts import LoadAccounts
 from dipecs_daemon.lifecycle.scrub import Scrubber
 from dipecs_spec import (
     ActionResult,
@@ -37,7 +34,6 @@ from dipecs_spec import (
     Resources,
     Situation,
 )
-from dipecs_spec.evidence import Loaded
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 
 #: For this long after boot, the disk belongs to whatever else is starting.
@@ -69,8 +65,6 @@ class LinuxHost:
         self._scrub = machine.scrubber
         profiles = database.table("profiles", uid, LaunchProfile)
         self._catalog = Catalog(uid, profiles, tracker, tracker.executable_of)
-        self._payoff = Payoff(database.table("payoffs", uid, Ledger), config.warming)
-        self._records = machine.records
         self._scope = tracker.scope
         self._leases = leases
         self._plugin_actions = machine.plugin_actions
@@ -79,9 +73,11 @@ class LinuxHost:
         self._launches = LaunchActivity(self._catalog)
         self._forgotten: dict[str | None, int] = {}
         self._latest_app: str | None = None
-        self._early_reads: dict[tuple[str, int], LaunchReads | None] = {}
-        self._quota = CacheQuota()
-        self._warmer = Warmer(self._catalog, room=self._room)
+        self._accounts = LoadAccounts(
+            uid, config.warming, database, machine.records, self._launches, tracker.scope
+        )
+        self._payoff = self._accounts.payoff
+        self._warmer = Warmer(self._catalog, room=self._accounts.room)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
         self.handles = self._catalog.handles
         self.executor = ActionExecutor(
@@ -128,13 +124,6 @@ class LinuxHost:
 
         return watched
 
-    def _room(self, authorized: AuthorizedAction) -> int | None:
-        if authorized.is_predicted:
-            return self._payoff.allowance(now_ms()).bytes_left
-        if self._catalog.uid == os.geteuid():
-            return None
-        return self._quota.bytes_left(read_resources(self._scope))
-
     def configure(self, config: Config) -> None:
         self._payoff.settings = config.warming
         protected = config.memory.protected | config.policy.ignored_apps
@@ -146,6 +135,9 @@ class LinuxHost:
 
     def is_excluded(self, path: str) -> bool:
         return self._catalog.is_excluded(path)
+
+    def has_learned(self, app: str) -> bool:
+        return self._catalog.has_learned(app)
 
     def was_warmed(self, app: str) -> bool:
         return self._payoff.has_open_warm_up(app)
@@ -198,27 +190,12 @@ class LinuxHost:
         return Effect(Outcome.UNSUPPORTED, "the plugin that provides it is not running")
 
     def account(self, record_id: str, authorized: AuthorizedAction, result: ActionResult) -> None:
-        if not isinstance(result.evidence, Loaded) or result.target is None:
-            return
-        predicted, read_bytes = authorized.is_predicted, result.evidence.read_bytes
-        if not predicted:
-            self._quota.spend(read_bytes)
-        if result.action_type is ActionType.PRE_WARM_PROCESS:
-            self._payoff.add_warm_up(
-                result.target,
-                record_id,
-                self._warmer.fetched,
-                predicted=predicted,
-                read_bytes=read_bytes,
-                took_ms=result.latency_us // 1000,
-                now_ms=now_ms(),
-            )
-        elif predicted:
-            self._payoff.charge(read_bytes, now_ms())
+        self._accounts.add(record_id, authorized, result, self._warmer.fetched)
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
         if any(self._forgotten.get(app, -1) >= seen.started_ms for app in (None, seen.app)):
             return LaunchProfile()  # it was being recorded as it was forgotten
+        seen = self._accounts.with_read_ahead(seen)
         possibly_private = self._catalog.possibly_private_paths(seen.app)
         profile = self._catalog.learn(seen)
         if possibly_private - {file.path for file in profile.files}:
@@ -227,31 +204,11 @@ class LinuxHost:
         if seen.provisional and not seen.files:  # a launch that was not recorded
             return profile
         self._latest_app = seen.app
-        self._settle_launch(seen)
+        self._accounts.score_launch(seen)
         return profile
 
-    def _settle_launch(self, seen: LaunchObservation) -> None:
-        if not self._payoff.has_open_warm_up(seen.app):
-            return
-        # A process's counts end with it, so those of the early look are kept for the last.
-        key = seen.app, seen.started_ms
-        early = self._early_reads.pop(key, None)
-        reads = self._launches.reads_since(*key) or early
-        if seen.provisional:
-            self._early_reads[key] = reads
-            return
-        if reads and seen.read_bytes is not None:
-            seen = attrs.evolve(seen, read_bytes=max(seen.read_bytes, reads.stored))
-        for settlement in self._payoff.score_launch(seen, reads.copied if reads else None):
-            self._records.add_settlement(settlement)
-
-    def expire_warmups(self) -> None:
-        early = self._early_reads.items()
-        self._early_reads = {
-            key: reads for key, reads in early if self._payoff.has_open_warm_up(key[0])
-        }
-        for settlement in self._payoff.expire_warm_ups(now_ms()):
-            self._records.add_settlement(settlement)
+    def expire_warm_ups(self) -> None:
+        self._accounts.expire_warm_ups()
 
     async def undo(self) -> int:
         return self._leases.undo(self._catalog.uid)
@@ -265,4 +222,4 @@ class LinuxHost:
         self._forgotten = recent | {app: now}
         self._latest_app = None
         self._catalog.forget(app)
-        self._payoff.forget(app)
+        self._accounts.forget(app)

@@ -18,9 +18,9 @@ from dipecs_daemon.pipeline.approvals import Approvals
 from dipecs_daemon.pipeline.decider import Decider, empty_context
 from dipecs_daemon.pipeline.model_store import ModelStore
 from dipecs_daemon.pipeline.pause import Pause
-from dipecs_daemon.pipeline.routes import local_routes, typed_intent, user_batch
+from dipecs_daemon.pipeline.routes import launch_intent, local_routes, single_batch, typed_intent
 from dipecs_daemon.pipeline.situation import SituationReader
-from dipecs_daemon.pipeline.timers import Due, Timers
+from dipecs_daemon.pipeline.timers import Due, LaunchBursts, Timers
 from dipecs_daemon.status_items import Waiting
 from dipecs_spec import (
     ActionType,
@@ -106,6 +106,7 @@ class OwnerPipeline:
             dry_run=outputs.dry_run,
         )
         self._timers = Timers()
+        self._launch_bursts = LaunchBursts()
         self._raw_events: list[RawEvent] = []
         self._config_due = self._saved_at = -math.inf
         #: What the last decision proposed to no effect. A recheck does not propose it again.
@@ -144,16 +145,25 @@ class OwnerPipeline:
             await nursery.start(self._close_window)
             await self._decider.stop(grace_secs)
 
+    async def read_ahead(self, app: str) -> None:
+        """Read the profile of an app that is starting. This waits for no window or survey."""
+        self.refresh_config()
+        if self.config.warming.read_ahead and self._launch_bursts.begin(app):
+            try:
+                await self._decider.decide_launch(single_batch(launch_intent(app), "it started"))
+            finally:
+                self._launch_bursts.end(app)
+
     async def command(self, action: SuggestedAction) -> DecisionRecord:
         self.refresh_config(at_once=True)
-        batch = user_batch(typed_intent(action), "it was typed")
+        batch = single_batch(typed_intent(action), "it was typed")
         return await self._decider.decide_batch(Trigger.COMMAND, batch)
 
     async def approve(self, approval_id: str) -> DecisionRecord | None:
         """None if no action of that id waits here."""
         self.refresh_config()
         if intent := self._approvals.take(approval_id, now_ms()):
-            batch = user_batch(intent, "it was approved")
+            batch = single_batch(intent, "it was approved")
             return await self._decider.decide_batch(Trigger.APPROVAL, batch)
         return None
 
@@ -256,7 +266,7 @@ class OwnerPipeline:
     def _persist(self) -> None:
         is_going_idle = not self._timers.is_set(Due.RECHECK)
         try:
-            self._host.expire_warmups()
+            self._host.expire_warm_ups()
             if is_going_idle or trio.current_time() - self._saved_at >= SAVE_SECS:
                 self._saved_at = trio.current_time()
                 self.model.save()

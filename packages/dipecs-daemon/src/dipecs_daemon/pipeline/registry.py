@@ -56,6 +56,7 @@ class Pipelines:
         for pipeline in self:
             nursery.start_soon(pipeline.run)
         self.of(self.uid)
+        self.load_all_users()  # so that their first launch is read ahead of
         self._apply_config()
 
     def reload(self) -> None:
@@ -120,6 +121,8 @@ class Pipelines:
     def note_launch(self, root: AppProcess) -> None:
         if host := self._hosts.get(root.uid):
             host.note_launch(root)
+            if self._nursery and host.has_learned(root.app):
+                self._nursery.start_soon(self.of(root.uid).read_ahead, root.app)
 
     def was_warmed(self, root: AppProcess) -> bool:
         return root.uid in self._hosts and self._hosts[root.uid].was_warmed(root.app)
@@ -214,8 +217,6 @@ class Pipelines:
 
     def _apply_config(self) -> None:
         self._outputs.records.keep = self._config.current.keep_records
-        if self._config.current.sources.exclude_folders:
-            self.load_all_users()  # their stored paths go too
         for pipeline in self:
             pipeline.refresh_config(at_once=True)
 

@@ -1,13 +1,15 @@
-"""Where proposals come from: the local backends, and the user's own commands."""
+"""Where proposals come from: the local backends, a launch, and the user's own commands."""
 
 from dipecs_agent import MemoryPlanner, Route, WarmingPlanner
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config.schema import Config
 from dipecs_spec import (
+    ActionType,
     DecisionRoute,
     Idle,
     Intent,
     IntentBatch,
+    OpenApp,
     Routing,
     SuggestedAction,
     random_id,
@@ -16,10 +18,9 @@ from dipecs_spec import (
 
 def local_routes(config: Config) -> tuple[Route, ...]:
     local = DecisionRoute.LOCAL_EVALUATOR
-    return (
-        Route(local, "warming", "it weighs what to warm", WarmingPlanner(config.warming)),
-        Route(local, "memory", "it weighs what to keep", MemoryPlanner(config.memory)),
-    )
+    warming = Route(local, "warming", "it weighs what to warm", WarmingPlanner(config.warming))
+    memory = Route(local, "memory", "it weighs what to keep", MemoryPlanner(config.memory))
+    return (warming, memory) if config.warming.predict else (memory,)
 
 
 def typed_intent(action: SuggestedAction) -> Intent:
@@ -33,12 +34,23 @@ def typed_intent(action: SuggestedAction) -> Intent:
     )
 
 
-def user_batch(intent: Intent, reason: str) -> IntentBatch:
-    """A batch of one intent that the user typed or approved."""
+def launch_intent(app: str) -> Intent:
+    return Intent(
+        intent_id=random_id(),
+        intent_type=OpenApp(app),
+        confidence=1.0,
+        suggested_actions=(SuggestedAction(ActionType.PRE_WARM_PROCESS, app),),
+        rationale_tags=("read_ahead",),
+        route=DecisionRoute.LAUNCH,
+    )
+
+
+def single_batch(intent: Intent, reason: str) -> IntentBatch:
+    """A batch of one intent that no router made."""
     return IntentBatch(
         window_id=random_id(),
         intents=(intent,),
         generated_at_ms=now_ms(),
-        model="user",
+        model="launch" if intent.route is DecisionRoute.LAUNCH else "user",
         routes=(Routing(intent.route, reason),),
     )

@@ -9,6 +9,8 @@ import trio
 #: A fixed short interval would cost more CPU time than an idle daemon may use.
 FIRST_RECHECK_SECS = 2
 LAST_RECHECK_SECS = 64
+#: Starts of one app that are closer together than this count as one launch.
+BURST_SECS = 1.0
 
 
 class Due(enum.Enum):
@@ -56,3 +58,23 @@ class Timers:
 
     def _rearm(self) -> None:
         self._sleep.deadline = min(self._deadlines.values(), default=math.inf)
+
+
+class LaunchBursts:
+    """Lets only the first start of a burst through, as when a script runs an app in a loop."""
+
+    def __init__(self) -> None:
+        self._last_start: dict[str, float] = {}
+        self._in_progress: set[str] = set()
+
+    def begin(self, app: str) -> bool:
+        now = trio.current_time()
+        recent = {name: at for name, at in self._last_start.items() if now - at < BURST_SECS}
+        self._last_start = recent | {app: now}
+        if app in recent or app in self._in_progress:
+            return False
+        self._in_progress.add(app)
+        return True
+
+    def end(self, app: str) -> None:
+        self._in_progress.discard(app)

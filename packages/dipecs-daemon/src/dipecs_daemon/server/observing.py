@@ -6,7 +6,7 @@ from typing import Protocol
 import attrs
 import trio
 
-from dipecs_core.payoff import Ledger, Payoff
+from dipecs_core.payoff import Ledger, Payoff, ReadAheadLedger, ReadAheadPayoff
 from dipecs_core.stores import Database, Query, RecordStore
 from dipecs_daemon import __version__
 from dipecs_daemon.clock import now_ms
@@ -75,7 +75,8 @@ class Observer:
                 return await self._pipelines.survey(uid)
             case messages.GetHistory():
                 days = self._payoff(uid, self._pipelines.status(uid)).history()
-                return messages.History(days, self._cost.history(), self._records.outcomes(owner))
+                outcomes, read_ahead = self._records.outcomes(owner), self._read_ahead(uid).days
+                return messages.History(days, self._cost.history(), outcomes, read_ahead)
         raise TypeError(f"{request.op} is no observing operation")
 
     def _forecast(self, request: messages.Predict, uid: int) -> messages.Forecast:
@@ -90,6 +91,9 @@ class Observer:
 
     def _payoff(self, uid: int, status: OwnerStatus) -> Payoff:
         return Payoff(self._database.table("payoffs", uid, Ledger), status.config.warming)
+
+    def _read_ahead(self, uid: int) -> ReadAheadLedger:
+        return ReadAheadPayoff(self._database.table("payoffs", uid, ReadAheadLedger)).ledger
 
     def _status(self, uid: int) -> messages.Status:
         own, is_live = self._pipelines.status(uid), self._pipelines.is_live
@@ -117,6 +121,7 @@ class Observer:
             unrestored=own.unrestored,
             unrecorded_launches=self._sources.unrecorded_launches[uid],
             own_config_file=own.own_config_file,
+            read_ahead=self._read_ahead(uid).totals,
         )
 
     async def _verify(self, owner: int | None) -> messages.Verification:

@@ -35,10 +35,11 @@ _TEMPLATES.filters.update(
 def page(status: Status, history: History, decisions: Sequence[DecisionRecord], now_ms: int) -> str:
     today = date.fromtimestamp(now_ms // 1000)
     payoff = {date.fromisoformat(each.day): each.totals for each in history.payoff}
+    ahead = {date.fromisoformat(each.day): each.totals.saved_ms for each in history.read_ahead}
     costs = {date.fromisoformat(each.day): each.cost for each in history.cost}
     if status.cost:  # a day's row is first saved some minutes into the run
         costs.setdefault(today, status.cost)
-    length = max([MIN_DAYS, *((today - day).days + 1 for day in (*payoff, *costs))])
+    length = max([MIN_DAYS, *((today - day).days + 1 for day in (*payoff, *ahead, *costs))])
     days = [today - timedelta(back) for back in reversed(range(min(length, MAX_DAYS)))]
     counts = [(title, history.outcomes.get(outcome, 0)) for outcome, title in OUTCOMES.items()]
     return _TEMPLATES.get_template("report.html").render(
@@ -48,21 +49,24 @@ def page(status: Status, history: History, decisions: Sequence[DecisionRecord], 
         notices=notices(status),
         cpu_pct=_cpu_pct(*costs.values()),
         costs=costs,
-        payoff_charts=_payoff_charts(payoff),
+        payoff_charts=_payoff_charts(payoff, ahead),
         cost_charts=_cost_charts(costs),
         daily_rows=[
-            (day, payoff.get(day, PayoffTotals()), costs.get(day))
+            (day, ahead.get(day, 0), payoff.get(day, PayoffTotals()), costs.get(day))
             for day in reversed(days)
-            if day in payoff or day in costs
+            if day in payoff or day in ahead or day in costs
         ],
         outcomes=sorted((each for each in counts if each[1]), key=lambda each: -each[1]),
         decisions=decisions,
     )
 
 
-def _payoff_charts(payoff: Mapping[date, PayoffTotals]) -> list[Chart]:
+def _payoff_charts(payoff: Mapping[date, PayoffTotals], ahead: Mapping[date, int]) -> list[Chart]:
     days = payoff.items()
-    saved = Series("saved", "gain", {day: each.saved_ms for day, each in days})
+    saved = [
+        Series("by reading ahead", "rate", ahead),
+        Series("by warm-ups", "gain", {day: each.saved_ms for day, each in days}),
+    ]
     rates = Series("used", "rate", {d: e.hit_rate * 100 for d, e in days if e.hit_rate is not None})
     wasted = Series("wasted", "waste", {day: each.wasted_bytes for day, each in days})
     hits = Series("hits", "gain", {day: each.hits for day, each in days if each.hits})
@@ -70,9 +74,9 @@ def _payoff_charts(payoff: Mapping[date, PayoffTotals]) -> list[Chart]:
     most = max([4, *(each.hits + each.misses for _, each in days)])
     times = {" ms": 1, " s": 1000, " min": 60_000}
     return [
-        Chart("Time saved", "Disk waits avoided at launch, estimated", [saved], times),
+        Chart("Time saved", "Disk waits avoided at launch, estimated", saved, times),
         Chart("Hit rate", "Warm-ups that a launch used within the hour", [rates], {"%": 1}, 100),
-        Chart("Waste", "Bytes read ahead that no launch used", [wasted], _BYTES),
+        Chart("Waste", "Bytes warmed that no launch used", [wasted], _BYTES),
         Chart("Warm-ups", "Used or expired each day", [hits, misses], {"": 1}, most),
     ]
 

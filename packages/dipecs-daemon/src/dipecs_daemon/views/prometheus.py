@@ -52,7 +52,14 @@ def _families(status: Status, history: History, forecast: Sequence[Prediction]) 
     yield _by("result", "warm_ups_total", "Warm-ups that a launch used, or did not.", warm_ups)
     fates = {"used": payoff.used_bytes, "wasted": payoff.wasted_bytes}
     yield _by("fate", "warmed_bytes_total", "Bytes that warm-ups read, used or wasted.", fates)
-    yield _one("saved_seconds_total", "Estimated waiting saved.", payoff.saved_ms / 1000)
+    yield _one(
+        "saved_seconds_total", "Estimated waiting saved by warm-ups.", payoff.saved_ms / 1000
+    )
+    ahead = status.read_ahead
+    yield _one("read_ahead_launches_total", "Launches that were read ahead of.", ahead.launches)
+    yield _one("read_ahead_bytes_total", "Bytes read ahead of launches.", ahead.read_bytes)
+    saved_secs = ahead.saved_ms / 1000
+    yield _one("read_ahead_saved_seconds_total", "Estimated waiting that this saved.", saved_secs)
     outcomes = {outcome.value: history.outcomes.get(outcome, 0) for outcome in DecisionOutcome}
     yield _by("outcome", "decision_records", "Stored records; the oldest are dropped.", outcomes)
     chances = {each.app: each.probability for each in forecast}

@@ -24,6 +24,7 @@ from dipecs_spec.evidence import (
     Kept,
     Loaded,
     PagedIn,
+    ReadAhead,
     ReadThrough,
     Released,
     Reported,
@@ -72,6 +73,7 @@ TRIGGERS = {
     Trigger.WINDOW: "DiPECS saw",
     Trigger.RECHECK: "DiPECS ran a periodic recheck",
     Trigger.ADVICE: "A language model or plugin answered",
+    Trigger.LAUNCH: "An app with a launch profile started",
     Trigger.COMMAND: "You typed a command",
     Trigger.APPROVAL: "You approved an action",
 }
@@ -83,6 +85,7 @@ ROUTES = {
     DecisionRoute.FALLBACK_NO_OP: "the fallback",
     DecisionRoute.MOCK: "a mock backend",
     DecisionRoute.PLUGIN: "a plugin",
+    DecisionRoute.LAUNCH: "the launch",
     DecisionRoute.USER: "you",
 }
 
@@ -197,6 +200,9 @@ def _evidence_phrase(evidence: Evidence) -> str:
             return phrase + (
                 f", {evidence.skipped_files} skipped" if evidence.skipped_files else ""
             )
+        case ReadAhead():
+            phrase = f"read {size(evidence.read_bytes)} of {evidence.files} files ahead of the app"
+            return f"{phrase}, which saved about {duration(evidence.saved_ms)}"
         case Kept():
             changes = []
             if evidence.new_score != evidence.old_score:
@@ -221,6 +227,10 @@ def _evidence_phrase(evidence: Evidence) -> str:
             return "it reports " + ", ".join(f"{name} {n}" for name, n in evidence.figures)
         case PagedIn():
             return f"paged in {size(evidence.read_bytes)} of {size(evidence.swapped_bytes)} in swap"
+
+
+def saved_phrase(read_ahead_ms: int, warm_up_ms: int) -> str:
+    return f"about {duration(read_ahead_ms)} by reading ahead, {duration(warm_up_ms)} by warm-ups"
 
 
 def settlement_sentence(settlement: Settlement) -> str:

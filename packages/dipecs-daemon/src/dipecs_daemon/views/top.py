@@ -11,7 +11,7 @@ from rich.text import Text
 from dipecs_daemon.control.messages import Status
 from dipecs_daemon.formatting import duration, printable, size
 from dipecs_daemon.views.app_status import notices
-from dipecs_daemon.views.text import SKIP_REASONS
+from dipecs_daemon.views.text import SKIP_REASONS, saved_phrase
 from dipecs_daemon.views.why import one_line_summary
 from dipecs_spec import AppMemory, DecisionOutcome, DecisionRecord, Situation
 
@@ -59,9 +59,9 @@ def _heading(status: Status) -> Iterable[Text]:
     yield line("DiPECS  ", "bold") + line(", ".join(facts), "not bold")
     yield from (line(each, "yellow") for each in notices(status))
     payoff = status.payoff
+    yield line(f"Saved   {saved_phrase(status.read_ahead.saved_ms, payoff.saved_ms)}")
     yield line(
-        f"Saved   about {duration(payoff.saved_ms)}; warm-ups: {payoff.hits} used, "
-        f"{payoff.misses} unused, {size(payoff.wasted_bytes)} wasted"
+        f"Warmed  {payoff.hits} used, {payoff.misses} unused, {size(payoff.wasted_bytes)} wasted"
     )
 
 

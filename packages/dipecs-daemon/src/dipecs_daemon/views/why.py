@@ -40,7 +40,7 @@ _MAX_CANDIDATES = 4
 def explain(record: DecisionRecord, app: str | None = None) -> Iterator[str]:
     """Describe each step of the decision. With ``app``, leave out actions on other apps."""
     yield _trigger(record)
-    if record.decision and record.trigger not in (Trigger.COMMAND, Trigger.APPROVAL):
+    if record.decision and record.trigger in (Trigger.WINDOW, Trigger.RECHECK, Trigger.ADVICE):
         yield from _routes(record.decision)
     if record.situation and record.situation.forecast:
         yield _candidates(record.situation.forecast, app)

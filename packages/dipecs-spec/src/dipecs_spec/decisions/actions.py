@@ -23,8 +23,12 @@ class AuthorizedAction:
 
     @property
     def is_predicted(self) -> bool:
-        """Whether a prediction proposed it, and not a rule or a user's command."""
-        return self.route not in (DecisionRoute.RULE_BASED, DecisionRoute.USER)
+        """Whether a prediction proposed it, and not a rule, a launch or a user's command."""
+        return self.route not in (
+            DecisionRoute.RULE_BASED,
+            DecisionRoute.LAUNCH,
+            DecisionRoute.USER,
+        )
 
 
 class Outcome(StrEnum):

@@ -46,6 +46,8 @@ class DecisionRoute(StrEnum):
     MOCK = "Mock"
     PLUGIN = "Plugin"
     USER = "User"
+    #: The start of an app that has a launch profile.
+    LAUNCH = "Launch"
 
 
 @attrs.frozen
@@ -160,6 +162,7 @@ CAPABILITIES = {
     DecisionRoute.FALLBACK_NO_OP: Capability(RiskLevel.LOW, frozenset({ActionType.NO_OP})),
     DecisionRoute.MOCK: Capability(RiskLevel.MEDIUM, BUILT_IN_ACTIONS),
     DecisionRoute.PLUGIN: Capability(RiskLevel.MEDIUM, frozenset(ActionType)),
+    DecisionRoute.LAUNCH: Capability(RiskLevel.LOW, frozenset({ActionType.PRE_WARM_PROCESS})),
     DecisionRoute.USER: Capability(RiskLevel.HIGH, BUILT_IN_ACTIONS),
 }
 

@@ -23,6 +23,7 @@ class Trigger(StrEnum):
     ADVICE = "advice"
     COMMAND = "command"
     APPROVAL = "approval"
+    LAUNCH = "launch"
 
 
 class DecisionOutcome(StrEnum):

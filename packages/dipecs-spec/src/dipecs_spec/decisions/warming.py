@@ -102,3 +102,18 @@ class PayoffDay:
 
     day: str
     totals: PayoffTotals
+
+
+@attrs.frozen(kw_only=True)
+class ReadAheadTotals:
+    """Sums over the launches that were read ahead of."""
+
+    launches: Unsigned = 0
+    read_bytes: Unsigned = 0
+    saved_ms: Unsigned = 0
+
+
+@attrs.frozen
+class ReadAheadDay:
+    day: str
+    totals: ReadAheadTotals

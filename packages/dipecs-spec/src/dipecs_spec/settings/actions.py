@@ -16,6 +16,8 @@ PLUGIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 class WarmingSettings:
     """The ``[warming]`` table of the config."""
 
+    read_ahead: bool = True
+    predict: bool = True
     hourly_budget_mb: Unsigned = 2048
 
 

@@ -1,0 +1,105 @@
+"""Connects one user's loads with the launches that follow, to tell what each cost and saved."""
+
+import os
+
+import attrs
+
+from dipecs_action import CacheQuota, LaunchActivity, LaunchReads
+from dipecs_collector import read_resources
+from dipecs_core.payoff import Ledger, Payoff, ReadAheadLedger, ReadAheadPayoff
+from dipecs_core.stores import Database, RecordStore
+from dipecs_daemon.clock import now_ms
+from dipecs_spec import (
+    ActionResult,
+    ActionType,
+    AuthorizedAction,
+    Fetched,
+    WarmingSettings,
+)
+from dipecs_spec.evidence import Loaded, ReadAhead
+from dipecs_spec.profiles import LaunchObservation
+
+
+class LoadAccounts:
+    def __init__(
+        self,
+        uid: int,
+        settings: WarmingSettings,
+        database: Database,
+        records: RecordStore,
+        launches: LaunchActivity,
+        scope: int | None,
+    ) -> None:
+        self.payoff = Payoff(database.table("payoffs", uid, Ledger), settings)
+        self._read_ahead = ReadAheadPayoff(database.table("payoffs", uid, ReadAheadLedger))
+        self._quota = None if uid == os.geteuid() else CacheQuota()
+        self._records = records
+        self._launches = launches
+        self._scope = scope
+        #: By app: when the latest read-ahead ended, and how much it read.
+        self._latest_read_ahead: dict[str, tuple[int, int]] = {}
+        self._early_reads: dict[tuple[str, int], LaunchReads | None] = {}
+
+    def room(self, authorized: AuthorizedAction) -> int | None:
+        """The most that this load may read. None if there is no limit."""
+        if authorized.is_predicted:
+            return self.payoff.allowance(now_ms()).bytes_left
+        return self._quota.bytes_left(read_resources(self._scope)) if self._quota else None
+
+    def add(
+        self, record_id: str, authorized: AuthorizedAction, result: ActionResult, fetched: Fetched
+    ) -> None:
+        evidence, app, predicted = result.evidence, result.target, authorized.is_predicted
+        if isinstance(evidence, ReadAhead) and evidence.read_bytes and app:
+            self._latest_read_ahead[app] = now_ms(), evidence.read_bytes
+            self._read_ahead.add(evidence, now_ms())
+        if not isinstance(evidence, Loaded) or app is None:
+            return
+        if self._quota and not predicted:
+            self._quota.spend(evidence.read_bytes)
+        if result.action_type is ActionType.PRE_WARM_PROCESS:
+            self.payoff.add_warm_up(
+                app,
+                record_id,
+                fetched,
+                predicted=predicted,
+                read_bytes=evidence.read_bytes,
+                took_ms=result.latency_us // 1000,
+                now_ms=now_ms(),
+            )
+        elif predicted:
+            self.payoff.charge(evidence.read_bytes, now_ms())
+
+    def with_read_ahead(self, seen: LaunchObservation) -> LaunchObservation:
+        """Add what was read ahead of this launch."""
+        ended_ms, read_bytes = self._latest_read_ahead.get(seen.app, (0, 0))
+        return attrs.evolve(seen, read_ahead_bytes=read_bytes * (ended_ms >= seen.started_ms))
+
+    def score_launch(self, seen: LaunchObservation) -> None:
+        if not self.payoff.has_open_warm_up(seen.app):
+            return
+        # A process's counters end with it, so the provisional reading is kept for the final one.
+        key = seen.app, seen.started_ms
+        early = self._early_reads.pop(key, None)
+        reads = self._launches.reads_since(*key) or early
+        if seen.provisional:
+            self._early_reads[key] = reads
+            return
+        if seen.read_bytes is not None:
+            # What had to be read ahead was not in the cache, so no warm-up is credited with it.
+            from_disk = max(seen.read_bytes, reads.stored if reads else 0) + seen.read_ahead_bytes
+            seen = attrs.evolve(seen, read_bytes=from_disk)
+        for settlement in self.payoff.score_launch(seen, reads.copied if reads else None):
+            self._records.add_settlement(settlement)
+
+    def expire_warm_ups(self) -> None:
+        early, is_open = self._early_reads.items(), self.payoff.has_open_warm_up
+        self._early_reads = {key: reads for key, reads in early if is_open(key[0])}
+        for settlement in self.payoff.expire_warm_ups(now_ms()):
+            self._records.add_settlement(settlement)
+
+    def forget(self, app: str | None) -> None:
+        self._latest_read_ahead.clear()
+        self.payoff.forget(app)
+        if app is None:
+            self._read_ahead.forget()
