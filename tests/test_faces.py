@@ -6,7 +6,7 @@ from pathlib import Path
 
 DAEMON = Path(__file__).parents[1] / "packages/dipecs-daemon/src"
 FACES = {
-    "spec": ["raw", "sanitized", "vocabulary", "profiles"],
+    "spec": ["evidence", "raw", "sanitized", "vocabulary", "profiles"],
     "core": ["payoff", "stores"],
     "collector": ["android"],
     "action": ["android"],
