@@ -108,5 +108,5 @@ def test_the_manual_has_every_key_with_its_default(load):
 
 
 def test_the_daemon_does_not_load_what_edits_the_config():
-    code = "import sys, dipecs_daemon.dipecsd; sys.exit('tomlkit' in sys.modules)"
+    code = "import sys, dipecs_daemon.startup; sys.exit('tomlkit' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -134,7 +134,7 @@ def test_an_undo_goes_on_when_the_journal_cannot_be_read():
 
 @pytest.mark.parametrize("files", ["*", "dipecs.db*"])
 def test_a_daemon_whose_state_is_deleted_undoes_its_changes_and_stops(daemon, tmp_path, files):
-    hasty = "from dipecs_daemon import daemon, dipecsd; daemon.LOOK_SECS = 0.1; dipecsd.main()"
+    hasty = "from dipecs_daemon import daemon, dipecsd; daemon.POLL_SECS = 0.1; dipecsd.main()"
     flags = daemon.command("--no-daemon")[len(DIPECSD) :]
     daemon.command = lambda *_: [DIPECSD[0], "-c", hasty, *flags]
     daemon.start()

@@ -75,7 +75,7 @@ BAD_LINES = {
     ),
     "past a range": (envelope("why", limit=1001), "invalid_args"),
     "past 64 bits": (envelope("why", since_ms=2**63), "invalid_args"),
-    "not a number": (envelope("why", limit=float("nan")), "invalid_args"),
+    "not a number": (json.dumps(envelope("why", limit=float("nan"))).encode(), "malformed"),
     "an unknown outcome": (envelope("why", outcomes=["fine"]), "invalid_args"),
     "a long key": (envelope("pause", idempotency_key="k" * 129), "invalid_args"),
     "an unknown approval": (envelope("approve", id="\ud800"), "not_found"),

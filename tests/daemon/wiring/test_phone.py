@@ -242,7 +242,7 @@ def test_doctor_checks_a_phone_and_says_what_to_do_about_others(server, phone, t
 
 
 def test_a_daemon_without_a_phone_loads_nothing_of_android():
-    code = "import sys, dipecs_daemon.dipecsd; print(*sys.modules)"
+    code = "import sys, dipecs_daemon.startup; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "dipecs_daemon.runtime" in modules
     assert not re.findall(r"dipecs_(?!spec)\S*android", modules)

@@ -18,8 +18,12 @@ from dipecs_spec import (
 
 def local_routes(config: Config) -> tuple[Route, ...]:
     local = DecisionRoute.LOCAL_EVALUATOR
-    warming = Route(local, "warming", "it chooses which apps to warm", WarmingPlanner(config.warming))
-    memory = Route(local, "memory", "it chooses which apps to keep or page out", MemoryPlanner(config.memory))
+    warming = Route(
+        local, "warming", "it chooses which apps to warm", WarmingPlanner(config.warming)
+    )
+    memory = Route(
+        local, "memory", "it chooses which apps to keep or page out", MemoryPlanner(config.memory)
+    )
     return (warming, memory) if config.warming.predict else (memory,)
 
 

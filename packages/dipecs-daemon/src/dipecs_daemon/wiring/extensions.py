@@ -24,7 +24,7 @@ async def run_extensions(
         await run_adviser(config, pipelines, bus, machine.database, machine.records)
 
     async def plugins() -> None:
-        from dipecs_daemon.plugins.roster import run_plugins
+        from dipecs_daemon.plugins.runner import run_plugins
 
         await run_plugins(config, pipelines, bus, sources, machine.plugin_actions)
 
