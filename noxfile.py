@@ -24,9 +24,11 @@ def _install(session: nox.Session, *groups: str, project: bool = True) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The test suite, on an installed copy. Arguments go to pytest."""
+    """The test suite, on an installed copy. Arguments go to pytest; ``-n0`` runs it serially."""
     _install(session, "tests")
-    session.run("pytest", *session.posargs)
+    # Tests of live daemons mostly wait, so there are more workers than cores.
+    workers = min(2 * len(os.sched_getaffinity(0)), 12)
+    session.run("pytest", f"-n{workers}", "--dist=worksteal", *session.posargs)
 
 
 @nox.session
