@@ -35,6 +35,10 @@ class Group:
         """In user space and in the kernel, with the processes that have ended."""
         return figure(self.path / "cpu.stat", "usage_usec ") / 1e6
 
+    def queued_secs(self) -> float:
+        """How long some of its tasks waited for a processor while none of them ran."""
+        return figure(self.path / "cpu.pressure", "full .*total=") / 1e6
+
     def empty(self, spared: Collection[int] = ()) -> None:
         while pids := self.pids().difference(spared):
             for pid in sorted(pids):

@@ -18,7 +18,7 @@ from tools.benchmarks.sleepers import sleepers
 
 #: Long enough for the first window to close and its recheck to find nothing.
 SETTLE_SECS = 20
-RSS_TARGET_MIB = 48
+RSS_TARGET_MIB = 36
 
 
 @contextlib.contextmanager

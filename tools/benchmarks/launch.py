@@ -24,12 +24,19 @@ from pathlib import Path
 
 import attrs
 
-from dipecs_spec.settings.actions import WarmingSettings
 from tools.benchmarks.bar_chart import bar_chart
 from tools.benchmarks.cached_files import ranges_read, sweep
 from tools.benchmarks.figures import bar, print_table, spread, verdict
 from tools.benchmarks.machine import HOST_USR, Machine, machine
-from tools.benchmarks.machine_daemon import GAP_SECS, ROOT, USER, WHO, Dipecs, installed
+from tools.benchmarks.machine_daemon import (
+    GAP_SECS,
+    NO_PREDICTION,
+    ROOT,
+    USER,
+    WHO,
+    Dipecs,
+    installed,
+)
 from tools.benchmarks.modelled_disk import EMMC, HARD_DISK, MODELS, PLAIN, DiskWork
 from tools.benchmarks.real_apps import APPS
 
@@ -37,7 +44,6 @@ ARMS = "cold", "unforeseen", "warmed", "vmtouch", "warm", "warm-daemon", "limit"
 COLD, UNFORESEEN, WARMED, VMTOUCH, WARM, WARM_DAEMON, LIMIT = ARMS
 WITH_DAEMON = UNFORESEEN, WARMED, WARM_DAEMON
 NOBODY = ""
-NO_PREDICTION = "warming.predict = false" * hasattr(WarmingSettings(), "predict")
 CHART = Path(__file__).parents[2] / "docs/benchmarks/launch.svg"
 #: What a daemon may read of a cold disk to find its apps and their desktop entries again.
 _STILL_COLD_BYTES = 5_000_000
@@ -50,7 +56,7 @@ class Trial:
 
     secs: float
     disk: DiskWork
-    before: DiskWork = DiskWork()
+    before: DiskWork = attrs.Factory(DiskWork)
     daemon_cpu_secs: float = 0
 
 

@@ -11,6 +11,7 @@ memory, so that no wait is for a write, which no prefetcher could spare.
 import os
 import select
 import shlex
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -46,9 +47,13 @@ read -r _
 
 @attrs.frozen
 class Launch:
-    """From the command to the end of the app's work."""
+    """From the command to the end of the app's work.
+
+    ``queued_secs`` is the part in which the app could have run, but others held the processors.
+    """
 
     secs: float
+    queued_secs: float
     disk: DiskWork
 
 
@@ -115,9 +120,9 @@ class Machine:
 
     def open(self, name: str, work: str | None = None) -> Launch:
         """Launch an app, by default on other work than is learned, and leave it open."""
-        app, before = APPS[name], self.disk.work()
+        app, before, queued = APPS[name], self.disk.work(), self.apps.queued_secs()
         secs = self.run(_at_home(name, app.command.format(work or app.other)), app.ready)
-        return Launch(secs, self.disk.work() - before)
+        return Launch(secs, self.apps.queued_secs() - queued, self.disk.work() - before)
 
     def close(self, name: str) -> None:
         """End the app, and put its home folder back as it was."""
@@ -179,6 +184,7 @@ def machine(
     """It starts cold. ``own_pids`` hides the host's processes, for a daemon with no scope."""
     if os.geteuid() != 0:
         sys.exit("this benchmark needs root, for a disk, namespaces and cgroups of its own")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # to clean up, as after Ctrl-C
     pipe = subprocess.PIPE
     with ExitStack() as stack:
         device = stack.enter_context(modelled_disk(app_image(), MODELS[disk]))

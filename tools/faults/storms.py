@@ -19,7 +19,7 @@ from tools.faults.finding import Finding
 from tools.faults.gauges import holdings, peak_rss_mib, secs_until
 
 SECS, QUICK_SECS = 20, 2
-#: Ten times those of the parallel build in tools/benchmarks/build.py.
+#: Ten times those of the parallel build in tools/benchmarks/cost.py.
 EXECS_PER_SEC, OPENS_PER_SEC = 400, 25_000
 #: Ten times a window's capacity in a window's length.
 EVENTS_PER_SEC = 1000
