@@ -57,7 +57,9 @@ def warm(payoff, app="gimp", mb=100, *, at=NOW, predicted=True, record="r", star
     payoff.add_warm_up(app, record, Fetched((file,), disk_ms=2000), **facts)
 
 
-def launch(payoff, app, read_bytes, at, *, touched=200, file=None, copied=None, light=False):
+def launch(
+    payoff, app, read_bytes, at, *, touched=200, file=None, copied=None, light=False, offset=0
+):
     """It maps and touches so many MiB of the app's file. With none, it only opens the file."""
 
     def parts(mb):
@@ -72,6 +74,7 @@ def launch(payoff, app, read_bytes, at, *, touched=200, file=None, copied=None, 
         executable=None,
         files=parts(touched),
         cached=parts(100),
+        copied=parts(offset),
         read_bytes=read_bytes,
     )
     return payoff.score_launch(seen, copied)
@@ -126,9 +129,9 @@ def test_bytes_that_were_loaded_twice_are_used_once(payoff):
     [
         ({"file": 3}, 0),
         ({"touched": 30}, 30),
-        ({"touched": 0, "copied": 100 * MB}, 100),
-        ({"touched": 0, "copied": 95 * MB}, 95),
-        ({"touched": 0, "copied": MB}, 0),
+        ({"touched": 0, "copied": 100 * MB, "offset": 100}, 100),
+        ({"touched": 0, "copied": 95 * MB, "offset": 95}, 95),
+        ({"touched": 0, "copied": 0}, 0),
     ],
 )
 def test_a_launch_is_credited_only_with_what_it_needed(payoff, how, used):
@@ -151,12 +154,15 @@ def test_a_launch_after_many_top_ups_is_one_hit(payoff):
     assert payoff.history()[0].totals == payoff.totals()
 
 
-@pytest.mark.parametrize("how", [{"light": True}, {"touched": 0}])
+@pytest.mark.parametrize(
+    "how", [{"light": True}, {"touched": 0}, {"touched": 0, "copied": 100 * MB}]
+)
 def test_a_launch_that_leaves_no_proof_earns_nothing_and_causes_no_pause(payoff, how):
     for _ in range(TRIAL_WARM_UPS):
         warm(payoff)
-        assert launch(payoff, "gimp", 0, NOW, **how) == []
-    assert payoff.totals() == PayoffTotals()
+        launch(payoff, "gimp", 0, NOW, **how)
+    assert payoff.totals() == PayoffTotals(unproved=12, unproved_bytes=1200 * MB)
+    assert payoff.totals().hit_rate == 0
     assert not payoff.allowance(NOW).backed_off
 
 
@@ -188,7 +194,7 @@ def test_only_the_head_start_of_a_warm_up_is_time_saved(payoff):
 
 def test_a_launch_that_was_not_measured_is_neither_hit_nor_miss(payoff):
     warm(payoff)
-    assert launch(payoff, "gimp", None, NOW) == []
+    assert launch(payoff, "gimp", None, NOW)[0].is_unproved
     assert payoff.expire_warm_ups(NOW + EXPIRY_MS) == []
 
 

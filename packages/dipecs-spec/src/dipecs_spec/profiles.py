@@ -78,10 +78,11 @@ class LaunchObservation:
 
     ``files`` are the files that it opened or mapped, each with the ranges that it provably
     touched, if any. ``cached`` holds the parts of those files that it may have read: what is in
-    the page cache afterwards, or a guess where the kernel hides that. ``saw_every_open`` says
-    that a file which is not listed was not used. A ``provisional`` observation is an early look
-    at a launch that will be reported again, or at one that is not recorded. Of an ``unattended``
-    launch, which nobody asked to learn, a profile takes only the app's files, by ``layout``.
+    the page cache afterwards, or a guess where the kernel hides that. ``copied`` holds the parts
+    that it was seen to read with read(). ``saw_every_open`` says that a file which is not listed
+    was not used. A ``provisional`` observation is an early look at a launch that will be reported
+    again, or at one that is not recorded. Of an ``unattended`` launch, which nobody asked to
+    learn, a profile takes only the app's files, by ``layout``.
     """
 
     app: str
@@ -91,6 +92,7 @@ class LaunchObservation:
     files: tuple[FileRanges, ...]
     read_bytes: Unsigned | None
     cached: tuple[FileRanges, ...] = ()
+    copied: tuple[FileRanges, ...] = attrs.field(default=(), metadata=OPTIONAL)
     saw_every_open: bool = False
     provisional: bool = False
     #: What DiPECS read from storage ahead of this launch. ``read_bytes`` leaves it out.

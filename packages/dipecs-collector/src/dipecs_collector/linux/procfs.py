@@ -63,6 +63,15 @@ def read_bytes(pid: int) -> int:
     return int(_read(f"/proc/{pid}/io").split()[9])
 
 
+def copied_bytes(pid: int) -> int:
+    """Return ``rchar``: the bytes that read() calls returned, from files, pipes or devices."""
+    return int(_read(f"/proc/{pid}/io").split()[1])
+
+
+def file_offset(pid: int, fd: str) -> int:
+    return int(_read(f"/proc/{pid}/fdinfo/{fd}", 64).split()[1])
+
+
 def executable(pid: int) -> str:
     return str(Path(f"/proc/{pid}/exe").readlink()).removesuffix(" (deleted)")
 
@@ -81,8 +90,8 @@ def mountinfo(pid: int) -> bytes:
     return _read(f"/proc/{pid}/mountinfo", _MAX_MAPS_BYTES)
 
 
-def open_files(pid: int) -> Iterator[str]:
-    """Yield the paths open for reading, without touching the file systems that hold them."""
+def open_files(pid: int) -> Iterator[tuple[str, str]]:
+    """Yield each descriptor open for reading and its path, without touching its file system."""
     folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
     try:
         for name in os.listdir(folder)[:_MAX_DESCRIPTORS]:  # noqa: PTH208
@@ -90,7 +99,7 @@ def open_files(pid: int) -> Iterator[str]:
                 path = os.readlink(name, dir_fd=folder)
                 # The link's mode is the descriptor's. A log that is only written is of no use.
                 if path.startswith("/") and os.lstat(name, dir_fd=folder).st_mode & 0o400:
-                    yield path
+                    yield name, path
     finally:
         os.close(folder)
 

@@ -14,6 +14,7 @@ import attrs
 from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.linux import procfs
 from dipecs_collector.linux.procfs import PAGE, Mapping
+from dipecs_collector.profiling.offsets import ReadOffsets
 from dipecs_collector.profiling.residency import ResidencyEstimator, cached_ranges
 from dipecs_spec.host.mounts import MountTable
 from dipecs_spec.host.processes import ProcessId
@@ -55,6 +56,7 @@ class Footprint:
         )
         self._faults: dict[ProcessId, int] = {}
         self._opened: set[str] = set()
+        self._offsets = ReadOffsets()
         # One byte for each page, in one number, so that adding a sample is a single OR.
         self._touched: dict[Mapping, int] = {}
         self._mapped_pages = 0
@@ -83,6 +85,7 @@ class Footprint:
         pid = process.pid
         here = self._names_of(pid)
         self._note_open_files(pid, here)
+        self._offsets.sample(process, here)
         if self._faults.get(process) == faults:
             return
         self._faults[process] = faults
@@ -131,7 +134,7 @@ class Footprint:
         return self._translation(procfs.mountinfo(pid))
 
     def _note_open_files(self, pid: int, here: _Names) -> None:
-        for name in procfs.open_files(pid):
+        for _, name in procfs.open_files(pid):
             if (path := here(name)) and len(self._opened) < MAX_FILES:
                 self._opened.add(path)
 
@@ -143,7 +146,7 @@ class Footprint:
                 flags.to_bytes(mapping.pages, "little"), mapping.offset, PAGE
             )
         paths = dict.fromkeys([*(path for path, _ in pages), *self._opened, *opened])
-        files, cached, estimator = [], [], ResidencyEstimator()
+        files, cached, copied, estimator = [], [], [], ResidencyEstimator()
         for path in list(paths)[:MAX_FILES]:
             with suppress(OSError), self._open(path) as (fd, status):
                 size = status.st_size
@@ -163,8 +166,14 @@ class Footprint:
                 )
                 files.append(file)
                 cached.append(attrs.evolve(file, ranges=resident))
+                if read := within(self._offsets.ranges.get(path, ()), size):
+                    copied.append(attrs.evolve(file, ranges=read))
         return attrs.evolve(
-            launch, files=tuple(files), cached=tuple(cached), read_bytes=self.read_bytes
+            launch,
+            files=tuple(files),
+            cached=tuple(cached),
+            copied=tuple(copied),
+            read_bytes=self.read_bytes,
         )
 
     @contextmanager

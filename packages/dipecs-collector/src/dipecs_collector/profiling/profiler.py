@@ -220,10 +220,12 @@ class LaunchProfiler:
                 await self._publish_unrecorded(quota, session)
 
     async def _publish_unrecorded(self, quota: _UserQuota, session: ProfilingSession) -> None:
-        """Report an app's first unprofiled launch, so the catalog can prune its profile."""
+        """Report an unprofiled launch: the first, to prune the profile, or one after a warm-up."""
         app = session.root.app
-        if app not in quota.announced:
-            quota.announced.append(app)
+        is_first = app not in quota.announced
+        if app not in quota.sessions and (is_first or self._was_warmed(session.root)):
+            if is_first:
+                quota.announced.append(app)
             with trio.move_on_after(MAX_SECS):
                 self._publish(await session.describe_start(self._exclude))
 

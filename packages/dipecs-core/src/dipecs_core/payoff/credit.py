@@ -1,12 +1,16 @@
 """Counts the bytes read by warm-ups that a launch provably used."""
 
+import sys
 from collections.abc import Sequence
 
 import attrs
 
 from dipecs_spec.decisions.warming import FetchedFile
-from dipecs_spec.host.ranges import Ranges, intersect, total
+from dipecs_spec.host.ranges import Ranges, intersect, merge, subtract, total
 from dipecs_spec.profiles import FileRanges, LaunchObservation
+
+#: A buffered read of a file's first bytes moves its offset by up to this much.
+_HEADER_BYTES = 64 << 10
 
 
 @attrs.frozen
@@ -22,28 +26,32 @@ def credit_launch(
 ) -> list[Credit]:
     """Return a credit for each warm-up. Their ranges must not overlap.
 
-    ``copied_bytes`` is what the launch got from read() calls, if that is known.
+    ``copied_bytes`` is what the launch got from read() calls, if that is known. It includes
+    pipes and other files, so it proves nothing, and only limits what is unproved.
     """
     mapped = _by_file(seen.files)
-    opened = {key: part for key, part in _by_file(seen.cached).items() if mapped.get(key) == ()}
-    touched = [_overlap(files, mapped) for files in warm_ups]
-    in_opened = [_overlap(files, opened) for files in warm_ups]
-    # read() leaves no trace in a file. It counts only if the launch copied enough for nearly all
-    # that we read of the files that it opened, after everything else that is cached of them.
-    shortfall = max(0, sum(map(total, opened.values())) - (copied_bytes or 0))
-    copied_all = shortfall * 10 <= sum(in_opened)
+    read = {key: part for key, part in _by_file(seen.copied).items() if total(part) > _HEADER_BYTES}
+    proved = {key: merge([*part, *read.get(key, ())]) for key, part in mapped.items()}
+    # What else is cached of a file that it only opened, it may have read between two samples.
+    possible = {
+        key: subtract(part, proved[key])
+        for key, part in _by_file(seen.cached).items()
+        if mapped.get(key) == ()
+    }
+    unexplained = sys.maxsize if copied_bytes is None else copied_bytes
+    unexplained = max(0, unexplained - sum(map(total, read.values())))
     # Whatever the launch read from storage may have been warmed and then evicted.
-    evicted = (seen.read_bytes or 0) + shortfall * copied_all
+    evicted = seen.read_bytes or 0
     credits = []
-    for files, by_faults, by_reads in zip(warm_ups, touched, in_opened, strict=True):
-        fetched = sum(total(file.ranges) for file in files)
-        needed = by_faults + by_reads * copied_all
-        if not seen.files:  # the launch was not profiled
-            at_most = fetched
-        else:
-            at_most = min(fetched, by_faults + (by_reads if copied_bytes is None else copied_bytes))
-        used = max(0, needed - evicted)
-        credits.append(Credit(used, max(0, at_most - evicted - used)))
+    for files in warm_ups:
+        needed = _overlap(files, proved)
+        if seen.files:
+            maybe = min(_overlap(files, possible), unexplained)
+            unexplained -= maybe
+        else:  # the launch was not profiled
+            maybe = sum(total(file.ranges) for file in files)
+        used, at_most = max(0, needed - evicted), max(0, needed + maybe - evicted)
+        credits.append(Credit(used, at_most - used))
         evicted -= needed - used
     return credits
 

@@ -1,4 +1,4 @@
-"""Scores each warm-up as a hit or a miss, and keeps the hourly budget and the back-off."""
+"""Scores each warm-up as a hit, a miss or unproved, and keeps the hourly budget and back-off."""
 
 import heapq
 import logging
@@ -40,7 +40,10 @@ _KEY = "ledger"
 
 @attrs.frozen(kw_only=True)
 class OpenWarmUp:
-    """A finished warm-up that is not yet a hit or a miss."""
+    """A finished warm-up that is not yet scored.
+
+    ``program`` is the name that launches go by, if ``app`` is one that ``dipecs learn`` gave.
+    """
 
     record_id: str
     app: str
@@ -50,6 +53,7 @@ class OpenWarmUp:
     ended_ms: int
     files: tuple[FetchedFile, ...] = ()
     disk_ms: Unsigned = 0
+    program: str | None = None
 
 
 @attrs.frozen
@@ -89,6 +93,7 @@ class Payoff:
         read_bytes: int,
         took_ms: int,
         now_ms: int,
+        program: str | None = None,
     ) -> None:
         """Record a finished warm-up. One that read nothing is neither hit nor miss."""
         if not read_bytes:
@@ -102,6 +107,7 @@ class Payoff:
             ended_ms=now_ms,
             files=_longest_ranges(fetched.files),
             disk_ms=fetched.disk_ms,
+            program=program,
         )
         # Ranges that were read again had been evicted, so earlier warm-ups get no credit for them.
         earlier = (_without(each, fetched.files) for each in self._ledger.open)
@@ -116,7 +122,7 @@ class Payoff:
             self._save(_charge(self._ledger, read_bytes, now_ms))
 
     def has_open_warm_up(self, app: str) -> bool:
-        return any(warm_up.app == app for warm_up in self._ledger.open)
+        return any(app in (warm_up.app, warm_up.program) for warm_up in self._ledger.open)
 
     def score_launch(self, seen: LaunchObservation, copied_bytes: int | None) -> list[Settlement]:
         """Score the app's warm-ups against a launch, which got ``copied_bytes`` from read()."""
@@ -125,7 +131,8 @@ class Payoff:
         warm_ups = [
             warm_up
             for warm_up in self._ledger.open
-            if warm_up.app == seen.app and warm_up.ended_ms - warm_up.took_ms <= now_ms
+            if seen.app in (warm_up.app, warm_up.program)
+            and warm_up.ended_ms - warm_up.took_ms <= now_ms
         ]
         if seen.read_bytes is None:
             credits = [Credit(0, each.read_bytes) for each in warm_ups]
@@ -160,7 +167,9 @@ class Payoff:
 
     def forget(self, app: str | None) -> None:
         """Drop an app's open warm-ups, or everything. Raises ``OSError`` if that was not saved."""
-        kept = tuple(warm_up for warm_up in self._ledger.open if warm_up.app != app)
+        kept = tuple(
+            warm_up for warm_up in self._ledger.open if app not in (warm_up.app, warm_up.program)
+        )
         self._ledger = Ledger() if app is None else attrs.evolve(self._ledger, open=kept)
         self._table[_KEY] = self._ledger
 
@@ -172,22 +181,15 @@ class Payoff:
         ledger = self._ledger
         settlements = []
         for warm_up, credit in outcomes:
-            # A launch that may well have used it, but left no proof, is neither hit nor miss.
-            if credit.used or 2 * credit.unproved < warm_up.read_bytes:
-                settlements.append(_settlement(warm_up, credit.used, now_ms))
+            settlements.append(_settlement(warm_up, credit, now_ms))
             rest = tuple(other for other in ledger.open if other is not warm_up)
             ledger = attrs.evolve(ledger, open=rest)
             # Results during a pause do not extend it. Unproved bytes count as used here.
             if warm_up.predicted and not _is_paused(ledger, now_ms):
-                at_best = _settlement(warm_up, credit.used + credit.unproved, now_ms)
+                at_best = _settlement(warm_up, Credit(credit.used + credit.unproved, 0), now_ms)
                 ledger = _update_back_off(ledger, at_best, now_ms)
-        if settlements:
-            ledger = attrs.evolve(
-                ledger,
-                totals=ledger.totals.plus(*settlements),
-                days=_add_to_day(ledger.days, settlements, now_ms),
-            )
-        self._save(ledger)
+        days = _add_to_day(ledger.days, settlements, now_ms)
+        self._save(attrs.evolve(ledger, totals=ledger.totals.plus(*settlements), days=days))
         return settlements
 
     def _save(self, ledger: Ledger) -> None:
@@ -218,17 +220,19 @@ def _without(warm_up: OpenWarmUp, fetched: Sequence[FetchedFile]) -> OpenWarmUp:
     return attrs.evolve(warm_up, files=tuple(files))
 
 
-def _settlement(warm_up: OpenWarmUp, used: int, launched_ms: int) -> Settlement:
-    late_ms = max(0, warm_up.ended_ms - launched_ms)
+def _settlement(warm_up: OpenWarmUp, credit: Credit, launched_ms: int) -> Settlement:
+    used, late_ms = credit.used, max(0, warm_up.ended_ms - launched_ms)
     if used and late_ms:  # that share of it was not yet cached when the launch began
         used = max(0, used - warm_up.read_bytes * late_ms // warm_up.took_ms)
     used = min(used, warm_up.read_bytes)
+    unproved = min(credit.unproved, warm_up.read_bytes - used)
     return Settlement(
         record_id=warm_up.record_id,
         app=warm_up.app,
         hit=used > 0,
         used_bytes=used,
-        wasted_bytes=warm_up.read_bytes - used,
+        wasted_bytes=warm_up.read_bytes - used - unproved,
+        unproved_bytes=unproved,
         saved_ms=warm_up.disk_ms * used // warm_up.read_bytes,
     )
 

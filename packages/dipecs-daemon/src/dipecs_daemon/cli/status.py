@@ -53,8 +53,16 @@ def _lines(status: Status) -> Iterator[str]:
             ),
             ("Changes", f"{status.changes} applied, {len(status.waiting)} waiting for approval"),
             ("Read ahead", f"{size(ahead.read_bytes)} for {ahead.launches} cold launches"),
-            ("Warm-ups", f"{payoff.hits} used by a launch, {payoff.misses} unused{rate}"),
-            ("Preloaded", f"{size(payoff.used_bytes)} used, {size(payoff.wasted_bytes)} wasted"),
+            (
+                "Warm-ups",
+                f"{payoff.hits} used by a launch, {payoff.misses} unused, "
+                f"{payoff.unproved} unproved{rate}",
+            ),
+            (
+                "Preloaded",
+                f"{size(payoff.used_bytes)} used, {size(payoff.wasted_bytes)} wasted, "
+                f"{size(payoff.unproved_bytes)} unproved",
+            ),
             ("Saved", saved_phrase(ahead.saved_ms, payoff.saved_ms)),
         ]
     )

@@ -1,11 +1,13 @@
 """Connects one user's loads with the launches that follow, to tell what each cost and saved."""
 
 import os
+from pathlib import PurePath
 
 import attrs
 
 from dipecs_action import CacheQuota, LaunchActivity, LaunchReads
 from dipecs_collector import read_resources
+from dipecs_core import Catalog
 from dipecs_core.payoff import Ledger, Payoff, ReadAheadLedger, ReadAheadPayoff
 from dipecs_core.stores import Database, RecordStore
 from dipecs_daemon.clock import now_ms
@@ -17,19 +19,20 @@ from dipecs_spec import (
     WarmingSettings,
 )
 from dipecs_spec.evidence import Loaded, ReadAhead
-from dipecs_spec.profiles import LaunchObservation
+from dipecs_spec.profiles import FileOrigin, LaunchObservation
 
 
 class LoadAccounts:
     def __init__(
         self,
-        uid: int,
+        catalog: Catalog,
         settings: WarmingSettings,
         database: Database,
         records: RecordStore,
         launches: LaunchActivity,
         scope: int | None,
     ) -> None:
+        self._catalog, uid = catalog, catalog.uid
         self.payoff = Payoff(database.table("payoffs", uid, Ledger), settings)
         self._read_ahead = ReadAheadPayoff(database.table("payoffs", uid, ReadAheadLedger))
         self._quota = None if uid == os.geteuid() else CacheQuota()
@@ -66,9 +69,17 @@ class LoadAccounts:
                 read_bytes=evidence.read_bytes,
                 took_ms=result.latency_us // 1000,
                 now_ms=now_ms(),
+                program=self._taught_program(app),
             )
         elif predicted:
             self.payoff.charge(evidence.read_bytes, now_ms())
+
+    def _taught_program(self, app: str) -> str | None:
+        """The name of the program that ``dipecs learn`` ran, which its launches go by."""
+        profile = self._catalog.profile(app)
+        if profile and any(file.origin is FileOrigin.TAUGHT for file in profile.files):
+            return profile.executable and PurePath(profile.executable).name
+        return None
 
     def with_read_ahead(self, seen: LaunchObservation) -> LaunchObservation:
         """Add what was read ahead of this launch."""
@@ -82,7 +93,7 @@ class LoadAccounts:
         key = seen.app, seen.started_ms
         early = self._early_reads.pop(key, None)
         reads = self._launches.reads_since(*key) or early
-        if seen.provisional:
+        if seen.provisional and seen.files:  # without files, no final observation follows
             self._early_reads[key] = reads
             return
         if seen.read_bytes is not None:

@@ -74,7 +74,7 @@ class LinuxHost:
         self._forgotten: dict[str | None, int] = {}
         self._latest_app: str | None = None
         self._accounts = LoadAccounts(
-            uid, config.warming, database, machine.records, self._launches, tracker.scope
+            self._catalog, config.warming, database, machine.records, self._launches, tracker.scope
         )
         self._payoff = self._accounts.payoff
         self._warmer = Warmer(self._catalog, room=self._accounts.room)
@@ -201,9 +201,8 @@ class LinuxHost:
         if possibly_private - {file.path for file in profile.files}:
             self._scrub.request()
         log.debug("learned %d files of %s", len(profile.files), seen.app)
-        if seen.provisional and not seen.files:  # a launch that was not recorded
-            return profile
-        self._latest_app = seen.app
+        if seen.files or not seen.provisional:  # the launch was recorded
+            self._latest_app = seen.app
         self._accounts.score_launch(seen)
         return profile
 

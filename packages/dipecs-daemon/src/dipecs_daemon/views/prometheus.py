@@ -48,10 +48,14 @@ def _families(status: Status, history: History, forecast: Sequence[Prediction]) 
     yield _one("profiles", "Apps with a launch profile.", len(status.profiles))
     yield _one("changes", "Changes to processes that are not yet undone.", status.changes)
     yield _one("waiting_actions", "Actions that wait for approval.", len(status.waiting))
-    warm_ups = {"hit": payoff.hits, "miss": payoff.misses}
+    warm_ups = {"hit": payoff.hits, "miss": payoff.misses, "unproved": payoff.unproved}
     yield _by("result", "warm_ups_total", "Warm-ups that a launch used, or did not.", warm_ups)
-    fates = {"used": payoff.used_bytes, "wasted": payoff.wasted_bytes}
-    yield _by("fate", "warmed_bytes_total", "Bytes that warm-ups read, used or wasted.", fates)
+    fates = {
+        "used": payoff.used_bytes,
+        "wasted": payoff.wasted_bytes,
+        "unproved": payoff.unproved_bytes,
+    }
+    yield _by("fate", "warmed_bytes_total", "Bytes that warm-ups read, by use.", fates)
     yield _one(
         "saved_seconds_total", "Estimated waiting saved by warm-ups.", payoff.saved_ms / 1000
     )

@@ -235,6 +235,10 @@ def saved_phrase(read_ahead_ms: int, warm_up_ms: int) -> str:
 
 def settlement_sentence(settlement: Settlement) -> str:
     wasted = f"{size(settlement.wasted_bytes)} wasted"
+    if settlement.unproved_bytes:
+        wasted += f", {size(settlement.unproved_bytes)} unproved"
+    if settlement.is_unproved:
+        return f"Later: {settlement.app} started, but left no proof of what it read; {wasted}."
     if not settlement.hit:
         return f"Later: no launch of {settlement.app} used the warm-up in time; {wasted}."
     return (

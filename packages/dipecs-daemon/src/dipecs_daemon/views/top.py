@@ -61,7 +61,8 @@ def _heading(status: Status) -> Iterable[Text]:
     payoff = status.payoff
     yield line(f"Saved   {saved_phrase(status.read_ahead.saved_ms, payoff.saved_ms)}")
     yield line(
-        f"Warmed  {payoff.hits} used, {payoff.misses} unused, {size(payoff.wasted_bytes)} wasted"
+        f"Warmed  {payoff.hits} used, {payoff.misses} unused, {payoff.unproved} unproved, "
+        f"{size(payoff.wasted_bytes)} wasted"
     )
 
 

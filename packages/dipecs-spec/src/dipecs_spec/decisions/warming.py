@@ -60,7 +60,10 @@ class Allowance:
 
 @attrs.frozen(kw_only=True)
 class Settlement:
-    """The result of one warm-up. It is a ``hit`` if a launch used bytes that it had read."""
+    """The result of one warm-up. It is a ``hit`` if a launch used bytes that it had read.
+
+    ``unproved_bytes`` are neither used nor wasted: a launch may have read them, but left no proof.
+    """
 
     record_id: str
     app: str
@@ -68,11 +71,17 @@ class Settlement:
     used_bytes: Unsigned
     wasted_bytes: Unsigned
     saved_ms: Unsigned
+    unproved_bytes: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+
+    @property
+    def is_unproved(self) -> bool:
+        """Whether it is neither a hit nor a miss."""
+        return not self.hit and self.unproved_bytes >= max(1, self.wasted_bytes)
 
 
 @attrs.frozen(kw_only=True)
 class PayoffTotals:
-    """Sums over the warm-ups whose result is known. ``hit_rate`` is None until there is one."""
+    """Sums over scored warm-ups. ``hit_rate`` is the proved hits' share of them all, or None."""
 
     hits: Unsigned = 0
     misses: Unsigned = 0
@@ -80,19 +89,23 @@ class PayoffTotals:
     used_bytes: Unsigned = 0
     wasted_bytes: Unsigned = 0
     saved_ms: Unsigned = 0
+    unproved: Unsigned = 0
+    unproved_bytes: Unsigned = 0
 
     def __attrs_post_init__(self) -> None:
-        settled = self.hits + self.misses
+        settled = self.hits + self.misses + self.unproved
         object.__setattr__(self, "hit_rate", self.hits / settled if settled else None)
 
     def plus(self, *settlements: Settlement) -> "PayoffTotals":
         """Add the results of one launch. It is one hit, however many warm-ups it used."""
         return PayoffTotals(
             hits=self.hits + any(each.hit for each in settlements),
-            misses=self.misses + sum(not each.hit for each in settlements),
+            misses=self.misses + sum(not (each.hit or each.is_unproved) for each in settlements),
             used_bytes=self.used_bytes + sum(each.used_bytes for each in settlements),
             wasted_bytes=self.wasted_bytes + sum(each.wasted_bytes for each in settlements),
             saved_ms=self.saved_ms + sum(each.saved_ms for each in settlements),
+            unproved=self.unproved + sum(each.is_unproved for each in settlements),
+            unproved_bytes=self.unproved_bytes + sum(each.unproved_bytes for each in settlements),
         )
 
 
