@@ -6,7 +6,7 @@ import attrs
 import pytest
 
 from dipecs_core.catalog.profiles import refine
-from dipecs_spec.profiles import AppLayout, FileRanges, LaunchObservation, LaunchProfile
+from dipecs_spec.profiles import AppLayout, FileOrigin, FileRanges, LaunchObservation, LaunchProfile
 from tests.core.catalog.test_exclusions import catalog_of
 
 HOME = "/home/ann"
@@ -27,7 +27,6 @@ def launch(*paths, app="vim", program="/usr/bin/vim", script=None, helper=None, 
         homes=(HOME, "/tmp/portable/home"),
         base_folders=tuple(f"{HOME}/{base}" for base in BASES),
         user_folders=(f"{HOME}/Dokumente", f"{HOME}/Geladen"),
-        documents=f"{HOME}/Dokumente",
     )
     seen = LaunchObservation(
         app=app,
@@ -101,8 +100,51 @@ def python(script):
         ({"program": "/run/media/ann/stick/tool"}, "/etc/a", "/run/media/ann/stick/a"),
         ({"program": "/mnt/disk/tool"}, "/etc/a", "/mnt/disk/a"),
         ({"program": "~/Geladen/game-1.2/game"}, "~/Geladen/game-1.2/data/a.png", "~/Geladen/a"),
-        ({"program": "~/ide/bin/ide"}, "~/ide/plugins/a.jar", "~/ide-notes/a ~/ide/.a.swp"),
-        ({"program": "/tmp/portable/app"}, "/tmp/portable/data", "/tmp/portable/home/a"),
+        (
+            {"program": "~/ide/bin/ide"},
+            "~/ide/lib/a.jar ~/ide/plugins/a.jar",
+            "~/ide-notes/a ~/ide/.a.swp",
+        ),
+        (
+            {"program": "/tmp/portable/app"},
+            "/tmp/portable/libapp.so /tmp/portable/data",
+            "/tmp/portable/home/a",
+        ),
+        ({"program": "~/Documents/tax/calc"}, "~/Documents/tax/calc", "~/Documents/tax/divorce"),
+        ({"program": "~/proj/a.out"}, "~/proj/a.out", "~/proj/salaries ~/proj/data/staff.db"),
+        ({"program": "~/proj/a.out"}, "~/proj/liba.so", "~/proj/salaries.csv"),
+        ({"program": "~/diary/diary"}, "~/diary/diary", "~/diary/monday"),
+        ({"program": "~/work/bin/tool"}, "~/work/bin/tool", "~/work/clients/a"),
+        ({"program": "/mnt/disk/taxes/calc"}, "/etc/a", "/mnt/disk/taxes/a"),
+        (python("~/Desktop/taxes/sum.py"), "~/Desktop/taxes/sum.py", "~/Desktop/taxes/a"),
+        (python("~/Nextcloud/sync.py"), "~/Nextcloud/sync.py", "~/Nextcloud/Legal/a"),
+        (
+            python("~/work/plot.py"),
+            """~/work/.venv/lib/python3.12/site-packages/a/b.dat ~/work/fast.so
+            ~/work/__pycache__/axes.cpython-312.pyc""",
+            "~/work/clients/a ~/work/results.json",
+        ),
+        ({"program": "/usr/bin/node", "script": "~/w/a.js"}, "~/w/node_modules/a/b", "~/w/a.json"),
+        (
+            {"app": "notes", "program": "~/.local/bin/notes"},
+            "~/.local/share/notes/index.db",
+            "~/.local/share/notes/My-diagnosis.md ~/.local/share/notes/scan.JPG",
+        ),
+        (
+            {"program": "~/Downloads/ff/firefox-bin"},
+            "~/Downloads/ff/libxul.so ~/Downloads/ff/browser/omni.ja",
+            "~/Downloads/a ~/Downloads/ff/saved.pdf",
+        ),
+        ({"program": "~/b/blender"}, "~/b/lib/libtbb.so.2 ~/b/4.2/datafiles/a.png", "~/a.blend"),
+        ({"program": "~/opt/ide/ide"}, "~/opt/ide/plugins/a", "~/opt/a"),
+        ({"program": "~/Downloads/Game/game.x86_64"}, "~/Downloads/Game/data/a", "~/Downloads/a"),
+        ({"program": "~/Geladen/g.x86_64"}, "~/Geladen/g.pck ~/Geladen/g_Data/a", "~/Geladen/a"),
+        (
+            {"program": "/mnt/ssd/steamapps/common/Game/bin/x64/game"},
+            "/mnt/ssd/steamapps/common/Game/maps/a.png",
+            "/mnt/ssd/steamapps/common/Other/a /mnt/ssd/a",
+        ),
+        ({"program": "~/.local/share/tool/tool"}, "~/.local/share/tool/a.png", "~/.local/a"),
         (python("~/Dokumente/tool.py"), "~/Dokumente/tool.py", "~/Dokumente/a"),
         (python("~/Dokumente/taxes/tool.py"), "~/env/lib/python3.12/a.py", "~/Dokumente/taxes/a"),
         (python("~/apps/tool/tool.py"), "~/apps/tool/data ~/.config/tool/a", "~/apps/a"),
@@ -130,7 +172,8 @@ def test_a_library_counts_anywhere_if_it_was_mapped():
     ],
     ids=["warm", "early", "typed", "light", "brief"],
 )
-def test_documents_that_an_older_release_stored_go_at_any_launch(next_launch):
+def test_documents_that_an_older_release_stored_go_at_any_launch(next_launch, monkeypatch):
+    monkeypatch.setattr(os.path, "lexists", lambda _: True)
     own = {"/usr/bin/vim", "~/.vimrc"}
     files = [
         attrs.evolve(file(path), credit=12, elusive=True) for path in {*own, "~/Documents/a.pdf"}
@@ -146,8 +189,26 @@ def test_a_brief_launch_makes_no_profile():
 
 
 def test_a_helpers_files_outlast_a_launch_that_did_not_show_the_helper():
-    old = refine(None, launch("/opt/jdk/lib/modules", helper="/opt/jdk/bin/java"))
-    assert paths(refine(old, launch())) == {"/opt/jdk/lib/modules"}
+    jdk = {"/opt/jdk/bin/java", "/opt/jdk/lib/modules"}
+    old = refine(None, launch(*jdk, helper="/opt/jdk/bin/java"))
+    assert paths(refine(old, launch("/usr/bin/vim"))) == {"/usr/bin/vim", *jdk}
+
+
+def test_a_file_is_judged_again_at_the_next_launch():
+    document = attrs.evolve(file("~/work/results"), credit=12, origin=FileOrigin.APP)
+    old = LaunchProfile(executable="/usr/bin/vim", files=(document,))
+    assert paths(refine(old, launch("/usr/bin/vim"))) == {"/usr/bin/vim"}
+
+
+def test_an_apps_deleted_file_goes_at_the_next_launch_and_calls_for_a_scrub(tmp_path):
+    library, kept, deleted = names = [str(tmp_path / name) for name in ("liba.so", "a", "b")]
+    for name in ("liba.so", "a"):
+        (tmp_path / name).touch()
+    catalog, program = catalog_of({}), str(tmp_path / "app")
+    for _ in range(3):
+        catalog.learn(launch(*names, program=program))
+    assert deleted in catalog.possibly_private_paths("vim")
+    assert paths(catalog.learn(launch(library, program=program))) == {library, kept}
 
 
 def test_a_taught_file_stays_while_it_exists_and_is_read(tmp_path):

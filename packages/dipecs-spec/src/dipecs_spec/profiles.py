@@ -13,8 +13,9 @@ MAX_FILE_BYTES = 512 << 20
 
 
 class FileOrigin(StrEnum):
-    """Why a profile may hold a file: it is one of the app's, or ``dipecs learn`` recorded it."""
+    """Why a profile may hold a file: the app runs it, owns it, or ``dipecs learn`` recorded it."""
 
+    PROGRAM = "Program"
     APP = "App"
     TAUGHT = "Taught"
 
@@ -69,7 +70,6 @@ class AppLayout:
     base_folders: tuple[str, ...] = ()
     #: The XDG user directories, such as Documents and Downloads.
     user_folders: tuple[str, ...] = ()
-    documents: str | None = None
 
 
 @attrs.frozen(kw_only=True)

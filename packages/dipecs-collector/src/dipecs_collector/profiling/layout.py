@@ -51,5 +51,4 @@ class LayoutFinder:
             user_folders=names(
                 each for user_dirs in all_user_dirs for each in user_dirs.user_folders()
             ),
-            documents=all_user_dirs[-1].documents(),
         )

@@ -1,7 +1,7 @@
 """Tells an app's own files from the user's documents, by an allow-list of paths."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from dipecs_spec.host.mounts import is_within
 from dipecs_spec.profiles import AppLayout, FileRanges
@@ -19,10 +19,19 @@ _MIXED = re.compile(
     r"|(/var|/usr)?/(home|mnt)(/[^/]+)?|(/run)?/media(/[^/]+){0,2}"
     rf"|.*/({_USER_FOLDERS}|tmp|\.local|\.var/app)"
 )
-_PACKAGE_FOLDER = re.compile(r"(/opt|/usr(/local)?/(lib|lib64|libexec|share))/[^/]+(?=/)")
+#: Folders whose place shows that one app is installed in them.
+_PACKAGE_FOLDER = re.compile(
+    r"(/opt|/usr(/local)?/(lib|lib64|libexec|share)|.*/steamapps/common)/[^/]+(?=/)"
+)
+_APPS_FOLDER = re.compile(r"/(opt|apps|applications|games|programs)/", re.IGNORECASE)
 _PROGRAM_FOLDER = re.compile(r"(/usr)?/(s?bin|libexec)$")
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
-_PYTHON_PACKAGE = re.compile(r"/lib(64)?/python[\d.]+t?/")
+#: The libraries of each interpreter, which count wherever they are.
+_MODULES = {
+    "python": re.compile(r"/lib(64)?/python[\d.]+t?/|/__pycache__/"),
+    "node": re.compile(r"/node_modules/"),
+    "java": re.compile(r"\.jar$"),
+}
 
 #: What any app may read in a base folder: fonts, themes, toolkits' settings, and runtimes.
 _SHARED = re.compile(
@@ -45,16 +54,27 @@ _PRIVATE_PART = re.compile(
     r"|(swap|swp|backup|undo|auto-?save)[-\w]*|docdata|recent[-\w]*|sessions?)))/"
     r"|\.(sw[a-p]|bak|lock)$|[%!]|=\+"
 )
+#: Users name such files themselves, also where an app keeps them in its own folder.
+_DOCUMENT = re.compile(
+    r"\.(pdf|epub|djvu|md|markdown|org|tex|txt|rtf|[ct]sv|od[gpst]|(doc|xls|ppt)[xm]?|ipynb"
+    r"|eml|mbox|ics|vcf|kdbx|note)$",
+    re.IGNORECASE,
+)
+#: These are an app's resources in its install folder, and the user's in its data folder.
+_MEDIA = re.compile(
+    r"\.(jpe?g|png|gif|webp|heic|tiff?|mp[34]|m4a|flac|ogg|opus|wav|mkv|mov|webm)$", re.IGNORECASE
+)
 _DOCUMENTS_COMPARED = 64
 
 
 class AppFiles:
     """The files of one app: the system's, its install folder, and its config, cache and data.
 
-    ``read`` lists the files that its launches read. Document names are taken from it.
+    ``read`` lists the files that its launches read. They show where it is installed, and the
+    names of its documents.
     """
 
-    def __init__(self, app: str, layout: AppLayout, read: Iterable[FileRanges] = ()) -> None:
+    def __init__(self, app: str, layout: AppLayout, read: Sequence[FileRanges] = ()) -> None:
         # A system account's home may be / or /usr/sbin.
         self._homes = [home for home in layout.homes if _PROGRAM_FOLDER.sub("", home).strip("/")]
         self._bases = [*layout.base_folders, *_SYSTEM_BASE_FOLDERS]
@@ -62,20 +82,20 @@ class AppFiles:
         self._mixed = {*self._homes, *self._bases, *layout.user_folders}
         own = (*layout.executables, *layout.scripts)
         self._programs = {*own, *layout.helpers}
-        self._runs_python = any(_base_name(path).startswith("python") for path in self._programs)
+        self._modules = [
+            modules
+            for interpreter, modules in _MODULES.items()
+            if any(_base_name(path).startswith(interpreter) for path in self._programs)
+        ]
         packages = (match[0] for path in own if (match := _PACKAGE_FOLDER.match(path)))
         names = (app, app.rpartition(".")[2], *map(_base_name, (*own, *packages)))
         self._names = set(map(_normalized, names)) - {""}
-        # A script in a documents folder does not make that folder an install folder.
-        among_documents = {
-            script
-            for script in layout.scripts
-            if "/Documents/" in script or (layout.documents and is_within(script, layout.documents))
-        }
+        self._layout = layout
+        self._read = read
         self._installed = {f"{home}/.local/lib" for home in self._homes}
-        self._installed.update(
-            filter(None, map(self._install_folder, self._programs - among_documents))
-        )
+        for program in self._programs:
+            if not (self._is_system(program) or program.lower().endswith(".appimage")):
+                self._installed.update(self._install_folders(program))
         encoded = (r"[\W_]+".join(map(re.escape, f"{home}/".split("/"))) for home in self._homes)
         self._encoded_home = re.compile("|".join(encoded) or "(?!)")
         self._documents: list[str] = []
@@ -83,35 +103,67 @@ class AppFiles:
         self._documents = [name for name in map(_base_name, others) if "." in name]
         del self._documents[_DOCUMENTS_COMPARED:]
 
+    def _is_program(self, file: FileRanges) -> bool:
+        """Whether the app runs this file, or has loaded it as a library."""
+        return file.path in self._programs or bool(file.ranges and _LIBRARY.search(file.path))
+
+    def _is_system(self, path: str) -> bool:
+        return is_system_file(path) and not is_within(path, *self._homes)
+
     def includes(self, file: FileRanges) -> bool:
         path = file.path
-        is_loaded_library = file.ranges and _LIBRARY.search(path)
-        if path in self._programs or is_loaded_library:
+        if self._is_program(file):
             return True
         if _WORKING_COPY.search(path):
             return False
-        if _SYSTEM.match(path) and not is_within(path, *self._homes):
+        if self._is_system(path):
             return True
-        if _SECRETS.search(path):
+        if _SECRETS.search(path) or _DOCUMENT.search(path):
             return False
-        if self._runs_python and _PYTHON_PACKAGE.search(path):
+        if any(modules.search(path) for modules in self._modules):
             return True
         parts = [path[len(folder) :] for folder in self._own_folders(path)]
         return bool(parts) and not self._names_a_document(max(parts, key=len))
 
-    def _install_folder(self, program: str) -> str | None:
-        if _SYSTEM.match(program) and not is_within(program, *self._homes):
-            return None
-        if program.lower().endswith(".appimage"):
-            return None
+    def _install_folders(self, program: str) -> Iterator[str]:
+        """Yield what belongs to a program. Users also keep programs among their documents."""
+        if package := _PACKAGE_FOLDER.match(program):
+            yield package[0]
+            return
         folder = program.rpartition("/")[0]
-        package = _PACKAGE_FOLDER.match(program)
-        above = package[0] if package else _PROGRAM_FOLDER.sub("", folder)
-        # ~/.cargo/bin holds many apps, and ~/.cargo belongs to none of them.
-        if any(re.fullmatch(rf"{re.escape(home)}/\.[^/]+", above) for home in self._homes):
-            above = folder
-        fitting = (each for each in (above, folder) if each not in self._mixed)
-        return next((each for each in fitting if not _MIXED.fullmatch(each)), None)
+        top = _PROGRAM_FOLDER.sub("", folder)
+        is_mixed = top in self._mixed or _MIXED.fullmatch(top)
+        if not is_mixed and self._is_install(top, program):
+            yield top
+        elif program not in self._layout.scripts:
+            # The resources that game engines and Electron put beside an executable.
+            stem = f"{folder}/{_base_name(program).partition('.')[0]}"
+            yield from (f"{stem}{suffix}" for suffix in (".pck", ".pak", ".dat", "_Data"))
+            if not is_mixed:
+                yield from (f"{top}/{name}" for name in ("assets", "resources"))
+
+    def _is_install(self, top: str, program: str) -> bool:
+        """Whether the folder's place, layout or name shows that the program is installed in it."""
+        places = [top[len(home) :] for home in self._homes if is_within(top, home)]
+        if any(place.startswith("/.") for place in places):
+            # ~/.cargo/bin holds many apps, and ~/.cargo belongs to none of them.
+            return all(place.count("/") > 1 for place in places)
+        if is_within(top, *self._bases) or any(map(_APPS_FOLDER.match, places)):
+            return True
+        read = [file for file in self._read if file.path.startswith(f"{top}/")]
+        lib = (f"{top}/lib", f"{top}/lib64", f"{top}/usr/lib")
+        if _PROGRAM_FOLDER.search(program.rpartition("/")[0]):
+            return any(is_within(file.path, *lib) for file in read)
+        if program in self._layout.scripts:
+            return False
+        libraries = (file.path for file in read if file.ranges and _LIBRARY.search(file.path))
+        if any(path.rpartition("/")[0] in (top, *lib) for path in libraries):
+            return True
+        # An unpacked release is named after its program, as in ``blender-4.2-linux-x64``.
+        parent, _, name = top.rpartition("/")
+        is_release = re.search(r"\d\.\d", name) or parent.endswith("/Downloads")
+        stem = _normalized(_base_name(program).partition(".")[0])
+        return bool(is_release and stem) and _normalized(name).startswith(stem)
 
     def _own_folders(self, path: str) -> Iterator[str]:
         """Yield the app's own folders that contain this path."""
@@ -125,7 +177,7 @@ class AppFiles:
             if folder in self._bases or (folder in self._homes and rest.startswith(".")):
                 first, second, *_ = map(_normalized, f"{rest}/".split("/"))
                 is_named = first in self._names or (first in _VENDORS and second in self._names)
-                if is_named or _SHARED.match(rest.removeprefix(".")):
+                if (is_named and not _MEDIA.search(path)) or _SHARED.match(rest.removeprefix(".")):
                     yield folder
 
     def _names_a_document(self, part: str) -> bool:
@@ -135,6 +187,10 @@ class AppFiles:
             or self._encoded_home.search(part)
             or any(document in name for document in self._documents)
         )
+
+
+def is_system_file(path: str) -> bool:
+    return bool(_SYSTEM.match(path))
 
 
 def _base_name(path: str) -> str:

@@ -1,5 +1,6 @@
 """One user's paths and pids: launch profiles, live processes and the files behind handles."""
 
+import functools
 import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
@@ -8,12 +9,12 @@ from pathlib import Path
 
 import attrs
 
+from dipecs_core.catalog.app_files import is_system_file
 from dipecs_core.catalog.exclusions import Exclusions, read_mounts
 from dipecs_core.catalog.profiles import refine
 from dipecs_core.privacy.handles import Handles
-from dipecs_spec.host.mounts import MountTable
 from dipecs_spec.host.processes import AppProcess, ProcessTable
-from dipecs_spec.profiles import FileOrigin, FileRanges, LaunchObservation, LaunchProfile
+from dipecs_spec.profiles import FileRanges, LaunchObservation, LaunchProfile
 from dipecs_spec.protocols.catalog import Table
 
 MAX_PROFILES = 500
@@ -80,13 +81,17 @@ class Catalog:
         if has_no_data and old is None:
             return LaunchProfile()
         exclusions, mounts = Exclusions(self._excluded), read_mounts()
+        real_folder = functools.cache(lambda folder: mounts.resolve(folder, os.readlink))
+        used = {file.path for file in seen.files}
 
         def is_excluded(file: FileRanges) -> bool:
-            return exclusions.excludes_file(file.path) or (
-                seen.unattended
-                and file.origin is FileOrigin.TAUGHT
-                and _was_deleted(file.path, self.uid, mounts)
-            )
+            if exclusions.excludes_file(file.path):
+                return True
+            if file.path in used or is_system_file(file.path):
+                return False
+            folder, _, name = file.path.rpartition("/")
+            real = real_folder(folder or "/")
+            return real is not None and _was_deleted(f"{real}/{name}", self.uid)
 
         profile = _without(exclusions, refine(old, seen, is_excluded))
         if has_no_data and profile == old:
@@ -97,9 +102,9 @@ class Catalog:
         return profile or LaunchProfile()
 
     def possibly_private_paths(self, app: str) -> set[str]:
-        """The paths in an app's profile that are not known to be the app's own."""
+        """The paths in an app's profile that are not system files."""
         files = (self._learned(app) or LaunchProfile()).files if self.has_learned(app) else ()
-        return {file.path for file in files if file.origin is not FileOrigin.APP}
+        return {file.path for file in files if not is_system_file(file.path)}
 
     def exclude(self, folders: Sequence[str]) -> bool:
         """Replace the user's excluded folders and files, and purge them from profiles.
@@ -159,10 +164,9 @@ def _without(exclusions: Exclusions, profile: LaunchProfile) -> LaunchProfile | 
     )
 
 
-def _was_deleted(path: str, uid: int, mounts: MountTable) -> bool:
+def _was_deleted(real: str, uid: int) -> bool:
     """Whether the file is gone. False in other users' folders, which root must not reveal."""
-    real = mounts.resolve(path, os.readlink)
-    if real is None or os.path.lexists(real):
+    if os.path.lexists(real):
         return False
     for folder in Path(real).parents:
         with suppress(OSError, ValueError):

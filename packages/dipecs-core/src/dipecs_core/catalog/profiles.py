@@ -39,14 +39,22 @@ def refine(
     old = old or LaunchProfile()
     profile = _updated(old, seen)
     executables = filter(None, (*seen.layout.executables, seen.executable, old.executable))
-    layout = attrs.evolve(seen.layout, executables=tuple(executables))
+    # Not every launch starts every helper.
+    programs = (file.path for file in old.files if file.origin is FileOrigin.PROGRAM)
+    layout = attrs.evolve(
+        seen.layout, executables=tuple(executables), helpers=(*seen.layout.helpers, *programs)
+    )
     app_files = AppFiles(seen.app, layout, (*seen.files, *old.files))
     used = {file.path: file for file in seen.files}
 
     def origin(file: FileRanges) -> FileOrigin | None:
-        if file.origin is FileOrigin.APP or app_files.includes(used.get(file.path, file)):
-            return FileOrigin.APP
-        return FileOrigin.TAUGHT if file.path in used and not seen.unattended else file.origin
+        if file.origin is FileOrigin.APP and not seen.files:
+            return file.origin  # a launch that was not recorded may have an incomplete layout
+        if app_files.includes(used.get(file.path, file)):
+            is_executed = file.path in (*layout.executables, *layout.helpers)
+            return FileOrigin.PROGRAM if is_executed else FileOrigin.APP
+        is_taught = file.origin is FileOrigin.TAUGHT or (file.path in used and not seen.unattended)
+        return FileOrigin.TAUGHT if is_taught else None
 
     classified = (attrs.evolve(file, origin=origin(file)) for file in profile.files)
     files = _within_limits(file for file in classified if file.origin and not is_excluded(file))
