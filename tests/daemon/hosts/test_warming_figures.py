@@ -53,10 +53,10 @@ def test_a_launch_is_credited_with_what_was_cached_and_needed(
 ):
     need_programs("cc")
     with public_folder() as folder, scoped_daemon(folder) as daemon:
-        (folder / "app").mkdir()
-        viewer, data = folder / "app/viewer", cold_file(folder / "app/data", SIZE)
+        (folder / "viewer-1.0").mkdir()
+        viewer, data = folder / "viewer-1.0/viewer", cold_file(folder / "viewer-1.0/data", SIZE)
         subprocess.run(["cc", "-w", "-xc", "-", "-o", viewer], input=_VIEWER.encode(), check=True)
-        (folder / "app/tiny").write_text("abc")
+        (folder / "viewer-1.0/tiny").write_text("abc")
         daemon.start(config="warming.hourly_budget_mb = 0")
         data.read_bytes()  # so that a busy disk cannot cut the first launch short
         pid = daemon.launch(viewer, data, "map", SIZE, user=user)
@@ -73,7 +73,7 @@ def test_a_launch_is_credited_with_what_was_cached_and_needed(
         daemon.stop()
         daemon.start()
 
-        daemon.scope.start(viewer, folder / "app" / name, way, needs, user=user)
+        daemon.scope.start(viewer, folder / "viewer-1.0" / name, way, needs, user=user)
 
         def settled():
             paid = call_as(user, daemon, messages.GetStatus()).payoff
