@@ -11,7 +11,7 @@ import trio
 
 from dipecs_action.linux import page_cache
 from dipecs_action.linux.page_cache import probe
-from dipecs_action.prefetch import launch_cost, loader
+from dipecs_action.prefetch import launch_cost, loader, survey
 from dipecs_action.prefetch import warmer as warm
 from dipecs_action.prefetch.warmer import Warmer
 from dipecs_spec.decisions.actions import Outcome
@@ -30,7 +30,7 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 @pytest.fixture(autouse=True)
 def patient_surveys(monkeypatch):
     """On a busy machine a survey would run out of time, and leave the app out."""
-    monkeypatch.setattr(warm, "_SURVEY_SECS", 60)
+    monkeypatch.setattr(survey, "SURVEY_SECS", 60)
 
 
 @attrs.frozen
@@ -370,15 +370,15 @@ def test_root_tells_a_user_the_residency_of_their_own_files_alone():
         shared, own = cold_file(folder / "shared", 2 * MIB), cold_file(folder / "own", MIB)
         os.chown(own, NOBODY, NOBODY)
 
-        def survey():
+        def look():
             return trio.run(warmer(entry(shared), entry(own), uid=NOBODY).survey, ["app"])[0]
 
-        cold = survey()
+        cold = look()
         assert (cold.missing_bytes, cold.unseen_bytes) == (3 * MIB, 2 * MIB)
         shared.read_bytes()
-        assert survey() == cold
+        assert look() == cold
         own.read_bytes()
-        assert survey().missing_bytes == 2 * MIB
+        assert look().missing_bytes == 2 * MIB
         evidence = prewarm(warmer(entry(shared), uid=NOBODY)).evidence
         assert evidence.resident_before_bytes is evidence.resident_after_bytes is None
         assert prewarm(warmer(entry(own), uid=NOBODY)).evidence.resident_before_bytes == MIB

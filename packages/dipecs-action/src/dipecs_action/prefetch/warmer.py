@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-import attrs
 import trio
 
 from dipecs_action.dispatch import PREEMPTED
@@ -14,8 +13,8 @@ from dipecs_action.linux.page_cache import PAGE
 from dipecs_action.linux.user_files import UserFiles
 from dipecs_action.prefetch.dependencies import dependencies
 from dipecs_action.prefetch.disk_speed import Disks
-from dipecs_action.prefetch.launch_cost import Probes, estimate
 from dipecs_action.prefetch.loader import Load
+from dipecs_action.prefetch.survey import Survey
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
 from dipecs_spec.decisions.intents import ActionType
 from dipecs_spec.decisions.warming import Fetched, LaunchCost
@@ -28,10 +27,6 @@ WHOLE_FILE_BYTES = 128 << 20  # a larger file is seldom read whole, so only its 
 HEAD_BYTES = 16 << 20
 TAIL_BYTES = 4 << 20
 
-_SURVEY_SECS = 2  # a decision waits for the survey, so a stalled disk must not hold it up
-_PROBE_AGAIN_SECS = 10  # a probe that misses reads the disk, so it is not repeated sooner
-#: How long files whose residency is kept from the user count as cached after a warm-up.
-_ASSUMED_WARM_SECS = 60
 _REMEMBERED_APPS = 32  # bounds the cache of ELF dependencies
 #: Under the system daemon, in this time a user may fill a quarter of the memory that is available.
 SHARE_SECS = 3600
@@ -56,12 +51,10 @@ class Warmer:
         self._disks = Disks()
         self._under_way: dict[Load, AuthorizedAction] = {}
         # A cancelled thread is left behind, but keeps its place here until it ends. So a disk
-        # that stops answering holds three threads, and no more.
+        # that stops answering holds two threads, and no more.
         self._loading = trio.CapacityLimiter(2)
-        self._surveying = trio.CapacityLimiter(1)
         self._dependencies: dict[tuple[str, ...], tuple[FileRanges, ...]] = {}
-        self._probed: dict[str, tuple[float, int, Probes]] = {}
-        self._warm_until: dict[str | None, float] = {}
+        self._survey = Survey(resolver, self._wanted, self._disks)
 
     async def prewarm(self, authorized: AuthorizedAction) -> Effect:
         """Load the app's launch profile, or else its executable and libraries."""
@@ -74,7 +67,7 @@ class Warmer:
         try:
             return await self._load(partial(self._wanted, profile), authorized)
         finally:
-            self._probed.pop(app, None)
+            self._survey.forget(app)
 
     def preempt(self, app: str) -> None:
         """Stop the predicted loads of all other apps, because this one is starting."""
@@ -103,44 +96,7 @@ class Warmer:
 
     async def survey(self, apps: Sequence[str]) -> tuple[LaunchCost, ...]:
         """Estimate what launching each app would cost now. A stalled disk leaves apps out."""
-        profiles = {app: profile for app in apps if (profile := self._resolver.profile(app))}
-        if not profiles:
-            return ()
-        running = self._resolver.running()
-        uid, now = self._resolver.uid, trio.current_time()
-        self._warm_until = {app: until for app, until in self._warm_until.items() if now < until}
-        self._probed = {
-            app: (until, launches, probes)
-            for app, (until, launches, probes) in self._probed.items()
-            if now < until and (app not in profiles or profiles[app].launches == launches)
-        }
-        for app, profile in profiles.items():
-            self._probed.setdefault(app, (now + _PROBE_AGAIN_SECS, profile.launches, Probes()))
-        probes, warmed = {app: self._probed[app][2] for app in profiles}, set(self._warm_until)
-        costs: dict[str, LaunchCost] = {}
-
-        def look() -> None:
-            files = UserFiles(uid)
-            for app in profiles:
-                trio.from_thread.check_cancelled()
-                if wanted := self._wanted(profiles[app], files):
-                    largest = max(wanted, key=lambda file: file.size)
-                    speed = self._disks.speed(files.mounts.holder(largest.path))
-                    costs[app] = estimate(
-                        app, wanted, files, speed, probes[app], just_warmed=app in warmed
-                    )
-
-        with trio.move_on_after(_SURVEY_SECS):
-            await trio.to_thread.run_sync(look, abandon_on_cancel=True, limiter=self._surveying)
-        return tuple(
-            attrs.evolve(
-                costs[app],
-                is_running=bool(running.get(app)),
-                hot_files=tuple(self._resolver.hot_files(app)),
-            )
-            for app in profiles
-            if app in costs
-        )
+        return await self._survey.measure(apps)
 
     def _wanted(self, profile: LaunchProfile, files: UserFiles) -> Sequence[FileRanges]:
         """The profile, with the executable's libraries if it is empty or predates an upgrade."""
@@ -185,7 +141,7 @@ class Warmer:
             del self._under_way[load]
         evidence, self.fetched = load.evidence, load.fetched
         if authorized.action.action_type is ActionType.PRE_WARM_PROCESS and not load.hit_limit:
-            self._warm_until[authorized.action.target] = trio.current_time() + _ASSUMED_WARM_SECS
+            self._survey.warmed(authorized.action.target or "")
         self._disks.measured(load.disk, evidence.read_bytes, load.seeks, load.secs)
         if not evidence.files:
             detail = "nothing to load: missing, empty, replaced, unreadable or not on a local disk"
