@@ -13,6 +13,7 @@ from typing import Annotated, Any, TypeVar, overload
 
 import attrs
 import cattrs
+import msgspec
 from cattrs.cols import list_structure_factory
 from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
@@ -20,6 +21,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from dipecs_spec.decisions.intents import IntentType
 from dipecs_spec.fields import OPTIONAL, Owner, Range
 from dipecs_spec.json_text import FormatError, encode_json, parse_json
+from dipecs_spec.profiles import LaunchProfile
 
 __all__ = ["FormatError", "from_json", "parse_json", "structure", "to_json", "unstructure"]
 
@@ -184,6 +186,14 @@ def _write_intent_type(value: Any) -> Any:
     return {type(value).__name__: getattr(value, held[0])} if held else "Idle"
 
 
+def _read_profile(value: Any, _: Any) -> LaunchProfile:
+    """A profile has thousands of parts and is read as its app starts, so this is done in C."""
+    try:
+        return msgspec.convert(value, LaunchProfile)
+    except msgspec.ValidationError:
+        raise FormatError("expected a launch profile") from None
+
+
 def _is_bounded(kind: Any) -> bool:
     return typing.get_origin(kind) is Annotated and isinstance(kind.__metadata__[0], Range)
 
@@ -210,6 +220,7 @@ def _make_converter() -> cattrs.Converter:
     converter.register_structure_hook_factory(attrs.has, _read_class)
     converter.register_structure_hook_factory(lambda kind: bool(_variants(kind)), _read_variant)
     converter.register_structure_hook_func(lambda kind: kind == IntentType, _read_intent_type)
+    converter.register_structure_hook_func(lambda kind: kind is LaunchProfile, _read_profile)
     # cattrs leaves out the call for a field whose hook is ``identity``.
     converter.register_unstructure_hook_func(_is_plain, identity)
     converter.register_unstructure_hook_factory(_is_collection, _write_collection)

@@ -3,6 +3,7 @@
 from typing import Annotated, TypeAlias
 
 import attrs
+import msgspec
 
 #: Metadata of a field that JSON leaves out while it holds its default.
 OPTIONAL = {"dipecs.omit_if_default": True}
@@ -17,7 +18,7 @@ class Range:
     high: float
 
 
-Unsigned: TypeAlias = Annotated[int, Range(0, 2**64 - 1)]
+Unsigned: TypeAlias = Annotated[int, Range(0, 2**64 - 1), msgspec.Meta(ge=0)]
 Unsigned32: TypeAlias = Annotated[int, Range(0, 2**32 - 1)]
 Byte: TypeAlias = Annotated[int, Range(0, 255)]
 Probability: TypeAlias = Annotated[float, Range(0, 1)]

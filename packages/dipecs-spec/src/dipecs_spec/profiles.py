@@ -5,11 +5,16 @@ from enum import StrEnum
 import attrs
 
 from dipecs_spec.fields import OPTIONAL, Unsigned
-from dipecs_spec.host.ranges import Ranges
+from dipecs_spec.host.ranges import Ranges, intersect
 
 MAX_PROFILE_FILES = 4096
 MAX_PROFILE_BYTES = 1 << 30
 MAX_FILE_BYTES = 512 << 20
+#: Of a profile's folders and probes together.
+MAX_PROFILE_LOOKUPS = 4096
+MAX_ENTRY_POINTS = 8
+#: Ranks of first use run from 0, the start of a launch, to this, its end.
+LAST_RANK = 9999
 
 
 class FileOrigin(StrEnum):
@@ -28,7 +33,8 @@ class FileRanges:
     does not, and ``unconfirmed`` is the part of ``ranges`` that no recent launch has confirmed.
     An ``elusive`` file is a program's, not a document, and is read without being mapped: sampling
     sees it only while the launch waits for the disk. ``origin`` is None in an observation, and
-    in a profile that release 0.4.0 stored.
+    in a profile that release 0.4.0 stored. ``first_use`` holds sorted (offset, rank) pairs: each
+    ranks the bytes from its offset to the next, and the first also those before it.
     """
 
     path: str = attrs.field(repr=False)
@@ -40,6 +46,7 @@ class FileRanges:
     credit: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
     unconfirmed: Ranges = attrs.field(default=(), metadata=OPTIONAL)
     origin: FileOrigin | None = attrs.field(default=None, metadata=OPTIONAL)
+    first_use: tuple[tuple[int, int], ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)
@@ -53,6 +60,34 @@ class LaunchProfile:
     files: tuple[FileRanges, ...] = ()
     launches: Unsigned = 0
     excluded: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
+    #: The folders that a launch lists, in the order of first use.
+    folders: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
+    #: The paths that it looks up and does not read, in that order too. One may be missing, or be
+    #: a symbolic link, whose target is then listed as well.
+    probes: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
+    #: The folders and probes that the latest launch did not use. A second miss drops them.
+    unconfirmed: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
+    #: The executables, scripts and jars whose start means this app.
+    entry_points: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
+
+
+def in_order_of_use(profile: LaunchProfile) -> list[tuple[FileRanges, Ranges]]:
+    """Split a profile into (file, ranges) parts, in the order in which a launch first uses them.
+
+    A large file may come in several parts. Files of unknown rank come last.
+    """
+    parts = []
+    for file in profile.files:
+        ranks = file.first_use or ((0, LAST_RANK + 1),)
+        if len(ranks) == 1:
+            parts.append((ranks[0][1], file, file.ranges))
+            continue
+        cuts = [0, *(offset for offset, _ in ranks[1:]), file.size]
+        for (_, rank), start, end in zip(ranks, cuts, cuts[1:], strict=False):
+            if ranges := intersect(file.ranges, ((start, end - start),)):
+                parts.append((rank, file, ranges))
+    parts.sort(key=lambda part: part[0])
+    return [(file, ranges) for _, file, ranges in parts]
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -62,6 +97,8 @@ class AppLayout:
     #: What the launch's first process ran, before and after each exec.
     executables: tuple[str, ...] = ()
     scripts: tuple[str, ...] = ()
+    #: Those of both whose start means this app, which an interpreter's does not.
+    entry_points: tuple[str, ...] = ()
     #: The executables of its other processes.
     helpers: tuple[str, ...] = ()
     #: The account's home, and the launch's ``$HOME``.
@@ -98,4 +135,6 @@ class LaunchObservation:
     #: What DiPECS read from storage ahead of this launch. ``read_bytes`` leaves it out.
     read_ahead_bytes: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
     unattended: bool = attrs.field(default=False, metadata=OPTIONAL)
+    folders: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
+    probes: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
     layout: AppLayout = attrs.field(default=AppLayout(), repr=False, metadata=OPTIONAL)

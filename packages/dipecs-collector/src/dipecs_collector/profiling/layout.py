@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from dipecs_collector.apps import identity
+from dipecs_collector.apps.roles import Role
 from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_collector.linux import procfs
@@ -15,6 +16,7 @@ class LayoutFinder:
         self._uid = uid
         self._executables: set[str] = set()
         self._scripts: set[str] = set()
+        self._entry_points: set[str] = set()
         self._env: dict[str, str] | None = None
 
     def inspect(self, pid: int) -> None:
@@ -28,6 +30,8 @@ class LayoutFinder:
             self._scripts.update(
                 key for key in program.keys[-1:] if key.startswith("/") and key != executable
             )
+            if program.role is Role.APP and not program.is_guess:
+                self._entry_points.update(key for key in program.keys[-1:] if key.startswith("/"))
 
     def layout(self, path_filter: PathFilter, helpers: Iterable[str] = ()) -> AppLayout:
         all_user_dirs = (
@@ -43,6 +47,7 @@ class LayoutFinder:
         return AppLayout(
             executables=names(self._executables),
             scripts=names(self._scripts),
+            entry_points=names(self._entry_points),
             helpers=names(helpers),
             homes=names(user_dirs.home for user_dirs in all_user_dirs),
             base_folders=names(

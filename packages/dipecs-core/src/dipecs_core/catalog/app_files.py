@@ -193,6 +193,11 @@ def is_system_file(path: str) -> bool:
     return bool(_SYSTEM.match(path))
 
 
+def is_named_after(program: str, app: str) -> bool:
+    names = {_normalized(app), _normalized(app.rpartition(".")[2])} - {""}
+    return _normalized(_base_name(program)) in names
+
+
 def _base_name(path: str) -> str:
     return path.rpartition("/")[2]
 

@@ -5,11 +5,12 @@ import os
 import stat
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 import attrs
 
-from dipecs_core.catalog.app_files import is_system_file
+from dipecs_core.catalog.app_files import is_named_after, is_system_file
 from dipecs_core.catalog.exclusions import Exclusions, read_mounts
 from dipecs_core.catalog.profiles import refine
 from dipecs_core.privacy.handles import Handles
@@ -18,8 +19,8 @@ from dipecs_spec.profiles import FileRanges, LaunchObservation, LaunchProfile
 from dipecs_spec.protocols.catalog import Table
 
 MAX_PROFILES = 500
-#: Enough for one forecast and the app in use.
-_CACHED_PROFILES = 10
+#: A decoded profile may take a megabyte, and decoding one takes a few milliseconds.
+_CACHED_PROFILES = 2
 
 
 class Catalog:
@@ -42,6 +43,7 @@ class Catalog:
         self._executable_of = executable_of
         self._cache: dict[str, LaunchProfile | None] = {}
         self._names: set[str] | None = None
+        self._entry_points: dict[str, tuple[str, ...]] = {}
         self._excluded: tuple[str, ...] = ()
         #: Excluded paths that have already been purged from the stored profiles.
         self._purged: frozenset[str] = frozenset()
@@ -54,6 +56,18 @@ class Catalog:
         if self._names is None:
             self._names = set(self._profiles)
         return app in self._names
+
+    def entry_points(self) -> dict[str, str]:
+        """Map each executable, script or jar that starts a learned app to that app.
+
+        Each stored profile is read for this once, at the first call.
+        """
+        exclusions, apps = Exclusions(self._excluded), {}
+        for app in self._profiles:
+            if app not in self._entry_points:
+                self._entry_points[app] = _entry_points(app, self._profiles.get(app))
+            apps.update(dict.fromkeys(self._entry_points[app], app))
+        return {path: app for path, app in apps.items() if not exclusions.excludes(path)}
 
     def profile(self, app: str) -> LaunchProfile | None:
         exclusions = Exclusions(self._excluded)
@@ -132,6 +146,7 @@ class Catalog:
     def forget(self, app: str | None) -> None:
         self.handles.forget(app)
         self._cache.clear()
+        self._entry_points.clear()
         self._names = None
         for known in list(self._profiles):
             if app in (None, known):
@@ -140,8 +155,10 @@ class Catalog:
     def _store(self, app: str, profile: LaunchProfile | None) -> None:
         self._cache.pop(app, None)
         self._names = None
+        self._entry_points.pop(app, None)
         if profile:
             self._profiles[app] = profile
+            self._entry_points[app] = _entry_points(app, profile)
         elif app in list(self._profiles):
             del self._profiles[app]
 
@@ -153,15 +170,28 @@ class Catalog:
         return profile
 
 
+def _entry_points(app: str, profile: LaunchProfile | None) -> tuple[str, ...]:
+    """Release 0.4.0 stored only the executable, which may be an interpreter that others share."""
+    if profile is None:
+        return ()
+    executable = profile.executable or ""
+    return profile.entry_points or (executable,) * is_named_after(executable, app)
+
+
 def _without(exclusions: Exclusions, profile: LaunchProfile) -> LaunchProfile | None:
     """Drop the excluded paths from a profile. Returns None if no path is left."""
-    files = tuple(file for file in profile.files if not exclusions.excludes_file(file.path))
-    executable = profile.executable
-    if executable and exclusions.excludes(executable):
-        executable = None
-    return (
-        attrs.evolve(profile, executable=executable, files=files) if files or executable else None
-    )
+    if exclusions.names:
+        executable = profile.executable
+        profile = attrs.evolve(
+            profile,
+            executable=None if executable and exclusions.excludes(executable) else executable,
+            files=tuple(file for file in profile.files if not exclusions.excludes_file(file.path)),
+            folders=tuple(filterfalse(exclusions.excludes_file, profile.folders)),
+            probes=tuple(filterfalse(exclusions.excludes_file, profile.probes)),
+            unconfirmed=tuple(filterfalse(exclusions.excludes_file, profile.unconfirmed)),
+            entry_points=tuple(filterfalse(exclusions.excludes, profile.entry_points)),
+        )
+    return profile if profile.files or profile.executable else None
 
 
 def _was_deleted(real: str, uid: int) -> bool:

@@ -7,6 +7,7 @@ import attrs
 from dipecs_core.catalog.app_files import AppFiles
 from dipecs_spec.host.ranges import Ranges, first, intersect, merge, subtract, total, widen, within
 from dipecs_spec.profiles import (
+    MAX_ENTRY_POINTS,
     MAX_FILE_BYTES,
     MAX_PROFILE_BYTES,
     MAX_PROFILE_FILES,
@@ -58,7 +59,8 @@ def refine(
 
     classified = (attrs.evolve(file, origin=origin(file)) for file in profile.files)
     files = _within_limits(file for file in classified if file.origin and not is_excluded(file))
-    return attrs.evolve(profile, files=files)
+    entry_points = dict.fromkeys((*seen.layout.entry_points, *old.entry_points))
+    return attrs.evolve(profile, files=files, entry_points=tuple(entry_points)[:MAX_ENTRY_POINTS])
 
 
 def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
