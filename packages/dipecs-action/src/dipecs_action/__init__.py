@@ -5,14 +5,18 @@ from dipecs_action.dispatch import ActionExecutor
 from dipecs_action.linux.user_files import UserFiles
 from dipecs_action.memory.actions import MemoryActions
 from dipecs_action.memory.leases import LeaseTable
+from dipecs_action.prefetch.disk_speed import Disks
 from dipecs_action.prefetch.launch_activity import LaunchActivity, LaunchReads
+from dipecs_action.prefetch.read_ahead import LaunchReader
 from dipecs_action.prefetch.warmer import CacheQuota, Warmer
 
 __all__ = [
     "Ability",
     "ActionExecutor",
     "CacheQuota",
+    "Disks",
     "LaunchActivity",
+    "LaunchReader",
     "LaunchReads",
     "LeaseTable",
     "MemoryActions",

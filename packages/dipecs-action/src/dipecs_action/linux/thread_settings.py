@@ -4,7 +4,7 @@ import ctypes
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import attrs
 
@@ -27,15 +27,28 @@ _IOPRIO_SET, _SETGROUPS = (_CALLS if ctypes.sizeof(ctypes.c_void_p) == 8 else _C
     os.uname().machine, (-1, -1)
 )
 _THIS_THREAD = (1, 0)
-_IDLE_CLASS = 3 << 13
+_IDLE = 3 << 13
+# The lowest level of the real-time class, which needs privilege, and the highest of best effort.
+_REAL_TIME, _BEST_EFFORT = 1 << 13 | 7, 2 << 13
+
+
+def idle_io_priority() -> AbstractContextManager[None]:
+    """Give this thread the idle I/O class, under the schedulers that have priorities."""
+    return _io_priority(_IDLE)
+
+
+def highest_io_priority() -> AbstractContextManager[None]:
+    """Put the reads of this thread, and of those that it starts, before ordinary ones."""
+    return _io_priority(_REAL_TIME, _BEST_EFFORT)
 
 
 @contextmanager
-def idle_io_priority() -> Iterator[None]:
-    """Give this thread the idle I/O class, under the schedulers that have priorities."""
+def _io_priority(*choices: int) -> Iterator[None]:
     # ioprio_get follows ioprio_set in every table.
     old = libc.syscall(_IOPRIO_SET + 1, *_THIS_THREAD) if _IOPRIO_SET > 0 else 0
-    libc.syscall(_IOPRIO_SET, *_THIS_THREAD, _IDLE_CLASS)
+    for priority in choices:
+        if not libc.syscall(_IOPRIO_SET, *_THIS_THREAD, priority):
+            break
     try:
         yield
     finally:

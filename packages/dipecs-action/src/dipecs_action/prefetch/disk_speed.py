@@ -1,5 +1,6 @@
 """How long a disk takes to read: a guess from sysfs, corrected by each warm-up."""
 
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,10 @@ class DiskSpeed:
     secs_per_byte: float
     secs_per_seek: float
     is_measured: bool = False
+
+    @property
+    def rotates(self) -> bool:
+        return self.secs_per_seek >= 2e-3
 
     def launch_secs(self, length: int) -> float:
         """How long a launch would wait for one missing range."""
@@ -107,6 +112,11 @@ class Disks:
 
     def __init__(self) -> None:
         self._speeds: dict[str, DiskSpeed] = {}
+        self._heads: dict[Path | None, threading.Lock] = {}
+
+    def head(self, mount: Mount | None) -> threading.Lock:
+        """Held for a sweep, as two at once would make a rotating disk seek between them."""
+        return self._heads.setdefault(mount and _device(mount, Path("/sys")), threading.Lock())
 
     def speed(self, mount: Mount | None) -> DiskSpeed:
         source = mount.source if mount else ""

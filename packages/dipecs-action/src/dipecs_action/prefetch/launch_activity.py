@@ -2,7 +2,8 @@
 
 import math
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import attrs
 import trio
@@ -30,6 +31,7 @@ class LaunchReads:
 @attrs.define
 class _Launch:
     start_ticks: int
+    latest_root: AppProcess
     ends_by: float
     stored: dict[ProcessId, int] = attrs.Factory(dict)
     read_at: float = -math.inf
@@ -41,11 +43,29 @@ class LaunchActivity:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._launches: dict[str, _Launch] = {}
+        self._read_aheads: dict[str, Callable[[], bool]] = {}
 
     def began(self, root: AppProcess) -> None:
         self._drop_old()
         ends_by = time.monotonic() + MAX_LAUNCH_SECS
-        self._launches.setdefault(root.app, _Launch(root.id.start_ticks, ends_by)).ends_by = ends_by
+        launch = self._launches.setdefault(root.app, _Launch(root.id.start_ticks, root, ends_by))
+        launch.latest_root, launch.ends_by = root, ends_by
+
+    def latest_root(self, app: str) -> AppProcess | None:
+        """The first process of the app's latest start."""
+        return self._launches[app].latest_root if app in self._launches else None
+
+    @contextmanager
+    def reading_ahead(self, app: str, is_cold: Callable[[], bool]) -> Iterator[None]:
+        """Count a read-ahead as the app's own reading, which it hides."""
+        self._read_aheads[app] = is_cold
+        try:
+            yield
+        finally:
+            self._read_aheads.pop(app, None)
+
+    def is_read_ahead(self, app: str) -> bool:
+        return app in self._read_aheads and self._read_aheads[app]()
 
     def reading(self) -> list[str]:
         """The apps that are starting, and have just read from storage."""
@@ -56,7 +76,7 @@ class LaunchActivity:
             started = [p for p in running.get(app, ()) if p.id.start_ticks >= launch.start_ticks]
             stored = {each: reads.stored for each, reads in self._reads(started).items()}
             has_grown = any(count > launch.stored.get(each, 0) for each, count in stored.items())
-            if has_grown and sum(stored.values()) >= COLD_BYTES:
+            if self.is_read_ahead(app) or (has_grown and sum(stored.values()) >= COLD_BYTES):
                 launch.read_at = now
             launch.stored = stored
         return [app for app, launch in launches.items() if now - launch.read_at < QUIET_SECS]

@@ -69,8 +69,8 @@ class Warmer:
         finally:
             self._survey.forget(app)
 
-    def preempt(self, app: str) -> None:
-        """Stop the predicted loads of all other apps, because this one is starting."""
+    def preempt(self, app: str | None) -> None:
+        """Stop the predicted loads for a launch, except a load of ``app``."""
         for load, authorized in self._under_way.items():
             if authorized.is_predicted and authorized.action.target != app:
                 load.preempt()

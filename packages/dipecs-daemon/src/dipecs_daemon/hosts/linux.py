@@ -10,7 +10,9 @@ import trio
 
 from dipecs_action import (
     ActionExecutor,
+    Disks,
     LaunchActivity,
+    LaunchReader,
     LeaseTable,
     MemoryActions,
     Warmer,
@@ -57,6 +59,7 @@ class Machine:
     scrubber: Scrubber
     #: By name: the actions that running plugins provide.
     plugin_actions: dict[str, Executor] = attrs.field(factory=dict)
+    disks: Disks = attrs.field(factory=Disks)
 
 
 class LinuxHost:
@@ -79,6 +82,9 @@ class LinuxHost:
         self._payoff = self._accounts.payoff
         self._warmer = Warmer(self._catalog, room=self._accounts.room)
         self._memory = MemoryActions(self._catalog, leases, config.memory)
+        reader = LaunchReader(
+            self._catalog, self._launches, machine.disks, lambda: read_resources(self._scope)
+        )
         self.handles = self._catalog.handles
         self.executor = ActionExecutor(
             {
@@ -89,6 +95,7 @@ class LinuxHost:
                 ActionType.PLUGIN_ACTION: self._plugin_action,
             },
             launch_over=self._launches.wait_until_over,
+            read_ahead=reader.read_ahead,
         )
         self.configure(config)
         self._has_entry = tracker.has_entry
@@ -108,7 +115,8 @@ class LinuxHost:
                 await trio.sleep(PREEMPT_POLL_SECS)
                 for app in self._launches.reading():
                     self.executor.preempt()
-                    self._warmer.preempt(app)
+                    # A read-ahead takes over the rest of the app's own warm-up.
+                    self._warmer.preempt(None if self._launches.is_read_ahead(app) else app)
 
         async def watched(authorized: AuthorizedAction) -> Effect:
             if not authorized.is_predicted:

@@ -1,0 +1,53 @@
+"""How far a starting app has come, by the counters of its processes."""
+
+from contextlib import suppress
+
+import attrs
+
+from dipecs_action.linux.page_cache import PAGE
+from dipecs_action.linux.process import read_file, status_field
+from dipecs_spec.host.processes import AppProcess, ProcessId
+from dipecs_spec.protocols.catalog import Resolver
+
+
+@attrs.frozen
+class Progress:
+    """``used_bytes`` were mapped or copied from files, and ``stored_bytes`` came from storage."""
+
+    used_bytes: int = 0
+    stored_bytes: int = 0
+    has_ended: bool = False
+    has_older_instance: bool = False
+
+
+class LaunchProgress:
+    """Follows the processes of an app that started with ``root`` or after it."""
+
+    def __init__(self, resolver: Resolver, root: AppProcess) -> None:
+        self._resolver = resolver
+        self._root = root
+        #: The highest counts of each process: mapped, copied and stored bytes.
+        self._counts: dict[ProcessId, tuple[int, ...]] = {}
+
+    def measure(self) -> Progress:
+        processes = self._resolver.running().get(self._root.app, ())
+        own = [each.id for each in processes if each.id.start_ticks >= self._root.id.start_ticks]
+        for process in own:
+            with suppress(OSError):  # it has ended, or it hides its counts
+                counts = _counts(process.pid)
+                self._counts[process] = tuple(map(max, counts, self._counts.get(process, counts)))
+        seen = self._counts.values()
+        # Helpers mostly map the files that the largest process does.
+        mapped = max((each[0] for each in seen), default=0)
+        return Progress(
+            used_bytes=mapped + sum(each[1] for each in seen),
+            stored_bytes=sum(each[2] for each in seen),
+            has_ended=not own,
+            has_older_instance=len(own) < len(processes),
+        )
+
+
+def _counts(pid: int) -> tuple[int, ...]:
+    mapped = int(read_file(f"/proc/{pid}/statm").split()[2]) * PAGE
+    io = b"\n" + read_file(f"/proc/{pid}/io")
+    return mapped, *(int(status_field(io, name)[0]) for name in (b"rchar", b"read_bytes"))
