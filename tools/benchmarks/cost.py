@@ -125,16 +125,17 @@ def latency(dipecs: Dipecs, options: argparse.Namespace) -> Iterator[Row]:
         box.go_cold()
         time.sleep(GAP_SECS)
         counts, waited = Path(f"/proc/{pid}/io"), math.inf
-        enough = figure(counts, "read_bytes: ") + _FIRST_READ_BYTES
+        before = figure(counts, "read_bytes: ")
         with ThreadPoolExecutor() as pool:
             launch, began = pool.submit(box.open, app), time.monotonic()
             while waited == math.inf and not launch.done():
                 time.sleep(0.001)
-                if figure(counts, "read_bytes: ") >= enough:
+                if figure(counts, "read_bytes: ") - before >= _FIRST_READ_BYTES:
                     waited = (time.monotonic() - began) * 1000
-            launch.result()
+            in_all = launch.result().disk.read_bytes
         box.close(app)
-        return waited
+        # A daemon that takes no real part in the launch's reading has read something else.
+        return waited if figure(counts, "read_bytes: ") - before > in_all / 10 else math.inf
 
     with dipecs.running(NO_PREDICTION) as pid:
         waits = [first_read_ms(pid, app) for _ in range(options.repeats) for app in options.apps]
