@@ -13,14 +13,13 @@ from tempfile import TemporaryDirectory
 import attrs
 
 from dipecs_daemon.control.client import daemon_answers
-from dipecs_spec.settings.actions import WarmingSettings
 from tools.benchmarks.machine import HOME, PYTHON, Machine
 from tools.benchmarks.real_apps import APPS
 
 ROOT, USER = WHO = "root", "user"
 #: How long an app stays open in a launch that is learned from, and how long until the next.
 STAY_SECS, GAP_SECS = 3, 1
-NO_PREDICTION = "warming.predict = false" * hasattr(WarmingSettings(), "predict")
+NO_PREDICTION = "warming.predict = false"
 
 
 @attrs.frozen
