@@ -389,3 +389,35 @@ def test_rows_users_and_apps_are_not_held_in_memory(tmp_path):
             tracemalloc.stop()
 
     assert peak(4000) + 100_000 > peak(12_000)
+
+
+def hourly(header, extra):
+    rows = (f"2024-03-14 {n + 9}:00:00,{app},{extra(n, app)}" for n, app in enumerate("abcacbabca"))
+    return "\n".join([header, *rows])
+
+
+@pytest.mark.parametrize("heading", ["first_install_time", "first_seen", "start"])
+def test_a_time_that_is_the_same_for_every_use_of_an_app_is_never_the_clock(read, heading):
+    def first(_, app):
+        return f"2020-01-0{ord(app) - 96} 10:00:00"
+
+    table = hourly(f"last_time_used,app,{heading}", first)
+    with pytest.raises(FormatError, match=r"one time for each app.*--column time="):
+        read(table)
+    assert [app for app, _ in read(table, time="last_time_used").users[""]] == list("abcacbabca")
+    assert read(hourly(f"logged,app,{heading}", first)).columns["time"] == "logged"
+
+
+def test_fg_and_bg_are_events(read):
+    usage = read(hourly("time,app,state", lambda n, _: ("FG", "BG")[n % 2]))
+    assert [app for app, _ in usage.users[""]] == list("accac")
+
+
+@pytest.mark.parametrize("heading", ["state", "Status", "type", "app_state", "event_name"])
+def test_unknown_words_that_may_be_events_stop_the_reading(read, heading):
+    table = hourly(f"time,app,{heading}", lambda n, _: ("vorn", "hinten")[n % 2])
+    with pytest.raises(FormatError, match="--opening"):
+        read(table)
+    assert len(read(table, openings=["vorn"]).users[""]) == 5
+    categories = hourly(f"time,app,{heading}", lambda _, app: "game" if app == "a" else "tool")
+    assert len(read(categories).users[""]) == 10

@@ -29,12 +29,16 @@ _OPENINGS = (
     re.compile(
         r"(app|on)?(start(ed)?|begin|launch(ed)?|focus(ed|in|gained)?|active|activated?|enter(ed)?)"
     ),
-    re.compile(r"(app|activity|on|move(d)?to)?(open(ed)?|foreground(ed)?|resumed?)"),
+    re.compile(r"(app|activity|on|move(d)?to)?(open(ed)?|foreground(ed)?|fg|resumed?)"),
 )
 _OTHER_EVENTS = re.compile(
-    r"(app|activity|on|move(d)?to)?(closed?|background(ed)?|paused?|stop(ped)?|destroy(ed)?|end(ed)?"
+    r"(app|activity|on|move(d)?to)?(closed?|background(ed)?|bg|paused?|stop(ped)?|destroy(ed)?|end(ed)?"
     r"|exit(ed)?|quit|blur(red)?|focus(out|lost)|unfocus(ed)?|inactive|deactivated?|leave)"
     r"|(screen|keyguard|notification|standby|foregroundservice|configuration|userinteraction).*"
+)
+_MAY_BE_EVENTS = re.compile(
+    r"(app|activity|window|process|usage|record|event|action|focus|lifecycle)?"
+    r"(type|kind|state|status)|event(name|code)|lifecycle|visibility|(is|in|has)?(focus(ed)?|fg)"
 )
 
 
@@ -140,8 +144,8 @@ def _follows(one: Column, other: Column) -> bool:
     return len(set(zip(one.cells, other.cells, strict=True))) == len(set(other.cells))
 
 
-def event_column(columns: Sequence[Column], openings: frozenset[str]) -> Column | None:
-    """The column that holds kinds of event, under any name."""
+def event_column(columns: Sequence[Column], app: Column, openings: frozenset[str]) -> Column | None:
+    """The column that holds kinds of event, under any name, or else one that may."""
 
     def ranks(column: Column) -> list[int]:
         return [opening_rank(cell, openings) for cell in column.cells]
@@ -169,5 +173,13 @@ def event_column(columns: Sequence[Column], openings: frozenset[str]) -> Column 
     found = [each for each in columns if holds_events(each) or (each in named and any(ranks(each)))]
     found = [each for each in found if len(each.values) > 1] or found
     found = [each for each in found if any(ranks(each))] or found or named
+    # Unknown words under such a heading may be events, unless each app has its own, as a category.
+    found = found or [
+        each
+        for each in columns
+        if _MAY_BE_EVENTS.fullmatch(plain(each.heading))
+        and 1 < len(each.values) <= _KINDS_OF_EVENT
+        and not _follows(each, app)
+    ]
     uses = {tuple(map(bool, ranks(each))): each for each in reversed(found)}
     return only([each for each in found if each in uses.values()], "event")

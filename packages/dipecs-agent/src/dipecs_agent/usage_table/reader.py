@@ -120,11 +120,11 @@ def _layout(
     for role in ("app", "user"):
         if role not in found:
             found[role] = columns.name_column(free(), role, found.get("app"))
-    if not found["app"]:
+    if not (app := found["app"]):
         fix = "choose with --column app=HEADING"
         raise FormatError(f"none of {columns.listed(every)} is known to hold the app; {fix}")
     if "event" not in found:
-        found["event"] = columns.event_column(free(), openings)
+        found["event"] = columns.event_column(free(), app, openings)
     if openings and not found["event"]:
         raise FormatError("no column holds that --opening; choose with --column event=HEADING")
     clocks = [each for each in every if each is found.get("time") or each in free()]

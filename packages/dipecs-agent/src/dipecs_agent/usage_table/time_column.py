@@ -13,10 +13,10 @@ from dipecs_spec.codec import FormatError
 
 _JUDGED_ROWS = 200
 _START = re.compile("start|beg[ia]n|from|launch|open")
-#: Words of a heading that name an end or a duration.
+#: Words of a heading that name an end, a duration or another event than a use.
 _NOT_A_START = re.compile(
     r"\b(end(ed|time|date)?|stop(ped|time)?|finish(ed)?|closed?|until|to|last|duration|elapsed"
-    r"|length|spent|total|dwell|mins?|minutes|hours|hrs)\b"
+    r"|length|spent|total|dwell|mins?|minutes|hours|hrs|install(ed|ation)?)\b"
 )
 #: A number that gives a time outside of 1973 to 2100 does not count from 1970.
 _PLAUSIBLE_MS = range(10**11, 4_102_444_800_000)
@@ -70,6 +70,8 @@ def time_columns(
     user, time = chosen.get("user"), chosen.get("time")
     users = user.cells if user else [""] * _JUDGED_ROWS
     alone = [_Reading.of(c, None, order) for c in columns if c is time or _may_start(c)]
+    fixed = _fixed_per_app(columns, users, chosen.get("app"), order)
+    alone = [each for each in alone if each.column is time or each.column not in fixed]
     dates = [each for each in alone if each.kind() == "date" and each.column is not time]
     dates = [each for each in dates if each.column.is_named("date")] or dates
 
@@ -107,10 +109,27 @@ def time_columns(
         return _start(candidates, users)
     suspects = [each for each in columns if each.is_named("time")] or columns
     raise FormatError(
-        f"no column says when each use began: {listed(suspects)} may hold a duration, an end, a "
-        "time without its date or no time; write it as 2024-03-31 17:45:00, or choose with "
-        "--column time=HEADING"
+        f"no column says when each use began: {listed(suspects)} may hold a duration, an end, one "
+        "time for each app, a time without its date or no time; write it as 2024-03-31 17:45:00, "
+        "or choose with --column time=HEADING"
     )
+
+
+def _fixed_per_app(
+    columns: Sequence[Column], users: Sequence[str], app: Column | None, order: str | None
+) -> list[Column]:
+    """The columns that give each of a user's apps one time, as that of its install would."""
+    keys = list(zip(users, app.cells if app else (), strict=False))
+    apps = len(set(keys))
+    fixed: list[Column] = []
+    varying: list[Column] = []
+    for column in columns:
+        is_fixed = len(set(zip(keys, column.cells, strict=False))) == apps
+        (fixed if is_fixed else varying).append(column)
+    # A few rows may share a time by chance. Another clock shows that they were separate uses.
+    has_clock = any(_Reading.of(each, None, order).kind() == "moment" for each in varying)
+    is_sure = has_clock or len(keys) > 2 * apps
+    return [each for each in fixed if is_sure and len(each.values) > 1]
 
 
 def _may_start(column: Column) -> bool:
