@@ -58,6 +58,16 @@ def sleeper(folder, name):
     return Path(shutil.copy(shutil.which("sleep"), folder / name))
 
 
+def list_in_menu(folder, *names):
+    """Give programs in a daemon's folder desktop entries, so that a keep may put them first."""
+    (menu := folder / "share/applications").mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (folder / name).touch(0o755)  # an entry counts only if its program exists
+        command = f"{sys.executable} " * name.endswith(".py") + str(folder / name)
+        entry = f"[Desktop Entry]\nType=Application\nName={name}\nExec={command}\n"
+        (menu / f"{name}.desktop").write_text(entry)
+
+
 def oom_score(pid):
     return int(Path(f"/proc/{pid}/oom_score_adj").read_text())
 
@@ -125,6 +135,7 @@ class Daemon:
         self.config = folder / "config.toml"
         self.log = folder / "log.txt"
         self.process = None
+        self.env = {"XDG_DATA_DIRS": f"{folder}/share:/usr/local/share:/usr/share"}
         self.events.touch()
         self.config.touch()
 
@@ -141,7 +152,9 @@ class Daemon:
             self.config.write_text(config)
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self.command("--no-daemon", *flags), stderr=log, env=without_desktop() | (env or {})
+                self.command("--no-daemon", *flags),
+                stderr=log,
+                env=without_desktop() | self.env | (env or {}),
             )
         wait_for(lambda: daemon_answers(self.socket) or self.process.poll() is not None, 60)
         assert self.process.poll() is None, self.log.read_text()

@@ -124,7 +124,12 @@ class World:
         return apps
 
     def enter(self, pid, app, **fields):
-        fields = {"id": identify(pid), "uid": self.uid, "executable": None} | fields
+        fields = {
+            "id": identify(pid),
+            "uid": self.uid,
+            "executable": None,
+            "is_listed": True,
+        } | fields
         self.table[pid] = AppProcess(app=app, **fields)
 
     def start(self, app, command=("sh",), *, is_desktop=False, score=None, **options):

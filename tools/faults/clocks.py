@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from dipecs_daemon.control import FeedEvents, Keep, Predict
-from tests.support.daemon import KEEPABLE, foreground, oom_score, scoped_daemon, sleeper
+from tests.support.daemon import (
+    KEEPABLE,
+    foreground,
+    list_in_menu,
+    oom_score,
+    scoped_daemon,
+    sleeper,
+)
 from tools.faults.checks import all_of, comes_true
 from tools.faults.finding import Finding
 from tools.faults.switches import switch_to
@@ -50,6 +57,7 @@ class _Trial:
         self._offset_file = folder / "offset"
         self._ahead_secs = 0
         self._set_clock(0)
+        list_in_menu(folder, "a", "b")
         self._pids = [
             daemon.scope.start(sleeper(folder, name), 3600, score=KEEPABLE) for name in ("a", "b")
         ]

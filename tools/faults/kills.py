@@ -30,7 +30,7 @@ from dipecs_daemon.control.client import daemon_answers
 from dipecs_daemon.pipeline.model_store import StoredModel
 from dipecs_spec import LaunchProfile, from_json
 from dipecs_spec.host.leases import Lease
-from tests.support.daemon import KEEPABLE, oom_score, scoped_daemon, sleeper, wait_for
+from tests.support.daemon import KEEPABLE, list_in_menu, oom_score, scoped_daemon, sleeper, wait_for
 from tests.support.desktop import without_desktop
 from tools.faults.finding import Finding
 from tools.faults.switches import switch_to
@@ -97,8 +97,8 @@ def _run_lane(parent: Path, seed: int, rounds: int) -> "_Trial":
     return trial
 
 
-def _serve(arguments: list[str], log: Path) -> None:
-    environment = without_desktop()
+def _serve(arguments: list[str], log: Path, env: dict[str, str]) -> None:
+    environment = without_desktop() | env
     os.environ.clear()
     os.environ.update(environment)
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), 2)
@@ -126,6 +126,7 @@ class _Trial:
         self._start_secs = 0.0
         daemon.config.write_text('window_secs = 3600\nsources.disabled = ["pressure", "system"]')
         (folder / "forker.py").write_text(_FORKER)
+        list_in_menu(folder, *_APPS)
         for name in _APPS[:-1]:
             daemon.scope.start(sleeper(folder, name), 86_400, score=KEEPABLE)
         self._forker = daemon.scope.start(sys.executable, folder / "forker.py", score=KEEPABLE)
@@ -166,7 +167,9 @@ class _Trial:
     def _spawn(self) -> Any:
         command = self._daemon.command("--no-daemon")
         arguments = command[command.index("--scope") :]
-        process = _FORKS.Process(target=_serve, args=(arguments, self._daemon.log))
+        process = _FORKS.Process(
+            target=_serve, args=(arguments, self._daemon.log, self._daemon.env)
+        )
         with _REAPING:
             process.start()
         return process

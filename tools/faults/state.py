@@ -17,7 +17,7 @@ from dipecs_core.stores.recovery.salvage import FULL_CHECK_BYTES
 from dipecs_daemon.control import Keep, Undo, Warm
 from dipecs_daemon.control.client import daemon_answers
 from dipecs_daemon.paths import DaemonPaths
-from tests.support.daemon import KEEPABLE, oom_score, scoped_daemon, sleeper, wait_for
+from tests.support.daemon import KEEPABLE, list_in_menu, oom_score, scoped_daemon, sleeper, wait_for
 from tests.support.damage import PAGE, overwrite, root_of
 from tests.support.desktop import without_desktop
 from tools.faults.checks import all_of, comes_true
@@ -37,6 +37,7 @@ class _Case:
         daemon.config.write_text(_CONFIG)
         self.database: Path = daemon.state / "dipecs.db"
         self.checks: dict[str, bool] = {}
+        list_in_menu(folder, "a", "b")
         self._pids = [
             daemon.scope.start(sleeper(folder, name), 3600, score=KEEPABLE) for name in ("a", "b")
         ]
@@ -50,7 +51,10 @@ class _Case:
         daemon = self.daemon
         with daemon.log.open("a") as log:
             daemon.process = subprocess.Popen(
-                daemon.command("--no-daemon"), stderr=log, env=without_desktop(), umask=0
+                daemon.command("--no-daemon"),
+                stderr=log,
+                env=without_desktop() | daemon.env,
+                umask=0,
             )
 
         def socket() -> Path | None:

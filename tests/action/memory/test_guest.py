@@ -99,14 +99,15 @@ def has_sys_resource():
 
 def test_no_score_goes_below_zero_even_with_the_right_to(world):
     app = world.start("a")
-    assert (world.keep("a", None).outcome, score(app.pid)) == (Outcome.UNSUPPORTED, 0)
+    assert ("cannot be lowered" in world.keep("a", None).detail, score(app.pid)) == (True, 0)
 
 
 def test_an_app_with_one_process_under_roots_minimum_is_not_lowered_in_part(world):
     free, bound = world.start("a", score=700), world.start("a")
     Path(f"/proc/{bound.pid}/oom_score_adj").write_text("700")
     effect = world.keep("a", None)
-    assert (effect.outcome, "refused" in effect.detail) == (Outcome.UNSUPPORTED, True)
+    assert "cannot be lowered" in effect.detail
+    assert "refused" in effect.detail
     assert (score(free.pid), score(bound.pid), world.journal.rows) == (700, 700, {})
 
 

@@ -17,6 +17,7 @@ from dipecs_spec.decisions.actions import Outcome
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute, SkipReason
 from dipecs_spec.host.processes import ProcessId
 from tests.support.authorize import authorized
+from tests.support.daemon import list_in_menu, scoped_daemon, sleeper
 from tests.support.memory_world import World, identify, score, set_score
 from tests.support.needs import need_programs, need_root
 from tests.support.plain_user import NOBODY, as_nobody
@@ -70,11 +71,13 @@ def test_an_app_moves_as_a_whole_and_keeps_its_inner_order(world):
     world.keep("browser", None)
     assert [score(each.pid) for each in browser] == [KEPT, KEPT + 100]
     browser.append(world.start("browser"))
-    assert world.keep("browser", None).outcome is Outcome.UNSUPPORTED
+    assert "cannot be lowered" in world.keep("browser", None).detail
     assert [score(each.pid) for each in browser] == [HIGH, HIGH + 100, 0]
 
 
-@pytest.fixture(params=["service", "desktop", "protected", "another user's", "user manager"])
+@pytest.fixture(
+    params=["service", "agent", "desktop", "protected", "another user's", "user manager"]
+)
 def bystander(request, world, tmp_path):
     """Starts a process that must stay the later victim, as if it had the given score."""
 
@@ -82,6 +85,8 @@ def bystander(request, world, tmp_path):
         match request.param:
             case "service":
                 world.start(None, score=own)
+            case "agent":
+                world.enter(world.start(None, score=own).pid, "ssh-agent", is_listed=False)
             case "desktop":
                 world.start("panel", is_desktop=True, score=own)
             case "protected":
@@ -107,8 +112,20 @@ def test_the_keep_command_says_that_it_cannot_go_under_a_bystander(world, bystan
     bystander(200)
     app = world.start("a", score=200)
     effect = world.keep("a", None)
-    assert (effect.outcome, "stays at 200" in effect.detail) == (Outcome.UNSUPPORTED, True)
+    assert (effect.outcome, world.survey(focused="a")["a"].spared is None) == (Outcome.DONE, False)
+    assert "reclaim alone, but its OOM score cannot be lowered: it stays at 200" in effect.detail
     assert (score(app.pid), world.journal.rows) == (200, {})
+
+
+def test_a_program_outside_the_menu_may_go_first_once_it_has_had_the_focus(world):
+    app = world.start("a", score=HIGH)
+    world.enter(world.start(None, score=HIGH).pid, "game", is_listed=False)
+    world.keep("a", None)
+    assert score(app.pid) == HIGH
+    for focused in ("game", "a"):
+        world.survey(focused=focused)
+    world.keep("a", None)
+    assert score(app.pid) == KEPT
 
 
 def test_the_keep_command_ends_when_a_newcomer_would_be_the_earlier_victim(world, bystander):
@@ -281,3 +298,17 @@ def test_a_score_that_changes_while_it_is_read_is_one_score_or_the_other():
                 assert {process.score() for _ in range(20_000)} <= {1, 100}
         finally:
             flipper.kill()
+
+
+def test_a_daemon_lets_only_apps_in_the_menu_go_first(tmp_path):
+    with scoped_daemon(tmp_path) as daemon:
+        programs = [sleeper(tmp_path, name) for name in ("editor", "browser", "gvfsd")]
+        list_in_menu(tmp_path, "browser")
+        daemon.start()
+        editor, _, service = map(daemon.launch, programs)
+        kept = daemon.cli("keep", "editor")
+        assert (kept.returncode, score(editor)) == (0, HIGH)
+        assert "but its OOM score cannot be lowered" in " ".join(kept.stdout.split())
+        set_score(service, 0)
+        daemon.cli("keep", "editor")
+        assert score(editor) == KEPT

@@ -4,12 +4,15 @@ import ctypes
 import os
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
+import attrs
 import psutil
 import pytest
 
-from tests.support.daemon import wait_for
+from dipecs_core.stores import Database, RecordStore
+from dipecs_daemon.control import Keep
+from tests.support.daemon import scoped_daemon, sleeper, wait_for
 from tests.support.memory_world import World, score, set_score
 from tests.support.needs import need_programs, need_root
 from tests.support.old_journal import left_by_0_4_0
@@ -121,3 +124,30 @@ def calls_of_an_undo(apps):
 
 def test_ten_times_the_apps_take_at_most_ten_times_the_work_to_undo():
     assert calls_of_an_undo(100) <= 10 * calls_of_an_undo(10)
+
+
+@pytest.mark.parametrize("raised_in_this_boot", [True, False])
+def test_a_score_with_no_journal_entry_is_reported_and_never_changed(tmp_path, raised_in_this_boot):
+    """0.4.0 deleted its journal at a clean exit, whatever it had failed to restore."""
+    with scoped_daemon(tmp_path) as daemon:
+        agent = daemon.scope.start(sleeper(tmp_path, "agent"), 600, score=487)
+        daemon.start()
+        daemon.launch(sleeper(tmp_path, "editor"))
+        record = daemon.call(Keep(app="editor"))
+        daemon.stop()
+        [result] = record.results
+        result = attrs.evolve(result, evidence=attrs.evolve(result.evidence, others_raised=1))
+        time_ms = record.time_ms if raised_in_this_boot else int(psutil.boot_time() - 60) * 1000
+        with closing(Database(daemon.state / "dipecs.db")) as database:
+            old = attrs.evolve(record, record_id="old", time_ms=time_ms, results=(result,))
+            RecordStore(database).add(old)
+
+        def reported():
+            return [line for line in daemon.status().unrestored if f"(pid {agent})" in line]
+
+        daemon.start()
+        assert daemon.cli("undo").returncode == raised_in_this_boot
+        assert (len(reported()), score(agent)) == (raised_in_this_boot, 487)
+        assert bool(daemon.status().changes) == raised_in_this_boot
+        set_score(agent, 0)
+        assert not reported()

@@ -35,7 +35,7 @@ def test_a_daemon_starts_on_a_full_disk_and_changes_nothing_until_there_is_room(
     daemon.state.mkdir()
     command = ["unshare", "-m", "sh", "-c", _FULL, daemon.state, *daemon.command("--no-daemon")]
     with daemon.log.open("a") as log:
-        daemon.process = subprocess.Popen(command, stderr=log, env=without_desktop())
+        daemon.process = subprocess.Popen(command, stderr=log, env=without_desktop() | daemon.env)
     inside = Path(f"/proc/{daemon.process.pid}/root{daemon.state}")
     daemon.socket = inside / "control.sock"
     wait_for(lambda: "is ready" in daemon.log.read_text(), 60)

@@ -22,7 +22,14 @@ from dipecs_daemon.control.messages import (
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_daemon.pipeline.approvals import APPROVAL_SECS, Approvals
 from dipecs_spec.decisions.intents import ActionType, SuggestedAction
-from tests.support.daemon import foreground, notification, oom_score, sleeper, wait_for
+from tests.support.daemon import (
+    foreground,
+    list_in_menu,
+    notification,
+    oom_score,
+    sleeper,
+    wait_for,
+)
 from tests.support.damage import alter_record
 from tests.support.events import intent
 
@@ -32,6 +39,7 @@ def two_apps(daemon, tmp_path):
     """Starts the daemon and two apps, and returns whether their scores are still the same."""
 
     def start(config=""):
+        list_in_menu(tmp_path, "alpha", "zq7beta")
         daemon.start(config=config)
         pids = [daemon.launch(sleeper(tmp_path, name)) for name in ("alpha", "zq7beta")]
         return lambda: oom_score(pids[0]) == oom_score(pids[1])

@@ -9,7 +9,7 @@ import pytest
 
 from dipecs_daemon.control import messages
 from tests.support import events
-from tests.support.daemon import DIPECS, oom_score, scoped_daemon, sleeper, wait_for
+from tests.support.daemon import DIPECS, list_in_menu, oom_score, scoped_daemon, sleeper, wait_for
 from tests.support.needs import need_programs
 from tests.support.plain_user import public_folder
 from tests.support.users import ONE, OTHER, call_as, in_a_namespace, refusal
@@ -28,6 +28,7 @@ def daemon(folder):
 
 
 def test_each_user_sees_feeds_and_acts_on_their_own_alone(daemon, folder):
+    list_in_menu(folder, "spare")
     daemon.start()
     mine, spare = (daemon.launch(sleeper(folder, name), user=ONE) for name in ("mine", "spare"))
     theirs = daemon.launch(sleeper(folder, "theirs"), user=OTHER, score=0)
@@ -111,6 +112,7 @@ def test_beside_a_system_daemon_a_users_daemon_only_feeds_it_hints(folder):
 
 
 def test_roots_undo_pause_and_forget_reach_users_who_have_no_seat(daemon, folder):
+    list_in_menu(folder, "spare")
     daemon.start()
     mine, spare = (daemon.launch(sleeper(folder, name), user=ONE) for name in ("zq7", "spare"))
     call_as(ONE, daemon, messages.Keep(app="zq7"))

@@ -19,6 +19,7 @@ from dipecs_daemon.control.messages import GetStatus, Keep, Release, Warm
 from dipecs_daemon.paths import SYSTEM_SOCKET
 from dipecs_daemon.service import trust
 from dipecs_daemon.service.units import units_of
+from dipecs_spec import Outcome
 from tests.support.daemon import KEEPABLE
 from tests.support.memory_world import set_score
 from tests.support.pagecache import evict, resident_fraction
@@ -149,7 +150,8 @@ def test_a_users_app_is_kept(ann):
     pid = ann.start("editor", "dd", HOG.format("editor"))
     before = score(pid)
     [result] = ann.call(Keep(app="editor")).results
-    assert (result.outcome, score(pid)) == ("Unsupported", before), "her services have that score"
+    assert (result.outcome, score(pid)) == (Outcome.DONE, before), "her services have that score"
+    assert "cannot be lowered" in result.detail
     assert result.evidence.memory_low_bytes > 15 * 2**20
     set_score(pid, KEEPABLE)
     assert ann.call(Keep(app="editor")).outcome == "acted"

@@ -147,6 +147,7 @@ async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) ->
         undo: Callable[[], int] = (lambda: 0) if options.dry_run else machine.leases.undo
         if left_over := undo():
             log.info("undid %d changes that the last run left behind", left_over)
+        machine.leases.look_for_strays(machine.records.keeps_since)
         try:
             # The nurseries end from the inside out, so the last window is decided and written.
             async with trio.open_nursery() as outputs, trio.open_nursery() as core:

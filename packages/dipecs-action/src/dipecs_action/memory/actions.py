@@ -80,8 +80,10 @@ class MemoryActions:
     ) -> tuple[AppMemory, ...]:
         if resources:
             self._keeper.total_bytes = resources.total_bytes
+        running = self._resolver.running()
+        self._keeper.note_focus(focused, running)
         return await self._monitor.survey(
-            self._resolver.running(),
+            running,
             [prediction.app for prediction in forecast],
             focused,
             self.settings,

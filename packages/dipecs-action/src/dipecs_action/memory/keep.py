@@ -46,6 +46,7 @@ class Keeper:
         self.total_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._uid = uid
         self._leases = leases
+        self._focused: set[str] = set()
         self._forget()
         leases.when_undone(uid, self._forget)
 
@@ -54,6 +55,9 @@ class Keeper:
         self._commanded: dict[str, int] = {}
         self._previous: _Claim | None = None
         self._protected: dict[str, Sequence[Cgroup]] = {}
+
+    def note_focus(self, app: str | None, running: Apps) -> None:
+        self._focused = running.keys() & {*self._focused, app or ""}
 
     def rank(self, app: str) -> int | None:
         now = self._leases.clock()
@@ -95,7 +99,11 @@ class Keeper:
         try:
             self._protect_all(running)
             lowering = self._leases.lower_scores(
-                app, self._uid, settings.protected, expires_boot_ms=self._commanded[app]
+                app,
+                self._uid,
+                settings.protected,
+                self._focused,
+                expires_boot_ms=self._commanded[app],
             )
         except JournalError:
             self._commanded = others
@@ -105,9 +113,12 @@ class Keeper:
         evidence = self._evidence(app, score, running, settings)
         if lowering is Lowering.DONE:
             return Effect(Outcome.DONE, self._low_caveat(app), evidence)
-        stays = f"its OOM score stays at {evidence.new_score}, since {_OBSTACLES[lowering]}"
-        detail = "; ".join(filter(None, (stays, _LEFT_ALONE, self._low_caveat(app))))
-        return Effect(Outcome.UNSUPPORTED, detail, evidence if evidence.memory_low_bytes else None)
+        stays = f"it stays at {evidence.new_score}, since {_OBSTACLES[lowering]}"
+        shield = "the kernel's reclaim" if evidence.memory_low_bytes else "DiPECS's reclaim alone"
+        partly = f"it is protected from {shield}, but its OOM score cannot be lowered: {stays}"
+        return Effect(
+            Outcome.DONE, "; ".join(filter(None, (partly, self._low_caveat(app)))), evidence
+        )
 
     def _expiry(self, settings: MemorySettings) -> int:
         return self._leases.clock() + settings.lease_secs * 1000

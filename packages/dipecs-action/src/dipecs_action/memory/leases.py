@@ -17,9 +17,10 @@ from dipecs_action.linux.cgroups import Cgroup, plan_low, restore_low
 from dipecs_action.memory import oom_scores
 from dipecs_action.memory.bystanders import lowest_safe_score
 from dipecs_action.memory.oom_scores import InheritedScores
+from dipecs_action.memory.stray_scores import KeepsSince, find_strays, stray_warnings
 from dipecs_spec.fields import app_id
 from dipecs_spec.host.leases import Change, Lease, LowChange, Score, ScoreChange, Shift
-from dipecs_spec.host.processes import ProcessTable
+from dipecs_spec.host.processes import AppProcess, ProcessTable
 from dipecs_spec.protocols.catalog import Table
 
 _log = logging.getLogger(__name__)
@@ -67,6 +68,9 @@ class LeaseTable:
         self._held: dict[str, Lease] = {}
         #: Each user's protected apps, as of their last ``dipecs keep``.
         self._protected: dict[int, Collection[str]] = {}
+        #: Each user's apps that have had the focus, as of their last ``dipecs keep``.
+        self._focused: dict[int, Collection[str]] = {}
+        self._strays: dict[int, list[Score]] = {}
         self._next_check_ms = 0
         self._listeners: dict[int, Callable[[], None]] = {}
         self._sleep = trio.CancelScope()
@@ -106,23 +110,47 @@ class LeaseTable:
         return [lease for lease in own if lease.app != _NO_APP or any(_unrestored_warnings(lease))]
 
     def unrestored(self, uid: int) -> Sequence[str]:
-        """A sentence for each live process whose score the kernel would not let us put back."""
+        """A sentence for each live process whose score could not be put back."""
         own = (lease for lease in self._leftover.values() if lease.uid == uid)
-        return [sentence for lease in own for sentence in _unrestored_warnings(lease)]
+        refused = [sentence for lease in own for sentence in _unrestored_warnings(lease)]
+        return refused + self._stray_warnings(uid)
+
+    def count(self, uid: int) -> int:
+        """How many changes are in force, with or without a journal entry."""
+        return len(self.active(uid)) + len(self._stray_warnings(uid))
+
+    def look_for_strays(self, keeps_since: KeepsSince) -> None:
+        """Note the scores that release 0.4.0 may have left. Call it after the first undo."""
+        self._strays = find_strays(keeps_since)
+        for uid in self._strays:
+            for sentence in self._stray_warnings(uid):
+                _log.warning("%s", sentence)
+
+    def _stray_warnings(self, uid: int) -> list[str]:
+        changes = _score_changes(self._leftover).values()
+        filed = {score.process for change in changes for score in change.scores}
+        return list(stray_warnings(x for x in self._strays.get(uid, ()) if x.process not in filed))
 
     def when_undone(self, uid: int, listener: Callable[[], None]) -> None:
         self._listeners[uid] = listener
 
     def lower_scores(
-        self, app: str, uid: int, protected: Collection[str], *, expires_boot_ms: int
+        self,
+        app: str,
+        uid: int,
+        protected: Collection[str],
+        focused: Collection[str],
+        *,
+        expires_boot_ms: int,
     ) -> Lowering:
         """Lower all of an app's OOM scores or none. Raises ``JournalError``.
 
-        Only the user's other apps can become the earlier victim, and not the ``protected`` ones.
+        Only the user's apps that are in the menu or were ``focused`` can become the earlier
+        victim, and not the ``protected`` ones. Any other program may be a service.
         """
         held = _score_changes({k: x for k, x in self._held.items() if (x.uid, x.app) == (uid, app)})
         key, before = next(iter(held.items()), ("", oom_scores.new_change()))
-        self._protected[uid] = protected
+        self._protected[uid], self._focused[uid] = protected, focused
         floor = self._floor(uid, {app: before}, _HEADROOM)
         processes = self._processes.running(uid).get(app, ())
         inherited = InheritedScores(self._leftover | self._held, self._processes)
@@ -145,7 +173,7 @@ class LeaseTable:
             process.id.pid
             for app, processes in running.items()
             for process in processes
-            if app in kept or not (process.is_desktop or app in self._protected[uid])
+            if app in kept or self._may_go_first(process, uid)
         }
         return lowest_safe_score(
             [process for app in kept for process in running.get(app, ())],
@@ -155,6 +183,10 @@ class LeaseTable:
             scope=getattr(self._processes, "scope", None),
             growth=growth,
         )
+
+    def _may_go_first(self, process: AppProcess, uid: int) -> bool:
+        is_app = process.is_listed or process.app in self._focused[uid]
+        return is_app and not (process.is_desktop or process.app in self._protected[uid])
 
     def _unsafe(self, uid: int) -> dict[str, Lease]:
         """The leases whose lowered score would now get a bystander killed first."""

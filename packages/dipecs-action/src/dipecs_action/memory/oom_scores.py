@@ -199,7 +199,7 @@ def restore(
     for _ in range(_MAX_SWEEPS if written else 0):
         restored = 0
         # Children go first, since an orphan's score is what links its descendants to a lease.
-        for holder in _holders(written):
+        for holder in holders(written):
             with suppress(OSError), open_process(holder, None) as process:
                 now = process.score()
                 if (origin := inherited.origin(process, now)) and origin.key in changes:
@@ -228,7 +228,7 @@ def name_if_unrestored(score: Score) -> bytes | None:
     return None
 
 
-def _holders(scores: Collection[int]) -> list[ProcessId]:
+def holders(scores: Collection[int]) -> list[ProcessId]:
     """The processes that have one of these scores, youngest first. A zombie's does not matter."""
     found = []
     for pid in all_pids():

@@ -25,6 +25,7 @@ class Launch:
     began: float | None
     has_entry: bool
     is_desktop: bool
+    is_listed: bool = False
     #: The app id, Flatpak unit and install folder, by which orphans are matched to it.
     lookup_keys: tuple[str, ...] = attrs.field(default=(), repr=False)
     members: dict[int, AppProcess] = attrs.Factory(dict)

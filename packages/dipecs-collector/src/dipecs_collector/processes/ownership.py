@@ -115,6 +115,7 @@ def assign_launch(
         began=began,
         has_entry=entry is not None or program.is_package or node.unit.is_flatpak,
         is_desktop=is_desktop,
+        is_listed=bool(entry and entry.is_listed),
     )
     node.owns &= not launch.is_desktop
     launch.members[node.id.pid] = AppProcess(
@@ -123,6 +124,7 @@ def assign_launch(
         uid=node.uid,
         executable=program.executable,
         is_desktop=launch.is_desktop,
+        is_listed=launch.is_listed,
     )
     if launch.root == node.id.pid or launch.app == app:
         launches.add_keys(launch, _lookup_keys(node, program, launch.app))

@@ -15,6 +15,7 @@ from dipecs_core.stores.zlib_dictionary import ZLIB_DICTIONARY
 from dipecs_spec.codec import FormatError, from_json, to_json, unstructure
 from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord
 from dipecs_spec.decisions.warming import Settlement
+from dipecs_spec.evidence import Kept
 from dipecs_spec.fields import Owner
 
 _BATCH = 25
@@ -181,6 +182,13 @@ class RecordStore:
                     if record is None or not all(result.is_intact for result in record.results)
                 ),
             )
+
+    def keeps_since(self, owner: Owner, since_ms: int) -> Iterator[Kept]:
+        """Yield the evidence of an owner's keeps."""
+        query = "SELECT body, reasoning FROM decisions WHERE owner = ? AND time_ms >= ?"
+        for stored in self._database.read(query, owner, since_ms):
+            if '"Kept"' in (text := _inflate(*stored)) and (record := _parse(text)):
+                yield from (x.evidence for x in record.results if isinstance(x.evidence, Kept))
 
     def outcomes(self, owner: Owner | None) -> dict[str, int]:
         """Count the kept records by outcome."""

@@ -197,7 +197,7 @@ class Pipelines:
             paused=pipeline.pause.is_on,
             focused=focused,
             running=tuple(sorted(self._tracker.running(uid))) if self.is_live else (),
-            changes=len(self._machine.leases.active(uid)),
+            changes=self._machine.leases.count(uid),
             waiting=tuple(each for p in self.controlled_by(uid) for each in p.waiting()),
             unrestored=self.unrestored(uid),
         )

@@ -20,13 +20,17 @@ class ProcessId:
 
 @attrs.frozen(kw_only=True)
 class AppProcess:
-    """A process of an app. ``is_desktop`` marks a compositor, panel, sound or message server."""
+    """A process of an app. ``is_desktop`` marks a compositor, panel, sound or message server.
+
+    ``is_listed`` says that the app has a desktop entry which menus show.
+    """
 
     id: ProcessId
     app: str
     uid: int
     executable: str | None = attrs.field(repr=False)
     is_desktop: bool = False
+    is_listed: bool = False
 
 
 class ProcessTable(Protocol):
