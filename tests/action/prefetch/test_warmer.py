@@ -389,7 +389,7 @@ def test_a_load_knows_what_it_read_also_where_residency_is_hidden():
         file = cold_file(folder / "library", 8 * MIB)
 
         def session():
-            prewarm(warmer(entry(file, (0, 3 * MIB))))
+            prewarm(warmer(entry(file, (0, 5 * MIB // 2))))
             subject = warmer(entry(file))
             prewarm(subject)
             return subject.fetched.files
@@ -397,8 +397,8 @@ def test_a_load_knows_what_it_read_also_where_residency_is_hidden():
         [hidden] = as_nobody(session)
         evict(file)
         [visible] = session()
-    assert (visible.ranges, visible.cached_bytes) == (((3 * MIB, 5 * MIB),), 0)
-    assert (hidden.ranges, hidden.cached_bytes) == (((2 * MIB, 6 * MIB),), MIB)
+    assert (visible.ranges, visible.cached_bytes) == (((5 * MIB // 2, 11 * MIB // 2),), 0)
+    assert (hidden.ranges, hidden.cached_bytes) == (((2 * MIB, 6 * MIB),), MIB // 2)
 
 
 def test_a_dead_fuse_mount_is_never_touched(tmp_path):

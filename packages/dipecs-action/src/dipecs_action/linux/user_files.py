@@ -1,10 +1,13 @@
 """Opening files on a user's behalf: only regular files, on local disks, that they may read."""
 
+import copy
 import errno
 import fcntl
+import itertools
 import os
 import pwd
 import stat
+from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -16,6 +19,7 @@ from dipecs_spec.host.mounts import MountTable
 
 _MAX_LINKS = 40
 _NOBODY = 65534
+_MAX_LISTED = 20_000
 
 
 def _credentials(uid: int) -> Credentials:
@@ -26,6 +30,12 @@ def _credentials(uid: int) -> Credentials:
     return Credentials(uid, user.pw_gid, tuple(os.getgrouplist(user.pw_name, user.pw_gid)))
 
 
+def _keep_access_time(fd: int) -> None:
+    """Mail readers and cleaners of old files take a new access time for the user's doing."""
+    with suppress(PermissionError):  # only the owner and root may keep it
+        fcntl.fcntl(fd, fcntl.F_SETFL, os.O_NONBLOCK | os.O_NOATIME)
+
+
 class UserFiles:
     """Opens files with a user's rights. It caches mounts, so make one for each job and thread."""
 
@@ -33,9 +43,18 @@ class UserFiles:
         self.mounts = MountTable(Path("/proc/self/mountinfo").read_bytes())
         self._user = None if uid == os.geteuid() else _credentials(uid)
         self._folders: dict[str, str] = {}
+        self._not_links: set[str] = set()
 
     def _as_user(self) -> AbstractContextManager[None]:
         return self._user.assumed() if self._user else nullcontext()
+
+    @contextmanager
+    def assumed(self) -> Iterator["UserFiles"]:
+        """Take the user's rights once, for this thread and those that it starts meanwhile."""
+        with self._as_user():
+            files = copy.copy(self)
+            files._user = None
+            yield files
 
     def hides_residency(self, fd: int, size: int) -> bool:
         """Whether we act for another user, from whom the kernel hides this file's residency."""
@@ -58,8 +77,11 @@ class UserFiles:
             if name == "..":
                 real = real.rpartition("/")[0]
             elif name not in ("", "."):
-                step = self._checked(f"{real}/{name}")
-                if not stat.S_ISLNK(os.lstat(step).st_mode):
+                step = f"{real}/{name}"
+                if step in self._not_links or not stat.S_ISLNK(
+                    os.lstat(self._checked(step)).st_mode
+                ):
+                    self._not_links.add(step)
                     real = step
                     continue
                 if (links := links + 1) > _MAX_LINKS:
@@ -74,15 +96,35 @@ class UserFiles:
             raise OSError(errno.EREMOTE, "not on a local disk")
         return path
 
-    @contextmanager
-    def open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
-        """Open a regular file, not a symlink, with readahead off. Raises ``OSError``."""
+    def _located(self, path: str) -> str:
         folder, _, name = path.rpartition("/")
         if not path.startswith("/") or "\0" in name:
             raise OSError(errno.EINVAL, "not an absolute path")
         if folder not in self._folders:
             self._folders[folder] = self.real_path(f"{folder}/").rstrip("/")
-        path = self._checked(f"{self._folders[folder]}/{name}")
+        return self._checked(f"{self._folders[folder]}/{name}")
+
+    def look_up(self, path: str) -> None:
+        """Have the kernel cache this name's inode, or that there is none."""
+        with suppress(OSError):
+            path = self._located(path)
+            with self._as_user():
+                if stat.S_ISLNK(os.lstat(path).st_mode):
+                    os.readlink(path)  # noqa: PTH115 (a long target has a block of its own)
+
+    def list_folder(self, path: str) -> None:
+        """Have the kernel cache this folder's entries."""
+        with suppress(OSError):
+            path = self.real_path(path)
+            with self._as_user(), opened(path, os.O_DIRECTORY | os.O_NOFOLLOW) as fd:
+                _keep_access_time(fd)
+                with os.scandir(fd) as entries:
+                    deque(itertools.islice(entries, _MAX_LISTED), maxlen=0)
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
+        """Open a regular file, not a symlink, with readahead off. Raises ``OSError``."""
+        path = self._located(path)
         # Opening a device or a FIFO has effects of its own. O_PATH has none, and reopening that
         # descriptor leaves no moment in which to swap the file.
         with self._as_user(), opened(path, os.O_PATH | os.O_NOFOLLOW) as handle:
@@ -92,9 +134,7 @@ class UserFiles:
             # O_NONBLOCK: do not wait for the holder of a lease.
             fd = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
         try:
-            # Mail readers and cleaners of old files take a new access time for the user's doing.
-            with suppress(PermissionError):  # only the owner and root may keep it
-                fcntl.fcntl(fd, fcntl.F_SETFL, os.O_NONBLOCK | os.O_NOATIME)
+            _keep_access_time(fd)
             os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
             yield fd, status
         finally:

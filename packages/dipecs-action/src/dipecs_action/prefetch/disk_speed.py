@@ -23,7 +23,7 @@ class DiskSpeed:
 
     @property
     def rotates(self) -> bool:
-        return self.secs_per_seek >= 2e-3
+        return self.secs_per_seek >= 1.5e-3
 
     def launch_secs(self, length: int) -> float:
         """How long a launch would wait for one missing range."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import attrs
@@ -43,7 +43,7 @@ class LaunchActivity:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._launches: dict[str, _Launch] = {}
-        self._read_aheads: dict[str, Callable[[], bool]] = {}
+        self._read_aheads: set[str] = set()
 
     def began(self, root: AppProcess) -> None:
         self._drop_old()
@@ -56,16 +56,16 @@ class LaunchActivity:
         return self._launches[app].latest_root if app in self._launches else None
 
     @contextmanager
-    def reading_ahead(self, app: str, is_cold: Callable[[], bool]) -> Iterator[None]:
+    def reading_ahead(self, app: str) -> Iterator[None]:
         """Count a read-ahead as the app's own reading, which it hides."""
-        self._read_aheads[app] = is_cold
+        self._read_aheads.add(app)
         try:
             yield
         finally:
-            self._read_aheads.pop(app, None)
+            self._read_aheads.discard(app)
 
     def is_read_ahead(self, app: str) -> bool:
-        return app in self._read_aheads and self._read_aheads[app]()
+        return app in self._read_aheads
 
     def reading(self) -> list[str]:
         """The apps that are starting, and have just read from storage."""

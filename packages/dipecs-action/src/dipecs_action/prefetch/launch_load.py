@@ -2,44 +2,47 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-
-import attrs
 
 from dipecs_action.linux.page_cache import disk_address
 from dipecs_action.linux.thread_settings import highest_io_priority
 from dipecs_action.linux.user_files import UserFiles
-from dipecs_action.prefetch.disk_speed import Disks, DiskSpeed
-from dipecs_action.prefetch.loader import still_wanted
-from dipecs_action.prefetch.read_queue import Piece, ReadQueue, cut, start_read
-from dipecs_spec.evidence import ReadAhead
+from dipecs_action.prefetch.disk_speed import Disks
+from dipecs_action.prefetch.loader import Lookup, lookups, still_wanted
+from dipecs_action.prefetch.read_queue import Piece, ReadQueue, cut
 from dipecs_spec.host.mounts import Mount
-from dipecs_spec.host.ranges import first, intersect, subtract, total
-from dipecs_spec.profiles import MAX_PROFILE_BYTES, MAX_PROFILE_FILES, FileRanges
+from dipecs_spec.host.ranges import Ranges, first, intersect, merge, subtract, total
+from dipecs_spec.profiles import MAX_PROFILE_BYTES, FileRanges, LaunchProfile, in_order_of_use
 
-_SAMPLES = 12
+#: The app works through the first sweep's bytes while the second is planned.
+FIRST_SWEEP_BYTES = 32 << 20
+_SWEEP_BYTES = 256 << 20  # another app's sweep waits for no more than this
+# A read by the app costs two seeks, and waits for what is in flight. So a deep queue lets few in.
 _SWEEP_DEPTH_BYTES = 16 << 20
 _FLASH_DEPTH_BYTES = 4 << 20
-_LOOKUP_THREADS = 8
-_SMALLEST_STAGE_BYTES = 4 << 20
+_GAP_BYTES = 128 << 10  # it passes under the head anyway
+_LOOKUP_THREADS = 8  # folders and inodes cannot be read without waiting
 
 
 class LaunchLoad:
-    """One read-ahead. It goes through the profile in stages, as far as ``allow`` lets it."""
+    """One read-ahead. It goes as far as ``allow`` lets it, in stages of at most ``stage_bytes``."""
 
-    def __init__(self, wanted: Sequence[FileRanges], uid: int, disks: Disks) -> None:
-        self.is_cold = self.is_waiting = self.is_stopped = False
+    def __init__(self, profile: LaunchProfile, disks: Disks, stage_bytes: int) -> None:
+        self.is_waiting = False
+        self.paths: set[str] = set()
         self.read_bytes = 0
-        self._wanted = list(wanted[:MAX_PROFILE_FILES])
-        self._uid = uid
+        #: How long the app would have waited for these bytes, less the time that they took.
+        self.saved_secs = 0.0
+        self._profile = profile
         self._disks = disks
+        self._stage_bytes = stage_bytes
+        self._disk: Mount | None = None
         self._allowed_bytes = 0
+        self._is_stopped = False
         self._changed = threading.Condition()
-        self._read: list[tuple[Piece, int]] = []
-        self._speed: DiskSpeed | None = None
-        self._secs = 0.0
 
     def allow(self, read_bytes: int) -> None:
         """Set how much may be read in all. Any thread may call this, and ``stop``."""
@@ -49,108 +52,106 @@ class LaunchLoad:
 
     def stop(self) -> None:
         with self._changed:
-            self.is_stopped = True
+            self._is_stopped = True
             self._changed.notify()
 
-    def evidence(self, used_bytes: int) -> ReadAhead:
-        read, speed = list(self._read), self._speed
-        on_demand = sum(speed.launch_secs(length) for _, length in read) if speed else 0
-        saved_secs = on_demand * min(1, used_bytes / (self.read_bytes or 1)) - self._secs
-        return ReadAhead(
-            files=len({piece.path for piece, _ in read}),
-            read_bytes=self.read_bytes,
-            saved_ms=max(0, int(1000 * saved_secs)),
-        )
+    def run(self, uid: int) -> None:
+        with highest_io_priority(), UserFiles(uid).assumed() as files:
+            largest = max(self._profile.files, key=lambda file: total(file.ranges))
+            self._disk = files.mounts.holder(largest.path)
+            parts = deque(in_order_of_use(self._profile))
+            pending = lookups(self._profile)
+            with ThreadPoolExecutor(_LOOKUP_THREADS) as pool:
+                if self._disks.speed(self._disk).rotates:
+                    self._sweep(parts, pending, files, pool)
+                elif self._wait_for_room():
+                    pool.submit(self._look_up, pending, files)
+                    pieces = (self._pieces(file, ranges, files) for file, ranges in parts)
+                    self._read((piece for some in pieces for piece in some), files)
 
-    def run(self) -> None:
-        files = UserFiles(self._uid)
-        if not any(_is_missing(file, offset, files) for file, offset in _samples(self._wanted)):
-            return
-        self.is_cold = True
-        disk = files.mounts.holder(max(self._wanted, key=lambda file: total(file.ranges)).path)
-        with highest_io_priority():
-            while self._wanted and (room := self._wait_for_room()):
-                self._load_stage(self._take(room), files, disk)
+    def _sweep(
+        self,
+        parts: deque[tuple[FileRanges, Ranges]],
+        pending: Sequence[Lookup],
+        files: UserFiles,
+        pool: ThreadPoolExecutor,
+    ) -> None:
+        """Read each stage's folders and inodes, and then its data in disk order."""
+        size = FIRST_SWEEP_BYTES
+        while parts and self._wait_for_room():
+            stage = _take(parts, min(size, self._stage_bytes))
+            began = time.monotonic()
+            with self._disks.head(self._disk):
+                # Inodes lie in the order of their numbers.
+                stage.sort(key=lambda part: part[0].inode)
+                found = pool.map(lambda part: self._pieces(*part, files, rotates=True), stage)
+                if size != FIRST_SWEEP_BYTES or not parts:
+                    list(pool.map(lambda one: self._look_up([one], files), sorted(pending)))
+                    pending = ()
+                pieces = sorted(piece for some in found for piece in some)
+            self.saved_secs -= time.monotonic() - began
+            self._read(pieces, files, rotates=True)
+            size = _SWEEP_BYTES
 
-    def _wait_for_room(self) -> int:
+    def _read(self, pieces: Iterable[Piece], files: UserFiles, *, rotates: bool = False) -> None:
+        depth = _SWEEP_DEPTH_BYTES if rotates else _FLASH_DEPTH_BYTES
+        head = self._disks.head(self._disk) if rotates else threading.Lock()
+        ahead = iter(pieces)
+        piece = next(ahead, None)
+        while piece and self._wait_for_room():
+            with head, ReadQueue(files, depth, self._note) as queue:
+                began, before = time.monotonic(), self.read_bytes
+                while piece and self._has_room() and not self._is_stopped:
+                    queue.submit(piece)
+                    piece = next(ahead, None)
+                queue.drain()
+                secs = time.monotonic() - began
+            self.saved_secs -= secs
+            self._disks.measured(self._disk, self.read_bytes - before, queue.seeks, secs)
+
+    def _has_room(self) -> bool:
+        return self.read_bytes < self._allowed_bytes
+
+    def _wait_for_room(self) -> bool:
+        """False once the load is stopped."""
         with self._changed:
             self.is_waiting = True
-            self._changed.wait_for(
-                lambda: (
-                    self.is_stopped
-                    or self._allowed_bytes - self.read_bytes >= _SMALLEST_STAGE_BYTES
-                )
-            )
+            self._changed.wait_for(lambda: self._is_stopped or self._has_room())
             self.is_waiting = False
-            return 0 if self.is_stopped else self._allowed_bytes - self.read_bytes
+        return not self._is_stopped
 
-    def _take(self, room: int) -> list[FileRanges]:
-        stage: list[FileRanges] = []
-        for file in self._wanted:
-            if total(file.ranges) > room:
-                taken = first(file.ranges, room)
-                rest = attrs.evolve(file, ranges=subtract(file.ranges, taken))
-                self._wanted[: len(stage) + 1] = [rest]
-                return [*stage, attrs.evolve(file, ranges=taken)]
-            stage.append(file)
-            room -= total(file.ranges)
-        self._wanted = []
-        return stage
+    def _look_up(self, pending: Iterable[Lookup], files: UserFiles) -> None:
+        for lookup in pending:
+            if not self._is_stopped:
+                lookup.load(files)
 
-    def _load_stage(self, stage: list[FileRanges], files: UserFiles, disk: Mount | None) -> None:
-        speed = self._speed = self._disks.speed(disk)
-        depth = _SWEEP_DEPTH_BYTES if speed.rotates else _FLASH_DEPTH_BYTES
-        began = time.monotonic()
-        with ReadQueue(files, depth, self._note) as queue:
-            if speed.rotates:
-                with self._disks.head(disk):
-                    self._submit(self._in_disk_order(stage, files), queue)
-            else:
-                self._submit((p for file in stage for p in self._pieces(file, files)), queue)
-        self._secs += time.monotonic() - began
-
-    def _submit(self, pieces: Iterable[Piece], queue: ReadQueue) -> None:
-        for piece in pieces:
-            if self.is_stopped:
-                return
-            queue.submit(piece)
-        queue.drain()
-
-    def _in_disk_order(self, stage: list[FileRanges], files: UserFiles) -> list[Piece]:
-        by_inode = sorted(stage, key=lambda file: file.inode)
-        with ThreadPoolExecutor(_LOOKUP_THREADS) as pool:
-            found = pool.map(lambda file: self._pieces(file, files), by_inode)
-            return sorted(piece for pieces in found for piece in pieces)
-
-    def _pieces(self, file: FileRanges, files: UserFiles) -> list[Piece]:
-        if not self.is_stopped:
-            with suppress(OSError), files.open(file.path) as (fd, status):
-                return list(cut(file.path, status, still_wanted(file, status), disk_address(fd)))
+    def _pieces(
+        self, file: FileRanges, ranges: Ranges, files: UserFiles, *, rotates: bool = False
+    ) -> list[Piece]:
+        if self._is_stopped:
+            return []
+        with suppress(OSError), files.open(file.path) as (fd, status):
+            wanted = still_wanted(file, status)
+            wanted = wanted if ranges == file.ranges else intersect(wanted, ranges)
+            if rotates:
+                return list(cut(file.path, status, merge(wanted, _GAP_BYTES), disk_address(fd)))
+            return list(cut(file.path, status, wanted, lambda _: 0))
         return []
 
     def _note(self, piece: Piece, read_bytes: int) -> None:
-        self._read.append((piece, read_bytes))
+        self.paths.add(piece.path)
         self.read_bytes += read_bytes
+        self.saved_secs += self._disks.speed(self._disk).launch_secs(read_bytes)
 
 
-def _samples(wanted: Sequence[FileRanges]) -> Iterator[tuple[FileRanges, int]]:
-    """Pages that stand for the profile: evenly spaced among its bytes, and among its files."""
-    sizes = [total(file.ranges) for file in wanted]
-    byte_step, file_step = sum(sizes) // _SAMPLES + 1, len(wanted) // _SAMPLES + 1
-    position = byte_step // 2
-    for index, (file, size) in enumerate(zip(wanted, sizes, strict=True)):
-        if size and index % file_step == 0:
-            yield file, sum(first(file.ranges, size // 2 + 1)[-1]) - 1
-        while position < size:
-            yield file, sum(first(file.ranges, position + 1)[-1]) - 1
-            position += byte_step
-        position -= size
-
-
-def _is_missing(file: FileRanges, offset: int, files: UserFiles) -> bool:
-    """Asking for a page shows whether it was cached, also where ``mincore`` does not."""
-    with suppress(OSError), files.open(file.path) as (fd, status):
-        return bool(
-            intersect(still_wanted(file, status), ((offset, 1),)) and start_read(fd, offset, 1)
-        )
-    return False
+def _take(parts: deque[tuple[FileRanges, Ranges]], room: int) -> list[tuple[FileRanges, Ranges]]:
+    """Remove the first ``room`` bytes, and return them with one entry for each file."""
+    taken: dict[str, tuple[FileRanges, list[tuple[int, int]]]] = {}
+    while parts and room > 0:
+        file, ranges = parts.popleft()
+        if total(ranges) > room:
+            parts.appendleft((file, subtract(ranges, first(ranges, room))))
+            ranges = first(ranges, room)
+        taken.setdefault(file.path, (file, []))[1].extend(ranges)
+        room -= total(ranges)
+    return [(file, merge(ranges)) for file, ranges in taken.values()]

@@ -19,11 +19,17 @@ class Progress:
     has_ended: bool = False
     has_older_instance: bool = False
 
+    @property
+    def cached_bytes(self) -> int:
+        """At least this much of what it used was in the cache."""
+        return max(0, self.used_bytes - self.stored_bytes)
+
 
 class LaunchProgress:
     """Follows the processes of an app that started with ``root`` or after it."""
 
     def __init__(self, resolver: Resolver, root: AppProcess) -> None:
+        self.latest = Progress()
         self._resolver = resolver
         self._root = root
         #: The highest counts of each process: mapped, copied and stored bytes.
@@ -39,12 +45,13 @@ class LaunchProgress:
         seen = self._counts.values()
         # Helpers mostly map the files that the largest process does.
         mapped = max((each[0] for each in seen), default=0)
-        return Progress(
+        self.latest = Progress(
             used_bytes=mapped + sum(each[1] for each in seen),
             stored_bytes=sum(each[2] for each in seen),
             has_ended=not own,
             has_older_instance=len(own) < len(processes),
         )
+        return self.latest
 
 
 def _counts(pid: int) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Reads a learned app's profile as the app starts, and keeps pace with the app."""
 
 from collections.abc import Callable
+from functools import partial
 
 import trio
 
@@ -8,18 +9,21 @@ from dipecs_action.prefetch.disk_speed import Disks
 from dipecs_action.prefetch.launch_activity import MAX_LAUNCH_SECS, LaunchActivity
 from dipecs_action.prefetch.launch_load import LaunchLoad
 from dipecs_action.prefetch.launch_progress import LaunchProgress, Progress
+from dipecs_action.prefetch.warm_check import is_cold
 from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
+from dipecs_spec.evidence import ReadAhead
 from dipecs_spec.host.memory import Resources
+from dipecs_spec.profiles import MAX_PROFILE_BYTES, LaunchProfile
 from dipecs_spec.protocols.catalog import Resolver
 
 #: This much is read before the app has shown that it uses any of it.
 FIRST_BYTES = 32 << 20
-#: For each byte that the app uses, this many more may be read.
-LEAD = 8
+#: For each byte that the app finds in the cache, this many more may be read.
+LEAD = 16
 #: Beside a running instance, a start counts as a launch once it has read this much itself.
 HAND_OVER_BYTES = 4 << 20
 #: An app that has used nothing more for this long has finished starting.
-IDLE_SECS = 2
+IDLE_SECS = 1.5
 _POLL_SECS = 0.05
 
 
@@ -38,59 +42,84 @@ class LaunchReader:
         self._disks = disks
         self._resources = resources
         # A thread on a disk that has stopped answering is left behind, and keeps its place here.
-        self._threads = trio.CapacityLimiter(4)
+        self._in_thread = partial(
+            trio.to_thread.run_sync, abandon_on_cancel=True, limiter=trio.CapacityLimiter(4)
+        )
 
     async def read_ahead(self, authorized: AuthorizedAction) -> Effect:
         app = authorized.action.target or ""
         profile, root = self._resolver.profile(app), self._launches.latest_root(app)
         if not (profile and profile.files and root):
             return Effect(Outcome.NOTHING_TO_DO, "the app has no launch profile")
-        load = LaunchLoad(profile.files, self._resolver.uid, self._disks)
-        launch = LaunchProgress(self._resolver, root)
-        progress, detail = Progress(), "the launch took too long"
+        with trio.move_on_after(MAX_LAUNCH_SECS) as deadline:
+            if not await self._in_thread(is_cold, profile.files, self._resolver.uid):
+                return Effect(Outcome.NOTHING_TO_DO, "already in memory")
+        if deadline.cancelled_caught:
+            return Effect(Outcome.FAILED, "the disk does not answer")
+        return await self._load(app, profile, LaunchProgress(self._resolver, root))
+
+    async def _load(self, app: str, profile: LaunchProfile, launch: LaunchProgress) -> Effect:
+        resources = self._resources()
+        lead_bytes = resources.available_bytes // 2 if resources else MAX_PROFILE_BYTES
+        load = LaunchLoad(profile, self._disks, stage_bytes=max(lead_bytes // 2, 1 << 20))
         finished = trio.Event()
 
         async def work() -> None:
-            await trio.to_thread.run_sync(load.run, abandon_on_cancel=True, limiter=self._threads)
+            with self._launches.reading_ahead(app):
+                await self._in_thread(load.run, self._resolver.uid)
             finished.set()
 
+        detail: str | None = "the launch took too long"
         try:
-            with (
-                trio.move_on_after(MAX_LAUNCH_SECS),
-                self._launches.reading_ahead(app, lambda: load.is_cold),
-            ):
+            with trio.move_on_after(MAX_LAUNCH_SECS):
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(work)
-                    idle_since = trio.current_time()
-                    while True:
-                        earlier, progress = progress, launch.measure()
-                        if progress != earlier or not load.is_waiting:
-                            idle_since = trio.current_time()
-                        if finished.is_set():
-                            detail = None
-                            break
-                        if progress.has_ended:
-                            detail = "the app exited"
-                            break
-                        if trio.current_time() - idle_since > IDLE_SECS:
-                            detail = "the app did not use what was read"
-                            break
-                        load.allow(allowance(progress, self._resources()))
-                        with trio.move_on_after(_POLL_SECS):
-                            await finished.wait()
+                    detail = await _pace(load, launch, lead_bytes, finished)
                     nursery.cancel_scope.cancel()
+        except ExceptionGroup as group:  # the dispatcher tells errors apart by their type
+            raise group.exceptions[0] from None
         finally:
             load.stop()
         if not load.read_bytes:
             return Effect(Outcome.NOTHING_TO_DO, detail or "already in memory")
-        return Effect(Outcome.DONE, detail, load.evidence(progress.used_bytes))
+        saved_ms = max(0, int(1000 * load.saved_secs * _used_share(load, launch.latest)))
+        evidence = ReadAhead(files=len(load.paths), read_bytes=load.read_bytes, saved_ms=saved_ms)
+        return Effect(Outcome.DONE, detail, evidence)
 
 
-def allowance(progress: Progress, resources: Resources | None) -> int:
+async def _pace(
+    load: LaunchLoad, launch: LaunchProgress, lead_bytes: int, finished: trio.Event
+) -> str | None:
+    """Follow the app until it has used what was read. Returns why the load ended early."""
+    active_at = trio.current_time()
+    while True:
+        earlier, progress = launch.latest, launch.measure()
+        if progress != earlier or not (load.is_waiting or finished.is_set()):
+            active_at = trio.current_time()
+        is_idle = trio.current_time() - active_at > IDLE_SECS
+        if finished.is_set() and (
+            is_idle or progress.has_ended or _used_share(load, progress) == 1
+        ):
+            return None
+        if progress.has_ended or is_idle:
+            if _may_hand_over(progress):
+                return "the app was running already"
+            return "the app did not use what was read" if is_idle else "the app exited"
+        load.allow(_allowance(progress, lead_bytes))
+        await trio.sleep(_POLL_SECS)
+
+
+def _may_hand_over(progress: Progress) -> bool:
+    return progress.has_older_instance and progress.stored_bytes < HAND_OVER_BYTES
+
+
+def _allowance(progress: Progress, lead_bytes: int) -> int:
     """How much may have been read ahead of a launch that has come this far."""
-    if progress.has_older_instance and progress.stored_bytes < HAND_OVER_BYTES:
+    if _may_hand_over(progress):
         return 0
-    allowed = FIRST_BYTES + LEAD * progress.used_bytes
-    if resources:
-        return min(allowed, progress.used_bytes + resources.available_bytes // 2)
-    return allowed
+    return min(FIRST_BYTES + LEAD * progress.cached_bytes, progress.used_bytes + lead_bytes)
+
+
+def _used_share(load: LaunchLoad, progress: Progress) -> float:
+    """A profile holds the kernel's readahead too, of which an app touches about half."""
+    return min(1, 2 * progress.cached_bytes / load.read_bytes) if load.read_bytes else 1

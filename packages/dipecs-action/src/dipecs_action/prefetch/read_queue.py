@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Self
 
 import attrs
@@ -12,12 +13,15 @@ from dipecs_action.linux.page_cache import thread_read_bytes
 from dipecs_action.linux.user_files import UserFiles
 from dipecs_spec.host.ranges import Ranges
 
-PIECE_BYTES = 1 << 20
+_PIECE_BYTES = 1 << 20
 _MAX_PIECES = 96  # each holds a descriptor
-# WILLNEED silently drops what exceeds the disk's largest request or its readahead window.
-_SMALLEST_WINDOW = 128 << 10
+_SEEK_BYTES = 512 << 10  # a shorter gap passes under the head sooner than a seek would end
+# One WILLNEED drops what exceeds both the disk's largest request and its readahead window, but
+# takes this much. It is also what Btrfs and squashfs compress as one block.
+_WINDOW_BYTES = 128 << 10
 # On these, storage delivers fewer bytes than the cache takes. An overlay may lie on any of them.
 _COMPRESSING = frozenset({"bcachefs", "btrfs", "erofs", "f2fs", "overlay", "squashfs", "zfs"})
+_READS_ARE_COUNTED = Path("/proc/self/io").exists()  # needs CONFIG_TASK_IO_ACCOUNTING
 
 
 @attrs.frozen(order=True)
@@ -35,33 +39,42 @@ class Piece:
 def cut(
     path: str, status: os.stat_result, ranges: Ranges, address: Callable[[int], int]
 ) -> Iterator[Piece]:
-    for start, length in ranges:
-        for offset in range(start, start + length, PIECE_BYTES):
-            size = min(PIECE_BYTES, start + length - offset)
-            yield Piece(status.st_dev, address(offset), status.st_ino, offset, size, path)
+    for offset, length in ranges:
+        for start, size in _blocks(offset, length, _PIECE_BYTES):
+            yield Piece(status.st_dev, address(start), status.st_ino, start, size, path)
 
 
 class ReadQueue:
-    """The reads of one thread. ``on_read`` gets each piece with its bytes that were missing."""
+    """The reads of one thread. ``on_read`` gets a piece and how much of it the cache lacked.
+
+    With ``touch``, each piece is also read in full, which marks its pages as used.
+    """
 
     def __init__(
-        self, files: UserFiles, depth_bytes: int, on_read: Callable[[Piece, int], None]
+        self,
+        files: UserFiles,
+        depth_bytes: int,
+        on_read: Callable[[Piece, int], None],
+        *,
+        touch: bool = False,
     ) -> None:
-        self.errors = 0
+        self.errors = self.seeks = 0
         self._files = files
         self._depth_bytes = depth_bytes
         self._on_read = on_read
-        self._in_flight: deque[tuple[int, Piece]] = deque()
-        self._bytes_in_flight = 0
+        self._touch = touch
+        self._buffer = memoryview(bytearray(_PIECE_BYTES if touch else 1))
+        self._in_flight: deque[tuple[int, Piece, int]] = deque()
+        self._bytes_in_flight = self._head = 0
         self._open = ExitStack()
-        self._path, self._fd, self._compresses = "", -1, False
+        self._path, self._fd, self._compressed_block = "", -1, 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._open.close()
-        for fd, _piece in self._in_flight:
+        self._close_file()
+        for fd, _piece, _missing in self._in_flight:
             os.close(fd)
 
     def submit(self, piece: Piece) -> None:
@@ -69,12 +82,12 @@ class ReadQueue:
         while self._bytes_in_flight >= self._depth_bytes or len(self._in_flight) >= _MAX_PIECES:
             self._finish_oldest()
         with suppress(OSError):
-            fd = self._descriptor(piece)
-            if stored := start_read(fd, piece.offset, piece.length):
-                self._on_read(
-                    piece, piece.length if self._compresses else min(stored, piece.length)
-                )
-                self._in_flight.append((os.dup(fd), piece))
+            if missing := self._start(self._descriptor(piece), piece):
+                self._on_read(piece, missing)
+                self.seeks += not piece.address or abs(piece.address - self._head) > _SEEK_BYTES
+                self._head = piece.address + piece.length
+            if missing or self._touch:
+                self._in_flight.append((os.dup(self._fd), piece, missing))
                 self._bytes_in_flight += piece.length
 
     def drain(self) -> None:
@@ -83,9 +96,11 @@ class ReadQueue:
             self._finish_oldest()
         self._close_file()
 
-    def _close_file(self) -> None:
-        self._open.close()
-        self._path = ""
+    def _start(self, fd: int, piece: Piece) -> int:
+        if not self._compressed_block:
+            return min(piece.length, start_read(fd, piece.offset, piece.length))
+        blocks = _blocks(piece.offset, piece.length, self._compressed_block)
+        return sum(length for offset, length in blocks if start_read(fd, offset, length))
 
     def _descriptor(self, piece: Piece) -> int:
         if piece.path != self._path:
@@ -94,26 +109,47 @@ class ReadQueue:
             if (status.st_dev, status.st_ino) != (piece.device, piece.inode):
                 raise FileNotFoundError
             mount = self._files.mounts.holder(piece.path)
-            self._path, self._compresses = piece.path, bool(mount and mount.kind in _COMPRESSING)
+            self._path, self._compressed_block = piece.path, 0
+            if mount and mount.kind in _COMPRESSING:
+                self._compressed_block = max(_WINDOW_BYTES, os.fstatvfs(self._fd).f_bsize)
         return self._fd
 
+    def _close_file(self) -> None:
+        self._open.close()
+        self._path = ""
+
     def _finish_oldest(self) -> None:
-        fd, piece = self._in_flight.popleft()
+        fd, piece, missing = self._in_flight.popleft()
         self._bytes_in_flight -= piece.length
+        tail, before = self._buffer[: piece.length], thread_read_bytes()
         try:
-            os.pread(fd, 1, piece.offset + piece.length - 1)
+            os.preadv(fd, [tail], piece.offset + piece.length - len(tail))
         except OSError:
             self.errors += 1
+        else:
+            if late := min(piece.length - missing, thread_read_bytes() - before):
+                self._on_read(piece, late)
         finally:
             os.close(fd)
 
 
 def start_read(fd: int, offset: int, length: int) -> int:
-    """Ask for the missing pages of a range, and return the bytes that storage has to deliver."""
-    before = thread_read_bytes()
-    os.posix_fadvise(fd, offset, length, os.POSIX_FADV_WILLNEED)
-    if thread_read_bytes() - before < length:
-        end = offset + length
-        for start in range(offset + _SMALLEST_WINDOW, end, _SMALLEST_WINDOW):
-            os.posix_fadvise(fd, start, end - start, os.POSIX_FADV_WILLNEED)
-    return thread_read_bytes() - before
+    """Ask for the missing pages of a range, and return the bytes that storage has to deliver.
+
+    This tells whether they were cached, also where ``mincore`` does not.
+    """
+    before, end = thread_read_bytes(), offset + length
+    for start in range(offset, end, _WINDOW_BYTES):
+        os.posix_fadvise(fd, start, end - start, os.POSIX_FADV_WILLNEED)
+        if (stored := thread_read_bytes() - before) >= length:
+            break
+    return stored if _READS_ARE_COUNTED else length
+
+
+def _blocks(offset: int, length: int, size: int) -> Iterator[tuple[int, int]]:
+    """Split a range at the multiples of ``size``."""
+    end = offset + length
+    while offset < end:
+        step = min(size - offset % size, end - offset)
+        yield offset, step
+        offset += step

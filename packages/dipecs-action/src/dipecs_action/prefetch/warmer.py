@@ -65,7 +65,7 @@ class Warmer:
         if profile.executable:
             self._dependencies.pop((profile.executable, *profile.excluded), None)
         try:
-            return await self._load(partial(self._wanted, profile), authorized)
+            return await self._load(partial(self._wanted, profile), authorized, profile)
         finally:
             self._survey.forget(app)
 
@@ -121,14 +121,17 @@ class Warmer:
         return found
 
     async def _load(
-        self, wanted: Callable[[UserFiles], Sequence[FileRanges]], authorized: AuthorizedAction
+        self,
+        wanted: Callable[[UserFiles], Sequence[FileRanges]],
+        authorized: AuthorizedAction,
+        profile: LaunchProfile | None = None,
     ) -> Effect:
         asked, room = authorized.action.max_bytes, self._room(authorized)
         if room is not None and room < PAGE:
             outcome = Outcome.NOTHING_TO_DO if authorized.is_predicted else Outcome.FAILED
             return Effect(outcome, "this hour's budget for warming is spent")
         limit = min((each for each in (asked, room) if each is not None), default=None)
-        load, uid = Load(limit), self._resolver.uid
+        load, uid = Load(limit, profile), self._resolver.uid
 
         def work() -> None:
             files = UserFiles(uid)
