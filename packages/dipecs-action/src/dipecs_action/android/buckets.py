@@ -13,8 +13,7 @@ import shlex
 import trio
 
 from dipecs_action.android.commands import ActivityManager, UnsupportedOnPhone
-from dipecs_spec.host.android import BucketLease, Shell
-from dipecs_spec.protocols.catalog import Table
+from dipecs_spec import BucketLease, Shell, Table
 
 #: UsageStatsManager's STANDBY_BUCKET_ACTIVE.
 ACTIVE = 10

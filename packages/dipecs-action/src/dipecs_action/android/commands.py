@@ -5,8 +5,8 @@ import re
 import shlex
 from collections.abc import Awaitable, Callable
 
-from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Executor, Outcome
-from dipecs_spec.host.android import Output, PhoneGone, Shell, is_package
+from dipecs_spec import AuthorizedAction, Effect, Executor, Outcome, PhoneGone, Shell
+from dipecs_spec.host.android import Output, is_package
 
 _ABSENT = re.compile(r"unknown command|inaccessible or not found|: not found$", re.I | re.M)
 _DENIED = re.compile(r"SecurityException|Permission Denial|Permission denied")

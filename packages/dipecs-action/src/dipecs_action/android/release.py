@@ -10,10 +10,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 import trio
 
 from dipecs_action.android.commands import ActivityManager, UnsupportedOnPhone
-from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
+from dipecs_spec import AuthorizedAction, Effect, MemorySettings, Outcome
 from dipecs_spec.evidence import Released
 from dipecs_spec.host.android import PhoneProcess
-from dipecs_spec.settings.actions import MemorySettings
 
 #: The command returns before the app has answered it.
 TRIM_WAIT_SECS = 1.0

@@ -7,11 +7,8 @@ import shlex
 import trio
 
 from dipecs_action.android.commands import UnsupportedOnPhone
-from dipecs_spec.decisions.actions import AuthorizedAction, Effect, Outcome
-from dipecs_spec.decisions.intents import DecisionRoute
+from dipecs_spec import AuthorizedAction, DecisionRoute, Effect, Outcome, Shell, WarmingSettings
 from dipecs_spec.evidence import Loaded, ReadThrough
-from dipecs_spec.host.android import Shell
-from dipecs_spec.settings.actions import WarmingSettings
 
 #: The rest of a larger app is mostly assets, which its launch does not read.
 MAX_BYTES = 256 << 20

@@ -9,8 +9,8 @@ from typing import Any
 
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
 from dipecs_agent.llm.providers import DIALECTS, JSON_MODE, ChatMessage, Json, Prompt, Query, Schema
-from dipecs_spec.codec import FormatError, parse_json, to_json
-from dipecs_spec.settings.llm import LlmSettings, Provider
+from dipecs_spec import FormatError, LlmSettings, parse_json, to_json
+from dipecs_spec.settings.llm import Provider
 
 MAX_REPLY_BYTES = 256 << 10
 MAX_PAGE_BYTES = 4 << 20

@@ -14,7 +14,7 @@ from dipecs_agent.llm.errors import LlmError
 from dipecs_agent.llm.limits import Breaker
 from dipecs_agent.llm.question import Question
 from dipecs_agent.model.next_app import NextAppModel
-from dipecs_spec.decisions.situation import ContextSummary, Prediction, Situation
+from dipecs_spec import ContextSummary, Prediction, Situation
 from dipecs_spec.vocabulary import SourceTier
 
 LONGEST_WAIT_SECS = 60

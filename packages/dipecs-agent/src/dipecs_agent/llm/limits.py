@@ -2,8 +2,7 @@
 
 import attrs
 
-from dipecs_spec.fields import Unsigned
-from dipecs_spec.protocols.catalog import Table
+from dipecs_spec import Table, Unsigned
 
 FAILURES_TO_OPEN = 5
 FIRST_PAUSE_MS = 30_000

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 
 from dipecs_agent.llm.question import Pick, Verb
 from dipecs_agent.planners.warming import warming_obstacle
-from dipecs_spec.decisions.intents import (
+from dipecs_spec import (
     ActionType,
     HeldBack,
     Idle,
     OpenApp,
     Proposal,
+    Situation,
     SkipReason,
     SuggestedAction,
     SwitchToApp,
 )
-from dipecs_spec.decisions.situation import Situation
 from dipecs_spec.host.memory import RANKS, memory_is_short
 
 RELEASE_BYTES = 64 << 20

@@ -8,7 +8,7 @@ from typing import Self
 import attrs
 
 from dipecs_agent.llm.providers import ChatMessage, Json, Prompt, Schema
-from dipecs_spec.decisions.situation import ContextSummary, Situation
+from dipecs_spec import ContextSummary, Situation
 from dipecs_spec.host.memory import memory_is_short
 
 MAX_CANDIDATES = 12

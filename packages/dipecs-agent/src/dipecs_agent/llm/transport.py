@@ -12,7 +12,7 @@ import httpx
 import trio
 
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
-from dipecs_spec.codec import FormatError, parse_json, to_json
+from dipecs_spec import FormatError, parse_json, to_json
 
 MAX_RETRY_AFTER_SECS = 86_400
 _MAX_DETAIL_CHARS = 300

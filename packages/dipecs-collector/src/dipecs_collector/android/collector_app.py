@@ -7,9 +7,7 @@ import trio
 
 from dipecs_collector.android.adb import Adb
 from dipecs_collector.event_file.rows import LineSplitter, parse_event_row
-from dipecs_spec import raw
-from dipecs_spec.codec import FormatError
-from dipecs_spec.protocols.sources import Feed
+from dipecs_spec import Feed, FormatError, raw
 
 _AS_THE_APP = ("run-as", "com.dipecs.collector")
 _FILE = "files/traces/actions.jsonl"

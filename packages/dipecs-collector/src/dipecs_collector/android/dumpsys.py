@@ -5,8 +5,8 @@ import re
 import attrs
 
 from dipecs_collector.android.facts import IS_CHARGING, Battery, Screen
+from dipecs_spec import Resources
 from dipecs_spec.host.android import PhoneProcess, is_package
-from dipecs_spec.host.memory import Resources
 from dipecs_spec.vocabulary import ScreenMode
 
 BATTERY = "dumpsys battery"

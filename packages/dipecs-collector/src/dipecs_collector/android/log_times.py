@@ -5,7 +5,7 @@ import functools
 from datetime import UTC, datetime, timedelta, tzinfo
 
 from dipecs_collector.android.logcat import Line
-from dipecs_spec.codec import FormatError
+from dipecs_spec import FormatError
 
 _NO_SUCH_TIME = "there is no such date or time; if it is 29 February, give --year"
 #: A step of this many months, either way, is the turn of a year.

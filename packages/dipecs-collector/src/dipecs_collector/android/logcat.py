@@ -21,7 +21,7 @@ from dipecs_collector.android.facts import (
     Screen,
     Started,
 )
-from dipecs_spec.codec import FormatError
+from dipecs_spec import FormatError
 from dipecs_spec.host.android import is_package
 from dipecs_spec.vocabulary import NotificationAction, ScreenMode
 

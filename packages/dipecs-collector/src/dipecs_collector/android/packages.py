@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 import trio
 
 from dipecs_collector.android import dumpsys
-from dipecs_spec import raw
-from dipecs_spec.host.android import PhoneProcess, Shell, is_package
-from dipecs_spec.host.memory import Resources
+from dipecs_spec import Resources, Shell, raw
+from dipecs_spec.host.android import PhoneProcess, is_package
 from dipecs_spec.vocabulary import Transition
 
 #: How long a reading is cached, so that a burst of decisions queries the phone once.

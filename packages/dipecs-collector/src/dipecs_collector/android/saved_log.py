@@ -16,9 +16,7 @@ from dipecs_collector.android.saved_text import ZIP_MAGIC, blocks
 from dipecs_collector.android.timeline import Timeline
 from dipecs_collector.android.translator import EventTranslator
 from dipecs_collector.android.usage_stats import read_usage_fact, split_usage_line
-from dipecs_spec.codec import FormatError
-from dipecs_spec.raw import RawEvent
-from dipecs_spec.text import decode_text
+from dipecs_spec import FormatError, RawEvent, decode_text
 
 _MARKS = ("------ ", "DUMP OF SERVICE ", "== dumpstate: ", "[persist.sys.timezone]: ")
 _SIGNS = re.compile(

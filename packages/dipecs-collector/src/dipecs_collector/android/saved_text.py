@@ -9,8 +9,7 @@ from pathlib import PurePosixPath
 from typing import IO
 
 from dipecs_collector.android.logcat import MAX_LINE_CHARS
-from dipecs_spec.codec import FormatError
-from dipecs_spec.text import decode_text
+from dipecs_spec import FormatError, decode_text
 
 MAX_EXPANDED_BYTES = 1 << 30
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")

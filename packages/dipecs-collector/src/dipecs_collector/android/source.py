@@ -16,9 +16,7 @@ from dipecs_collector.android.logcat import Line, LineJoiner, read_fact, split_l
 from dipecs_collector.android.translator import EventTranslator
 from dipecs_collector.event_file.rows import LineSplitter
 from dipecs_collector.linux.clock import now_ms
-from dipecs_spec.codec import FormatError
-from dipecs_spec.host.android import PhoneGone
-from dipecs_spec.protocols.sources import Feed, Unavailable
+from dipecs_spec import Feed, FormatError, PhoneGone, Unavailable
 from dipecs_spec.raw import NotificationPosted
 
 #: A notification is logged when it is queued, and is in the dump about 200 ms later.

@@ -4,7 +4,7 @@ import re
 
 from dipecs_collector.android.facts import Fact, Paused, Posted, Resumed, Screen
 from dipecs_collector.android.logcat import Line
-from dipecs_spec.codec import FormatError
+from dipecs_spec import FormatError
 from dipecs_spec.host.android import is_package
 from dipecs_spec.vocabulary import ScreenMode
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 
 import trio
 
-from dipecs_spec.protocols.sources import Unavailable
+from dipecs_spec import Unavailable
 
 ANSWER_SECS = 10
 _CHUNK_BYTES = 64 * 1024

@@ -15,7 +15,7 @@ from jeepney.bus import get_connectable_addresses
 
 from dipecs_collector.desktop.connection import Connection, connect
 from dipecs_collector.desktop.dbus_message import Malformed, Message, read_message
-from dipecs_spec.protocols.sources import Feed, Unavailable
+from dipecs_spec import Feed, Unavailable
 
 SESSION_REMEDY = "run dipecsd as yourself, inside your desktop session"
 _MAX_BACKLOG = 256

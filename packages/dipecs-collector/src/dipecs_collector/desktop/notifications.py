@@ -12,8 +12,8 @@ from dipecs_collector.desktop.dbus_message import Message
 from dipecs_collector.desktop.sender import is_watched, read_sender, sending_app
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.processes.tracker import AppTracker
+from dipecs_spec import Feed, Unavailable
 from dipecs_spec.host.processes import ProcStat
-from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import NotificationInteraction, NotificationPosted
 from dipecs_spec.vocabulary import NotificationAction
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import attrs
 
-from dipecs_spec.codec import FormatError, parse_json, structure
-from dipecs_spec.raw import RawEvent
+from dipecs_spec import FormatError, RawEvent, parse_json, structure
 
 MAX_ROW_BYTES = 1 << 20
 

@@ -14,9 +14,7 @@ import trio
 from dipecs_collector.event_file.rows import LineSplitter, parse_event_row
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.linux.inotify import Inotify, Mask
-from dipecs_spec.codec import FormatError
-from dipecs_spec.protocols.catalog import Table
-from dipecs_spec.protocols.sources import Feed, Unavailable
+from dipecs_spec import Feed, FormatError, Table, Unavailable
 
 logger = logging.getLogger(__name__)
 

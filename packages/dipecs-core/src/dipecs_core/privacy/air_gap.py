@@ -2,10 +2,8 @@
 
 from dipecs_core.hints import semantic_hints, text_hint
 from dipecs_core.privacy.handles import Handles
-from dipecs_spec import raw, sanitized
-from dipecs_spec.fields import app_id
-from dipecs_spec.ids import IdSource, random_id
-from dipecs_spec.sanitized import IDENTIFIER, NOTIFICATION_CATEGORIES, EventType, SanitizedEvent
+from dipecs_spec import IdSource, SanitizedEvent, app_id, random_id, raw, sanitized
+from dipecs_spec.sanitized import IDENTIFIER, NOTIFICATION_CATEGORIES, EventType
 from dipecs_spec.vocabulary import (
     FsAccessType,
     FsActivityType,

@@ -18,8 +18,7 @@ from dipecs_core.stores.connections import (
 )
 from dipecs_core.stores.recovery import quarantine, scrubbing
 from dipecs_core.stores.schema import TABLES, TableName
-from dipecs_spec.codec import FormatError, from_json, to_json
-from dipecs_spec.fields import Owner
+from dipecs_spec import FormatError, Owner, from_json, to_json
 
 T = TypeVar("T")
 

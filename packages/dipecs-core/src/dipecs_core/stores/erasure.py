@@ -5,8 +5,7 @@ from typing import Any
 
 import attrs
 
-from dipecs_spec.decisions.records import DecisionRecord
-from dipecs_spec.decisions.situation import Situation
+from dipecs_spec import DecisionRecord, Situation
 
 _REMOVED = object()
 #: These hold DiPECS's own words, which an app called "user" or "rules" would share.

@@ -14,13 +14,13 @@ from dipecs_spec import (
     PayoffTotals,
     Prediction,
     Range,
+    RawEvent,
     ReadAheadDay,
     ReadAheadTotals,
     Situation,
     SourceStatus,
     Unsigned,
 )
-from dipecs_spec.raw import RawEvent
 
 R = TypeVar("R")
 

@@ -9,8 +9,7 @@ from typing import TypeVar
 import trio
 
 from dipecs_core import ActionBus, Envelope
-from dipecs_spec import Owner, Source, SourceStatus, Unavailable
-from dipecs_spec.raw import RawEvent
+from dipecs_spec import Owner, RawEvent, Source, SourceStatus, Unavailable
 from dipecs_spec.vocabulary import SourceTier
 
 E = TypeVar("E", bound=Exception)

@@ -11,11 +11,11 @@ from dipecs_spec import (
     FormatError,
     Outcome,
     Probability,
+    RawEvent,
     Unsigned,
     parse_json,
     structure,
 )
-from dipecs_spec.raw import RawEvent
 
 MAX_EVIDENCE_KEYS = 8
 

@@ -13,8 +13,7 @@ from dipecs_daemon.config.live import LiveConfig
 from dipecs_daemon.hosts.android import PhoneHost
 from dipecs_daemon.pipeline.phone_models import UNNAMED_PHONE, adopt_unnamed_model
 from dipecs_daemon.pipeline.registry import Pipelines
-from dipecs_spec import BucketLease, Feed, Owner, Source
-from dipecs_spec.raw import RawEvent
+from dipecs_spec import BucketLease, Feed, Owner, RawEvent, Source
 
 
 class Phone:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dipecs_collector.desktop.focus.window import FocusUnsupported, Report, Window
 from dipecs_collector.linux.inotify import Inotify, Mask
-from dipecs_spec.protocols.sources import Feed
+from dipecs_spec import Feed
 
 _ATTRIBUTE = "user.xdg.inactive-since"
 _FOCUSED = b"-1"

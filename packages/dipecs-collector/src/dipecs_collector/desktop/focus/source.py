@@ -10,7 +10,7 @@ from dipecs_collector.desktop.focus import gnome, wlroots, x11
 from dipecs_collector.desktop.focus.window import FocusUnsupported, Report, Window
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.processes.tracker import AppTracker
-from dipecs_spec.protocols.sources import Feed, Unavailable
+from dipecs_spec import Feed, Unavailable
 from dipecs_spec.raw import AppTransition
 from dipecs_spec.vocabulary import Transition
 

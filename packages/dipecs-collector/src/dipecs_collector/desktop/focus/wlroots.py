@@ -15,7 +15,7 @@ import attrs
 
 from dipecs_collector.desktop.connection import Connection, connect
 from dipecs_collector.desktop.focus.window import FocusUnsupported, Report, Window
-from dipecs_spec.protocols.sources import Feed, Unavailable
+from dipecs_spec import Feed, Unavailable
 
 _INTERFACE = b"zwlr_foreign_toplevel_manager_v1\0"
 _DISPLAY, _REGISTRY, _SYNCED, _MANAGER = 1, 2, 3, 4  # this client's objects

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dipecs_collector.desktop.connection import Connection, connect
 from dipecs_collector.desktop.focus.window import FocusUnsupported, Report, Window
-from dipecs_spec.protocols.sources import Feed
+from dipecs_spec import Feed
 
 _CHANGE_WINDOW_ATTRIBUTES, _INTERN_ATOM, _GET_PROPERTY, _QUERY_EXTENSION = 2, 16, 20, 98
 _ERROR, _REPLY, _PROPERTY_NOTIFY = 0, 1, 28
