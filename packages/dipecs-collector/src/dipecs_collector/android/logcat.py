@@ -9,18 +9,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dipecs_collector.android.facts import (
-    IS_CHARGING,
-    Answered,
-    Battery,
-    Died,
-    Fact,
-    Paused,
-    Posted,
-    Resumed,
-    Screen,
-    Started,
-)
+from dipecs_collector.android import facts
 from dipecs_spec import FormatError
 from dipecs_spec.host.android import is_package
 from dipecs_spec.vocabulary import NotificationAction, ScreenMode
@@ -66,7 +55,7 @@ def split_line(text: str) -> Line | None:
     return Line(time, int(ms), offset, (tag or old_tag or "").strip(), text[match.end() :].strip())
 
 
-def read_fact(line: Line) -> Fact | None:
+def read_fact(line: Line) -> facts.Fact | None:
     """Parse an entry, or return None for an unused tag. Errors never quote the line."""
     if not (reader := _READERS.get(line.tag)):
         return None
@@ -99,38 +88,40 @@ def _package(name: str) -> str:
     return name
 
 
-def _resumed(tag: str, fields: str) -> Fact:
+def _resumed(tag: str, fields: str) -> facts.Fact:
     package, activity = _groups(_COMPONENT.search(fields))
-    return Resumed(_package(package), package + activity if activity[0] == "." else activity, tag)
+    return facts.Resumed(
+        _package(package), package + activity if activity[0] == "." else activity, tag
+    )
 
 
-def _paused(tag: str, fields: str) -> Fact:
-    return Paused(_package(_groups(_COMPONENT.search(fields))[0]))
+def _paused(tag: str, fields: str) -> facts.Fact:
+    return facts.Paused(_package(_groups(_COMPONENT.search(fields))[0]))
 
 
-def _started(tag: str, fields: str) -> Fact | None:
+def _started(tag: str, fields: str) -> facts.Fact | None:
     pid, uid, process, cause, rest = _groups(_START.match(fields))
     # A process can have any name, such as android.process.media. Its component names the package.
     component = _COMPONENT.search(rest)
     package = component[1] if component else process.partition(":")[0]
     if not is_package(package):
         return None
-    return Started(package, int(pid), int(uid), cause.endswith("activity"))
+    return facts.Started(package, int(pid), int(uid), cause.endswith("activity"))
 
 
-def _died(tag: str, fields: str) -> Fact | None:
+def _died(tag: str, fields: str) -> facts.Fact | None:
     pid, process = _groups(_DEATH.match(fields))
     package = process.partition(":")[0]
-    return Died(package, int(pid), ":" in process) if is_package(package) else None
+    return facts.Died(package, int(pid), ":" in process) if is_package(package) else None
 
 
-def _posted(tag: str, fields: str) -> Fact | None:
+def _posted(tag: str, fields: str) -> facts.Fact | None:
     package, number, label, notification = _groups(_ENQUEUE.match(fields))
     status = notification.rpartition(")")[2].split(",")[1:2]  # new, update or ignored
     if status == ["2"]:
         return None
     category = _CATEGORY.search(notification)
-    return Posted(
+    return facts.Posted(
         _package(package),
         is_ongoing(notification),
         status == ["1"],
@@ -139,43 +130,43 @@ def _posted(tag: str, fields: str) -> Fact | None:
     )
 
 
-def _answered(tag: str, fields: str) -> Fact | None:
+def _answered(tag: str, fields: str) -> facts.Fact | None:
     """The first field is the key, user|package|id|tag|uid, and its tag can hold commas."""
     package = _package(fields.split("|")[1])
     if tag != "notification_canceled":
-        return Answered(package, NotificationAction.TAPPED)
+        return facts.Answered(package, NotificationAction.TAPPED)
     reason = _groups(re.search(r"\|-?\d+(?:\|[^,]*)?,(\d+),", fields))[0]
-    return Answered(package, NotificationAction.DISMISSED) if reason in _DISMISSALS else None
+    return facts.Answered(package, NotificationAction.DISMISSED) if reason in _DISMISSALS else None
 
 
-def _screen(tag: str, fields: str) -> Fact:
+def _screen(tag: str, fields: str) -> facts.Fact:
     modes = {
         "0": ScreenMode.NON_INTERACTIVE,
         "1": ScreenMode.INTERACTIVE,
         "2": ScreenMode.KEYGUARD_HIDDEN,
     }
-    return Screen(modes[fields.partition(",")[0]])
+    return facts.Screen(modes[fields.partition(",")[0]])
 
 
-def _keyguard(tag: str, fields: str) -> Fact | None:
+def _keyguard(tag: str, fields: str) -> facts.Fact | None:
     """The form with more than four fields begins with a display's id. 0 is the phone's own."""
     values = fields.split(",")
     if len(values) > 4 and int(values[0]):
         return None
     modes = {"0": ScreenMode.KEYGUARD_HIDDEN, "1": ScreenMode.KEYGUARD_SHOWN}
-    return Screen(modes[values[1] if len(values) > 4 else values[0]])
+    return facts.Screen(modes[values[1] if len(values) > 4 else values[0]])
 
 
-def _battery(tag: str, fields: str) -> Fact:
+def _battery(tag: str, fields: str) -> facts.Fact:
     value = int(fields.partition(",")[0])
     if tag == "battery_status":
-        return Battery(is_charging=IS_CHARGING.get(value))
+        return facts.Battery(is_charging=facts.IS_CHARGING.get(value))
     if not 0 <= value <= 100:
         raise ValueError
-    return Battery(percent=value)
+    return facts.Battery(percent=value)
 
 
-_READERS: dict[str, Callable[[str, str], Fact | None]] = {
+_READERS: dict[str, Callable[[str, str], facts.Fact | None]] = {
     # "restart" is the first resume of an activity, which gets no "resume" entry.
     **{
         f"{manager}_{verb}_activity": _resumed
