@@ -102,23 +102,13 @@ class _PhoneSource:
 
 
 class _PhoneFeed:
-    """Whatever owner a source names, the event is the phone's."""
+    """Sends a source's events to the phone's pipeline, and passes its status on unchanged."""
 
     def __init__(self, feed: Feed, phone: Phone) -> None:
         self._feed = feed
         self._phone = phone
+        self.ready, self.standby = feed.ready, feed.standby
+        self.count, self.lost = feed.count, feed.lost
 
     def emit(self, event: RawEvent, owner: Owner | None = None) -> None:
         self._phone.deliver(event, self._feed, self)
-
-    def ready(self, note: str | None = None, remedy: str | None = None) -> None:
-        self._feed.ready(note, remedy)
-
-    def standby(self, reason: str) -> None:
-        self._feed.standby(reason)
-
-    def count(self, records: int) -> None:
-        self._feed.count(records)
-
-    def lost(self, records: int) -> None:
-        self._feed.lost(records)
