@@ -6,8 +6,8 @@ from collections import deque
 import trio
 
 from dipecs_collector.android.adb import Adb
-from dipecs_collector.event_file.rows import LineSplitter, parse_event_row
-from dipecs_spec import Feed, FormatError, raw
+from dipecs_collector.event_file.rows import LineSplitter, deliver_row
+from dipecs_spec import Feed, raw
 
 _AS_THE_APP = ("run-as", "com.dipecs.collector")
 _FILE = "files/traces/actions.jsonl"
@@ -49,21 +49,10 @@ class CollectorAppReader:
             async with self._adb.follow(*words) as stream:
                 while chunk := await _next_chunk(stream):
                     self._offset += len(chunk)
-                    await self._deliver(chunk, feed)
+                    for _, line in self._splitter.feed(chunk):
+                        deliver_row(line, feed)
+                        await trio.lowlevel.checkpoint()
             await trio.sleep_until(quiet_until)
-
-    async def _deliver(self, chunk: bytes, feed: Feed) -> None:
-        for _, line in self._splitter.feed(chunk):
-            try:
-                row = parse_event_row(line)
-            except FormatError:
-                feed.lost(1)
-                continue
-            if row:
-                feed.emit(row.event)
-            else:
-                feed.count(1)
-            await trio.lowlevel.checkpoint()
 
 
 async def _next_chunk(stream: trio.abc.ReceiveStream) -> bytes:

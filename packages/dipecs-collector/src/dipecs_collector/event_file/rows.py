@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from dipecs_spec import FormatError, RawEvent, parse_json, structure
+from dipecs_spec import Feed, FormatError, RawEvent, parse_json, structure
 
 MAX_ROW_BYTES = 1 << 20
 
@@ -53,6 +53,20 @@ def parse_event_row(line: bytes) -> EventRow | None:
     if type(clock_ms) is not int or not -(2**63) <= clock_ms < 2**63:
         raise FormatError("expected a whole number at timestampMs")
     return EventRow(clock_ms, event)
+
+
+def deliver_row(line: bytes, feed: Feed) -> FormatError | None:
+    """Emit the row's event, or count the row. Returns what is wrong with a bad one."""
+    try:
+        row = parse_event_row(line)
+    except FormatError as error:
+        feed.lost(1)
+        return error
+    if row:
+        feed.emit(row.event)
+    else:
+        feed.count(1)
+    return None
 
 
 def _read_object(line: bytes) -> dict[str, Any]:

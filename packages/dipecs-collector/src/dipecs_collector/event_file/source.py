@@ -11,7 +11,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from dipecs_collector.event_file.rows import LineSplitter, parse_event_row
+from dipecs_collector.event_file.rows import LineSplitter, deliver_row
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.linux.inotify import Inotify, Mask
 from dipecs_spec import Feed, FormatError, Table, Unavailable
@@ -140,17 +140,13 @@ class EventFileSource:
         for path in {self._path, Path(os.path.realpath(self._path))}:
             self._names.update(path.parts)
             for folder in path.parents:
-                try:
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                     watches.add(inotify.watch(folder, _FOLDER))
-                except (FileNotFoundError, NotADirectoryError, PermissionError):
-                    continue
-                break
+                    break
         files = [self._path, *([Path(f"/proc/self/fd/{self._file.fd}")] if self._file else [])]
         for path in files:
-            try:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 watches.add(inotify.watch(path, _FILE))
-            except (FileNotFoundError, NotADirectoryError):
-                continue
         for watch in self._watches - watches:
             inotify.unwatch(watch)
         changed, self._watches = watches != self._watches, watches
@@ -209,16 +205,8 @@ class EventFileSource:
             if index % _ROWS_A_TURN == 0:
                 # A stop in the middle of a chunk would leave no position that is right.
                 await trio.lowlevel.cancel_shielded_checkpoint()
-            try:
-                row = parse_event_row(line)
-            except FormatError as error:
-                feed.lost(1)
+            if error := deliver_row(line, feed):
                 self._warn(number, error)
-                continue
-            if row is None:
-                feed.count(1)
-            else:
-                feed.emit(row.event)
 
     def _warn(self, number: int, error: FormatError) -> None:
         if (now := trio.current_time()) >= self._minute_ends:
