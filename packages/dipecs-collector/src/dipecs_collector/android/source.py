@@ -55,16 +55,13 @@ class Cursor:
         if time_ms < self._resume_ms:
             return False
         self._resume_ms = 0
-        if is_new := self._note(hash(line)):
+        if is_new := self.is_unseen(line):
             self._last_ms = time_ms
         return is_new
 
-    def is_new_unparsed(self, text: str) -> bool:
-        """For a line that has no time."""
-        return self._note(hash(text))
-
-    def _note(self, digest: int) -> bool:
-        if digest in self._seen:
+    def is_unseen(self, line: Line | str) -> bool:
+        """Remember a line, and say whether it is new. Enough for a line that has no time."""
+        if (digest := hash(line)) in self._seen:
             return False
         self._seen[digest] = None
         if len(self._seen) > _REMEMBERED_LINES:
@@ -156,9 +153,7 @@ class AdbSource:
         beside = await self._connected(await adb.connect())
         boot_id = (await adb("cat /proc/sys/kernel/random/boot_id")).text
         if self._cursor.rewind(boot_id):
-            self._translator = (
-                EventTranslator()
-            )  # no death is logged for the processes of the last boot
+            self._translator = EventTranslator()  # the last boot's processes log no death
         words = await logcat_command(adb)
         connected_ms = now_ms()
         battery = dumpsys.read_battery((await adb(dumpsys.BATTERY)).text)
@@ -195,7 +190,7 @@ class AdbSource:
 
     def _take(self, text: str, years: Years, feed: Feed) -> None:
         if not (line := split_line(text)):
-            if text.startswith("---") or not self._cursor.is_new_unparsed(text):
+            if text.startswith("---") or not self._cursor.is_unseen(text):
                 return
             raise FormatError("a line is in no known form")
         time_ms, is_wall = years.read(line)
