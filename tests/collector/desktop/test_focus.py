@@ -11,6 +11,7 @@ import pytest
 import trio
 
 from dipecs_collector.desktop import connection as link
+from dipecs_collector.desktop.focus import gnome
 from dipecs_collector.desktop.focus import source as focus
 from dipecs_collector.desktop.focus.gnome import app_of_unit
 from dipecs_collector.desktop.focus.source import FocusSource
@@ -243,6 +244,7 @@ def units(monkeypatch):
         pytest.skip("needs a writable cgroup v2")
     desktop.use(monkeypatch, {"XDG_CURRENT_DESKTOP": "ubuntu:GNOME"})
     root = Path(tempfile.mkdtemp(prefix="dipecs-test-", dir=roots[0]))
+    monkeypatch.setattr(gnome, "user_cgroup", lambda: root)
     yield Units(root)
     for folder, _, _ in os.walk(root, topdown=False):
         Path(folder).rmdir()
@@ -251,7 +253,7 @@ def units(monkeypatch):
 async def test_gnome_is_followed_into_units_and_slices_made_later(units, apps, monkeypatch):
     editor = units.add("app.slice/app-gnome-editor-12.scope")
     units.focus(editor)
-    source = FocusSource(apps, user_cgroup=units.root)
+    source = FocusSource(apps)
     async with silent_compositor(monkeypatch), listening(source) as feed:
         await events(feed, 1)
         units.focus(units.add("app.slice/app-mail.slice/app-mail@3.service"))
@@ -267,7 +269,7 @@ async def test_gnome_is_followed_into_units_and_slices_made_later(units, apps, m
 async def test_on_gnome_a_stale_mark_does_not_hide_a_new_one(units, apps):
     stale = units.add("app.slice/app-gnome-editor-12.scope")
     Units(units.root).focus(stale)
-    async with listening(FocusSource(apps, user_cgroup=units.root)) as feed:
+    async with listening(FocusSource(apps)) as feed:
         units.focus(units.add("app.slice/app-gnome-mail-13.scope"))
         await events(feed, 2)
         units.focus(None)
@@ -285,14 +287,15 @@ async def test_on_gnome_a_unit_with_several_apps_is_unknown(units, apps):
             (unit / "cgroup.procs").write_text(str(process.pid))
             apps.add(process.pid, app)
         units.focus(alone)
-        async with listening(FocusSource(apps, user_cgroup=units.root)) as feed:
+        async with listening(FocusSource(apps)) as feed:
             units.focus(shared)
             assert await moves(feed, 2) == ["+viewer", "-viewer"]
 
 
 async def test_gnome_without_a_user_manager_names_the_focus_command(monkeypatch, apps, tmp_path):
     desktop.use(monkeypatch, {"XDG_CURRENT_DESKTOP": "GNOME"})
-    async with listening(FocusSource(apps, user_cgroup=tmp_path / "absent")) as feed:
+    monkeypatch.setattr(gnome, "user_cgroup", lambda: tmp_path / "absent")
+    async with listening(FocusSource(apps)) as feed:
         assert "dipecs focus APP" in feed.failure.remedy
 
 

@@ -28,8 +28,8 @@ def user_cgroup() -> Path:
     return root / f"user.slice/user-{uid}.slice/user@{uid}.service"
 
 
-async def follow(root: Path, feed: Feed, report: Report) -> None:
-    if not root.is_dir():
+async def follow(feed: Feed, report: Report) -> None:
+    if not (root := user_cgroup()).is_dir():
         raise FocusUnsupported(
             "GNOME tells the focus only under a systemd user manager on cgroup v2"
         )

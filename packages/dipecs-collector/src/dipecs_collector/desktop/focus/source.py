@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import trio
 
@@ -22,10 +21,8 @@ _DEBOUNCE_SECS = 0.5
 class FocusSource:
     name = "focus"
 
-    def __init__(self, tracker: AppTracker, *, user_cgroup: Path | None = None) -> None:
-        """``user_cgroup`` is the folder of the user's service manager, if not the usual one."""
+    def __init__(self, tracker: AppTracker) -> None:
         self._tracker = tracker
-        self._user_cgroup = user_cgroup
 
     async def run(self, feed: Feed) -> None:
         async with trio.open_nursery() as nursery:
@@ -56,7 +53,7 @@ class FocusSource:
                 await x11.follow(display, feed, report)
             else:
                 raise FocusUnsupported("there is no graphical session")
-        await gnome.follow(self._user_cgroup or gnome.user_cgroup(), feed, report)
+        await gnome.follow(feed, report)
 
 
 class _Focus:
