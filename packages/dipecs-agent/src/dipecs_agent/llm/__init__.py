@@ -6,7 +6,7 @@ from dipecs_agent.llm.comparison import ModelComparison, compare_models, sample_
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
 from dipecs_agent.llm.limits import DailyRequests
 from dipecs_agent.llm.providers import ChatMessage
-from dipecs_agent.llm.question import Question
+from dipecs_agent.llm.question import Question, object_schema
 
 __all__ = [
     "ChatMessage",
@@ -20,5 +20,6 @@ __all__ = [
     "Question",
     "ReplayRouter",
     "compare_models",
+    "object_schema",
     "sample_cases",
 ]

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import trio
+
 from dipecs_agent.llm.errors import LlmError, LlmSetupError
 from dipecs_agent.llm.providers import DIALECTS, JSON_MODE, ChatMessage, Json, Prompt, Query, Schema
 from dipecs_spec import FormatError, LlmSettings, parse_json, to_json
@@ -27,7 +29,6 @@ class LlmClient:
     def __init__(self, settings: LlmSettings) -> None:
         try:
             import jsonschema
-            import trio
 
             from dipecs_agent.llm.transport import Transport
         except ImportError:
@@ -37,7 +38,6 @@ class LlmClient:
             ) from None
         self.settings = settings
         self._validator = jsonschema.Draft202012Validator
-        self._move_on_after = trio.move_on_after
         self._dialect = dialect = DIALECTS[settings.provider]
         key_name = settings.api_key_env or dialect.key_name
         key = read_key(key_name) if key_name else ""
@@ -106,7 +106,7 @@ class LlmClient:
 
     @contextlib.contextmanager
     def _bounded(self) -> Iterator[None]:
-        with self._move_on_after(self.settings.timeout_secs) as scope:
+        with trio.move_on_after(self.settings.timeout_secs) as scope:
             yield
         if scope.cancelled_caught:
             raise LlmError(f"no answer within {self.settings.timeout_secs:g} s (llm.timeout_secs)")
@@ -138,8 +138,7 @@ def read_key(name: str) -> str:
 
 
 def _credential(name: str) -> str:
-    folder = os.environ.get("CREDENTIALS_DIRECTORY")
-    if not folder:
+    if not (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
         return ""
     try:
         with Path(folder, name).open(encoding="latin-1") as file:

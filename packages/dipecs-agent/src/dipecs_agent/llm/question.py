@@ -112,15 +112,16 @@ def _lines(
 
 def _schema(names: list[str], verbs: list[Verb]) -> Schema:
     # A whole number, because llama.cpp's grammars enforce no bounds on a fraction.
-    pick = _object(
+    pick = object_schema(
         app={"type": "string", "enum": names},
         action={"type": "string", "enum": [verb.value for verb in verbs]},
         percent={"type": "integer", "minimum": 0, "maximum": 100},
     )
-    return _object(picks={"type": "array", "items": pick, "maxItems": MAX_PICKS})
+    return object_schema(picks={"type": "array", "items": pick, "maxItems": MAX_PICKS})
 
 
-def _object(**properties: Schema) -> Schema:
+def object_schema(**properties: Schema) -> Schema:
+    """The schema of an object with exactly these properties, which every provider takes."""
     return {
         "type": "object",
         "properties": properties,

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from dipecs_agent.llm import object_schema
 from dipecs_collector import normalize_app_name
 from dipecs_daemon.ask.file_names import FileNames
 from dipecs_daemon.ask.placeholders import PLACEHOLDER, Placeholders
@@ -39,11 +40,6 @@ class Tool:
 
 def _one_of(choices: list[Any]) -> dict[str, Any]:
     return {"type": "string", "enum": [choice.value for choice in choices]}
-
-
-def _object(**properties: Any) -> dict[str, Any]:
-    closed = {"required": list(properties), "additionalProperties": False}
-    return {"type": "object", "properties": properties} | closed
 
 
 _APP = {"type": "string", "minLength": 1, "maxLength": MAX_APP_ID_CHARS}
@@ -99,10 +95,10 @@ TOOLS = {
 }
 
 _CALLS = [
-    _object(tool={"type": "string", "enum": [name]}, value=tool.value)
+    object_schema(tool={"type": "string", "enum": [name]}, value=tool.value)
     for name, tool in TOOLS.items()
 ]
-ANSWER_SCHEMA = _object(
+ANSWER_SCHEMA = object_schema(
     calls={"type": "array", "items": {"anyOf": _CALLS}, "maxItems": MAX_CALLS},
     note={"type": "string"},
 )
