@@ -1,8 +1,10 @@
-"""Checks that the pipeline still makes of a recorded window what it made then."""
+"""Replays a golden trace, and compares the events, intents and actions with the recorded ones."""
 
 from collections.abc import Iterator
 from itertools import chain, repeat, zip_longest
 from typing import Any
+
+import attrs
 
 from dipecs_core.pipeline import Pipeline
 from dipecs_core.windows import build_context
@@ -12,7 +14,7 @@ from dipecs_spec.decisions.trace import GoldenTrace, ReplayResult, WindowLine
 from dipecs_spec.ids import IdSource, random_id
 from dipecs_spec.vocabulary import SourceTier
 
-#: IdSource and times differ from run to run. The original has no handles and no ``is_idle``.
+#: Ids and times differ from run to run. The original has no handles and no ``is_idle``.
 _NOT_COMPARED = {"event_id", "intent_id", "timestamp_ms", "handle", "is_idle"}
 
 
@@ -30,25 +32,22 @@ class TraceEngine:
         return pipeline.decide(context, trace.situation, gate=trace.gate).simulated(context)
 
     def verify(self, trace: GoldenTrace, replayed: WindowLine | None = None) -> ReplayResult:
-        """Compare with the recording. Another model's decisions cannot be, and are not."""
+        """Compare with the recording. If other backends decided it, compare only the events."""
         line = replayed or self.replay(trace)
         events = _compare("event", trace.expected_sanitized, line.context.events)
+        result = ReplayResult(
+            trace_id=trace.trace_id, sanitization_match=not events, sanitization_divergences=events
+        )
         if trace.expected_intents.model != line.decision.model:
-            return ReplayResult(
-                trace_id=trace.trace_id,
-                sanitization_match=not events,
-                sanitization_divergences=events,
-            )
+            return result
         intents = _compare("intent", trace.expected_intents.intents, line.decision.intents)
         actions = _compare(
             "action",
             tuple({"type": a.action_type, "target": a.target} for a in trace.expected_actions),
             tuple({"type": a.action_type, "target": a.target} for a in line.results),
         )
-        return ReplayResult(
-            trace_id=trace.trace_id,
-            sanitization_match=not events,
-            sanitization_divergences=events,
+        return attrs.evolve(
+            result,
             policy_match=not intents,
             policy_divergences=intents,
             execution_match=not actions,
