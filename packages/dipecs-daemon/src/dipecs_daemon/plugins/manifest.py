@@ -53,19 +53,12 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _checked(manifest: Manifest) -> Manifest:
-    problems = {
-        "command is empty": not manifest.command,
-        "provides needs the capability action": (
-            bool(manifest.provides) and Role.ACTION not in manifest.capabilities
-        ),
-        "a name in provides is a built-in action, or no plain word": any(
-            name in BUILT_IN_ACTIONS or not PLUGIN_NAME.fullmatch(name)
-            for name in manifest.provides
-        ),
-    }
-    for problem, holds in problems.items():
-        if holds:
-            raise FormatError(problem)
+    if not manifest.command:
+        raise FormatError("command is empty")
+    if manifest.provides and Role.ACTION not in manifest.capabilities:
+        raise FormatError("provides needs the capability action")
+    if any(e in BUILT_IN_ACTIONS or not PLUGIN_NAME.fullmatch(e) for e in manifest.provides):
+        raise FormatError("a name in provides is a built-in action, or no plain word")
     known = [*BUILT_IN_ACTIONS, *manifest.provides]
     meant = frozenset(
         name if name in known else match_choice(name, known) for name in manifest.may_propose

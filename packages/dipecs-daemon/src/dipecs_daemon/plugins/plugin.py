@@ -1,4 +1,4 @@
-"""One plugin as a source: it keeps the newest version that works running."""
+"""Runs one plugin as a source, in the newest version of its folder that starts."""
 
 import logging
 from pathlib import Path
@@ -65,7 +65,7 @@ class Plugin:
         self._keep(None)
 
     def _keep(self, version: Version | None) -> None:
-        """End the trial, if there is one, in this version's favour."""
+        """Keep only this version, and delete the copies of the others."""
         for other in {self._good, self._previous} - {version}:
             if other:
                 other.close()
