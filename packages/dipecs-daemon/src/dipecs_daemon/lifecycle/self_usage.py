@@ -6,8 +6,6 @@ import os
 import time
 from pathlib import Path
 
-import attrs
-
 from dipecs_daemon.status_items import Cost, CostDay
 from dipecs_spec import Table
 
@@ -35,8 +33,7 @@ class CostMeter:
         """Add to today's row what was spent since the last call."""
         now, today = self.now(), datetime.date.today().isoformat()
         before = self._days.get(today) or Cost(0, 0, 0)
-        self._days[today] = attrs.evolve(
-            before,
+        self._days[today] = Cost(
             uptime_ms=before.uptime_ms + now.uptime_ms - self._saved.uptime_ms,
             cpu_ms=before.cpu_ms + now.cpu_ms - self._saved.cpu_ms,
             rss_bytes=max(before.rss_bytes, now.rss_bytes),
@@ -45,7 +42,7 @@ class CostMeter:
         for day in list(self._days)[:-MAX_DAYS]:
             del self._days[day]
 
-    def save_if_due(self, *_: object) -> None:
+    def save_if_due(self) -> None:
         """Save every ten minutes at most. Called after decisions, so never while idle."""
         if self.now().uptime_ms - self._saved.uptime_ms > 600_000:
             with contextlib.suppress(OSError):  # the next write adds it
