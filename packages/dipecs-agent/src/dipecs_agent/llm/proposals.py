@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from dipecs_agent.llm.question import Pick, Verb
+from dipecs_agent.planners.rules import proposal
 from dipecs_agent.planners.warming import warming_obstacle
 from dipecs_spec import (
     ActionType,
@@ -51,9 +52,4 @@ def propose(picks: Iterable[Pick], situation: Situation) -> Iterator[Proposal | 
         if skip_reason:
             yield HeldBack(action.action_type, app, skip_reason)
         else:
-            yield Proposal(
-                intent_type=intent_type,
-                confidence=pick.confidence,
-                suggested_actions=(action,),
-                rationale_tags=("picked_by_llm",),
-            )
+            yield proposal(intent_type, pick.confidence, "picked_by_llm", action)

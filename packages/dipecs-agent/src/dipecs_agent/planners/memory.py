@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from dipecs_agent.planners.rules import proposal
 from dipecs_agent.planners.warming import has_app_switch
 from dipecs_spec.decisions.intents import (
     ActionType,
@@ -123,12 +124,8 @@ def _unlisted_chance(situation: Situation) -> float:
 
 def _swap_in(app: _App, size: int) -> Proposal:
     action = SuggestedAction(ActionType.PRE_WARM_PROCESS, app.memory.app, max_bytes=size)
-    return Proposal(
-        intent_type=SwitchToApp(app.memory.app),
-        confidence=0.5 + app.probability / 2,
-        suggested_actions=(action,),
-        rationale_tags=("likely_app_in_swap",),
-    )
+    confidence = 0.5 + app.probability / 2
+    return proposal(SwitchToApp(app.memory.app), confidence, "likely_app_in_swap", action)
 
 
 def _rank(apps: Sequence[_App], situation: Situation) -> Iterator[Proposal]:
@@ -141,12 +138,7 @@ def _rank(apps: Sequence[_App], situation: Situation) -> Iterator[Proposal]:
         if memory.rank != rank
     )
     if actions:
-        yield Proposal(
-            intent_type=Idle(),
-            confidence=0.9,
-            suggested_actions=actions,
-            rationale_tags=("rank_by_forecast",),
-        )
+        yield proposal(Idle(), 0.9, "rank_by_forecast", *actions)
 
 
 def _shortfall(resources: Resources, spare: int) -> int:
@@ -178,11 +170,8 @@ def _release(donors: Sequence[_App], size: int, why: str) -> Iterator[Proposal |
             continue
         share = min(size, app.memory.releasable_bytes)
         size, taken = size - share, taken + 1
-        yield _shrink(
-            app,
-            SuggestedAction(ActionType.RELEASE_MEMORY, app.memory.app, max_bytes=share),
-            why,
-        )
+        action = SuggestedAction(ActionType.RELEASE_MEMORY, app.memory.app, max_bytes=share)
+        yield _shrink(app, action, why)
 
 
 def _cool(donors: Sequence[_App], size: int) -> Iterator[Proposal]:

@@ -27,7 +27,8 @@ from dipecs_spec.vocabulary import (
 MAX_TARGETS = 8
 
 
-def _propose(kind: IntentType, confidence: float, tag: str, *actions: SuggestedAction) -> Proposal:
+def proposal(kind: IntentType, confidence: float, tag: str, *actions: SuggestedAction) -> Proposal:
+    """Build a low-risk proposal with one rationale tag."""
     return Proposal(
         intent_type=kind, confidence=confidence, suggested_actions=actions, rationale_tags=(tag,)
     )
@@ -41,10 +42,10 @@ def _keep(app: str | None, urgency: ActionUrgency = ActionUrgency.IMMEDIATE) -> 
     return SuggestedAction(ActionType.KEEP_ALIVE, app, urgency, rank=0)
 
 
-_IDLE = _propose(
+_IDLE = proposal(
     Idle(), 0.50, "idle_window", SuggestedAction(ActionType.NO_OP, None, ActionUrgency.IDLE_TIME)
 )
-_LOW_BATTERY = _propose(Idle(), 0.80, "low_battery", SuggestedAction(ActionType.RELEASE_MEMORY))
+_LOW_BATTERY = proposal(Idle(), 0.80, "low_battery", SuggestedAction(ActionType.RELEASE_MEMORY))
 
 
 def rule_backend(context: StructuredContext, situation: Situation) -> list[Proposal]:
@@ -78,18 +79,18 @@ def _fired(context: StructuredContext, situation: Situation) -> Iterator[Proposa
     for file in list(files.values())[-MAX_TARGETS:]:
         yield _handle_file(file)
     for app in list(senders)[-MAX_TARGETS:]:
-        yield _propose(OpenApp(app), 0.70, "file_received", _warm(app))
+        yield proposal(OpenApp(app), 0.70, "file_received", _warm(app))
     if starter:
         actions = (_warm(starter), _keep(starter))
-        yield _propose(SwitchToApp(starter), 0.85, "app_launch_detected", *actions)
+        yield proposal(SwitchToApp(starter), 0.85, "app_launch_detected", *actions)
     if switched_to:
         # An app that has the focus and is known to run is past its launch.
         started = situation.focused_is_running and situation.focused == switched_to
         wanted = (_keep(switched_to),) if started else (_warm(switched_to), _keep(switched_to))
-        yield _propose(SwitchToApp(switched_to), 0.80, "app_foreground_observed", *wanted)
+        yield proposal(SwitchToApp(switched_to), 0.80, "app_foreground_observed", *wanted)
     if screen_on:
         in_use = switched_to or situation.focused
-        yield _propose(Idle(), 0.60, "screen_on", _keep(in_use, ActionUrgency.IDLE_TIME))
+        yield proposal(Idle(), 0.60, "screen_on", _keep(in_use, ActionUrgency.IDLE_TIME))
     if low_battery:
         yield _LOW_BATTERY
 
@@ -100,4 +101,4 @@ def _handle_file(file: sanitized.FileActivity) -> Proposal:
     if file.opens_with:
         actions.append(_warm(file.opens_with))
     category = file.extension_category
-    return _propose(HandleFile(category), 0.75, category.value, *actions)
+    return proposal(HandleFile(category), 0.75, category.value, *actions)
