@@ -55,7 +55,7 @@ class ModelComparison:
 
 
 def sample_cases(
-    users: Iterable[Sequence[tuple[str, int]]], size: int, forecast_length: int
+    users: Iterable[Iterable[tuple[str, int]]], size: int, forecast_length: int
 ) -> list[Case]:
     """Pick the same sample on every run from the switches that ``evaluate`` scores."""
     logs = [merge_repeats(uses) for uses in users]

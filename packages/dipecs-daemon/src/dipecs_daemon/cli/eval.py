@@ -8,14 +8,7 @@ from pathlib import Path
 import click
 import trio
 
-from dipecs_agent.evaluation import (
-    COLUMN_ROLES,
-    Evaluation,
-    NoSwitches,
-    UsageLog,
-    evaluate,
-    merge_repeats,
-)
+from dipecs_agent.evaluation import COLUMN_ROLES, Evaluation, NoSwitches, UsageLog, evaluate
 from dipecs_agent.llm import LlmClient, LlmError, ModelComparison, compare_models, sample_cases
 from dipecs_daemon.cli.llm_client import llm_client
 from dipecs_daemon.cli.log_clock import with_log_clock
@@ -177,7 +170,7 @@ def _lines(counts: dict[str, int], result: Evaluation) -> Iterator[str]:
 def _compare_with_llm(
     client: LlmClient, users: Iterable[Iterable[tuple[str, int]]], sample: int
 ) -> ModelComparison:
-    cases = sample_cases(map(merge_repeats, users), sample, FORECAST_LENGTH)
+    cases = sample_cases(users, sample, FORECAST_LENGTH)
 
     def progress(done: int) -> None:
         if done % _PROGRESS_EVERY == 0:

@@ -16,7 +16,7 @@ from dipecs_daemon.control.messages import AppUse, Resolve, Study
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.formatting import printable
 from dipecs_daemon.replay.recordings import LogClock, read_switches
-from dipecs_spec import MAX_APP_ID_CHARS, app_id
+from dipecs_spec import MAX_APP_ID_CHARS, app_id, unstructure
 
 #: This many of the longest package names fit in one request.
 _USES_PER_REQUEST = 256
@@ -81,9 +81,7 @@ def learn(
         lines.append(f"The command ended with status {recorded.status}, so this may be partial.")
     answer = {
         "app": app,
-        "files": learned.files,
-        "bytes": learned.bytes,
-        "launches": learned.launches,
+        **unstructure(learned),
         "read_bytes": seen.read_bytes,
         "saw_every_open": seen.saw_every_open,
         "exit_status": recorded.status,
