@@ -2,7 +2,7 @@
 
 The tags are those of AOSP's EventLogTags.logtags files. Android 4.2 put a user id in front of
 most of them, Android 11 renamed the activity tags from am_ to wm_, and releases and vendors append
-fields. So a field is found by its shape, or by its place beside one that has a shape.
+fields. So a field is found by a pattern, or by its position beside one that matches.
 """
 
 import re

@@ -44,7 +44,7 @@ class PhoneApps:
                 await self._list_packages()
 
     async def _list_packages(self) -> None:
-        self._listed_at = trio.current_time()  # a slow listing must not cost every survey its time
+        self._listed_at = trio.current_time()  # so a slow listing is not retried at once
         if packages := dumpsys.read_packages((await self._shell(dumpsys.PACKAGES)).text):
             self.installed = set(packages)
         else:  # after a reboot adb answers well before the package manager does

@@ -71,7 +71,7 @@ class SavedLog:
             with contextlib.closing(Timeline()) as timeline:
                 for number, text in self._entries():
                     try:
-                        if not self._take(text, timeline):
+                        if not self._add_entry(text, timeline):
                             yield None
                     except FormatError as error:
                         yield number, str(error)
@@ -102,7 +102,7 @@ class SavedLog:
         yield from joiner.finish()
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        """Those of the sections that matter. Nearly all of a bug report is passed over in bulk."""
+        """Yield the numbered lines of the event log and usage sections, and skip the rest."""
         number = 0
         for block in blocks(self._file):
             if self._part is _Part.OTHER and not any(mark in block for mark in _MARKS):
@@ -129,14 +129,14 @@ class SavedLog:
             with contextlib.suppress(ValueError, OSError, zoneinfo.ZoneInfoNotFoundError):
                 self._own_zone = zoneinfo.ZoneInfo(zone[1])
 
-    def _take(self, text: str, timeline: Timeline) -> bool:
-        """Whether the line held a fact."""
+    def _add_entry(self, text: str, timeline: Timeline) -> bool:
+        """Add the line's entry to the timeline. Return False if it has none."""
         if line := split_line(text):
             self._part, fact = _Part.EVENT_LOG, read_fact(line)
         elif self._part is not _Part.USAGE_TOTALS and (line := split_usage_line(text)):
             self._part, fact = _Part.USAGE, read_usage_fact(line)
         else:
-            self._pass(text.strip())
+            self._read_heading(text.strip())
             return False
         self._has_entries = True
         if fact is None:
@@ -149,7 +149,8 @@ class SavedLog:
         timeline.add(fact, ms, is_wall=is_wall, is_usage=is_usage)
         return True
 
-    def _pass(self, text: str) -> None:
+    def _read_heading(self, text: str) -> None:
+        """Follow the headings inside a section. Raises ``FormatError`` for a broken log line."""
         if text.startswith("user="):
             self._part, self._has_last_day = _Part.USAGE, False
             self._last_ms.pop(True, None)

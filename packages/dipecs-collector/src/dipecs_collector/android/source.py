@@ -150,7 +150,7 @@ class AdbSource:
 
     async def _connection(self, feed: Feed) -> None:
         adb = self._adb
-        beside = await self._connected(await adb.connect())
+        while_connected = await self._connected(await adb.connect())
         boot_id = (await adb("cat /proc/sys/kernel/random/boot_id")).text
         if self._cursor.rewind(boot_id):
             self._translator = EventTranslator()  # the last boot's processes log no death
@@ -165,7 +165,7 @@ class AdbSource:
                 nursery.start_soon(self._add_texts, feed)
                 await self._follow([*words, "-d"], feed)
                 self._cursor.rewind(boot_id)
-                nursery.start_soon(beside)
+                nursery.start_soon(while_connected)
                 feed.ready()
                 await self._follow(words, feed)
                 raise PhoneGone("the phone's event log has ended; is it unplugged or restarting?")
@@ -173,7 +173,7 @@ class AdbSource:
             self._emit_waiting(feed, {})
 
     async def _follow(self, words: list[str], feed: Feed) -> None:
-        """A line that the end of a connection cuts off comes whole with the next one."""
+        """Emit the events of one logcat run. A line that is cut off is read on reconnection."""
         splitter, joiner = LineSplitter(), LineJoiner()
         async with self._adb.follow(*words) as stream:
             async for chunk in stream:

@@ -37,7 +37,7 @@ def _strip(value: Any, mention: re.Pattern[str]) -> Any:
         held = getattr(value, field.name)
         fields[field.name] = held if field.name in _NEVER_AN_APP else _strip(held, mention)
         if fields[field.name] is _REMOVED:
-            # These two survive losing an optional field. Anything smaller is dropped whole.
+            # A record or situation loses only that optional field. Other objects are dropped.
             if not isinstance(value, DecisionRecord | Situation) or field.default is not None:
                 return _REMOVED
             fields[field.name] = None

@@ -86,7 +86,7 @@ def replay(
         emit,
         early_close=not fixed_windows,
         predict=routes != (RULE_ROUTE,),
-        advised=_with_llm(config) if backend == "llm" else lambda router, _: router,
+        wrap_router=_with_llm(config) if backend == "llm" else lambda router, _: router,
     )
     for item in read_recording(file, clock):
         if isinstance(item, EventRow):

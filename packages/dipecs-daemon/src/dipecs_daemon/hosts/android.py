@@ -99,7 +99,7 @@ class PhoneHost:
         return target in self.apps.installed or self.runs(target)
 
     def runs(self, app: str) -> bool:
-        """Android starts and ends processes unasked, so an executor looks for itself."""
+        """Count any installed app as running. The executor checks, as Android's state changes."""
         if self._bridge and is_collector_target(app):
             return True
         return app in self.apps.installed or app in self.apps.running

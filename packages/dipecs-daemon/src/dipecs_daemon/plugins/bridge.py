@@ -68,7 +68,7 @@ class Bridge:
                     child.send(type="window", context=context, situation=record.situation)
 
     def propose(self, line: Propose, manifest: Manifest) -> bool:
-        """False if too many wait. Reading cannot pause for them: a result may be the next line."""
+        """Queue a proposal, or return False if the queue is full. Blocking would delay results."""
         target = app_id(line.target)
         if line.action in manifest.provides:
             name = f"{self._name}.{line.action}"
@@ -93,7 +93,7 @@ class Bridge:
         return True
 
     async def decide_proposals(self) -> None:
-        """One at a time, and not by way of the bus, where slow ones would hold up all advice."""
+        """Decide the queued proposals in turn. On the bus, a slow one would delay other backends."""
         async for owner, proposal in self._proposals:
             try:
                 await self._decide(self._pipelines.of(owner), proposal)
@@ -126,7 +126,7 @@ class Bridge:
             sender.send_nowait(line)
 
     def abandon_actions(self) -> None:
-        """The process that was asked is gone."""
+        """Fail the actions that await a result, because the plugin's process has ended."""
         while self._awaited:
             self._awaited.popitem()[1].close()
 

@@ -72,7 +72,7 @@ class Plugin:
         self._good, self._previous = version, None
 
     async def _try_folder(self, nursery: trio.Nursery) -> None:
-        """The old process stops only when the new one is ready."""
+        """Start the folder's current version, and stop the old process once that is ready."""
         self._tried = listing(self._folder)
         if not self._tried:
             self.close()

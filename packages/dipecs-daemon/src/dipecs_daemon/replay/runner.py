@@ -18,7 +18,7 @@ _CLOCK_STEP_MS = 86_400_000
 class Replay:
     """``emit`` is given each window as it closes. Only ``predict`` keeps a model.
 
-    ``advised`` wraps the router, to add the answers of a language model.
+    ``wrap_router`` can add the answers of a language model.
     """
 
     def __init__(
@@ -29,11 +29,11 @@ class Replay:
         *,
         early_close: bool,
         predict: bool,
-        advised: Callable[[Router, IdSource], Router] = lambda router, _: router,
+        wrap_router: Callable[[Router, IdSource], Router],
     ) -> None:
         self._ids = counted_ids()
         self._pipeline = Pipeline(
-            advised(DecisionRouter(routes, ids=self._ids), self._ids),
+            wrap_router(DecisionRouter(routes, ids=self._ids), self._ids),
             config.policy,
             window_secs=config.window_secs,
             early_close=early_close,
@@ -53,7 +53,7 @@ class Replay:
         self._learn(event)
 
     def golden_trace(self, trace: GoldenTrace, routes: tuple[Route, ...]) -> ReplayResult:
-        """A trace is a window of its own, decided by the backends that are to match it."""
+        """Replay a golden trace as one window, with these backends, and compare the result."""
         self.finish()
         engine = TraceEngine(DecisionRouter(routes, ids=self._ids), ids=self._ids)
         line = engine.replay(trace)

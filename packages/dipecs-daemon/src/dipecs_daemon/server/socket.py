@@ -41,14 +41,14 @@ log = logging.getLogger(__name__)
 
 
 class ControlServer:
-    """``perform`` is given each request with the uid that the kernel vouches for."""
+    """``perform`` is given each request with the client's uid, from ``SO_PEERCRED``."""
 
     def __init__(self, perform: Callable[[Request[object], int], Awaitable[object]]) -> None:
         self._perform = perform
         self._connections: Counter[int] = Counter()
         #: For each user, the time until which their past requests have used up the rate.
         self._spent_until: dict[int, float] = {}
-        self._turnstiles: defaultdict[int, trio.Lock] = defaultdict(trio.Lock)
+        self._fairness_locks: defaultdict[int, trio.Lock] = defaultdict(trio.Lock)
 
     async def run(
         self, path: Path, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
@@ -78,13 +78,13 @@ class ControlServer:
         with stream.socket, contextlib.suppress(trio.BrokenResourceError, trio.TooSlowError):
             try:
                 with self._admitted(uid):
-                    await self._converse(stream, uid)
+                    await self._answer_requests(stream, uid)
             except ControlError as error:
                 await _send(stream, reply_line(None, error))
 
     @contextlib.contextmanager
     def _admitted(self, uid: int) -> Iterator[None]:
-        # The daemon's own user gets in even when the others have filled the house.
+        # The daemon's own user may connect even when other users hold every connection.
         full = self._connections.total() >= MAX_CONNECTIONS and uid != os.geteuid()
         if full or self._connections[uid] >= MAX_CONNECTIONS_PER_USER:
             raise ControlError(ErrorCode.BUSY, "too many connections; close some and try again")
@@ -94,12 +94,12 @@ class ControlServer:
         finally:
             self._connections[uid] -= 1
 
-    async def _converse(self, stream: trio.SocketStream, uid: int) -> None:
+    async def _answer_requests(self, stream: trio.SocketStream, uid: int) -> None:
         received = bytearray()
         while (line := await _next_line(stream, received)) is not None:
             # trio runs all ready tasks before it looks at a socket again. This lets one of a user's
             # requests into each round, however many connections they have.
-            async with self._turnstiles[uid]:
+            async with self._fairness_locks[uid]:
                 pass
             if line.strip():
                 await _send(stream, await self._answer(line, uid))
@@ -133,7 +133,7 @@ class ControlServer:
 
 
 async def _accept(listener: trio.SocketListener) -> trio.SocketStream:
-    """A client waits out a shortage. ``trio.serve_listeners`` would log ten tracebacks a second."""
+    """Retry while descriptors or memory are short. ``trio.serve_listeners`` logs each try."""
     has_warned = False
     while True:
         try:
