@@ -93,7 +93,7 @@ class Bridge:
         return True
 
     async def decide_proposals(self) -> None:
-        """Decide the queued proposals in turn. On the bus, a slow one would delay other backends."""
+        """Decide the queued proposals in turn. On the bus, a slow one would delay others."""
         async for owner, proposal in self._proposals:
             try:
                 await self._decide(self._pipelines.of(owner), proposal)
