@@ -203,3 +203,11 @@ def test_failed_probes_double_the_pause_up_to_an_hour_and_an_answer_ends_it():
     for _ in range(4):
         breaker.failed(12_000_000)
     assert breaker.allows(12_000_000)
+
+
+def test_one_user_cannot_spend_anothers_share(server):
+    asker, one, other = backend(server, daily_requests=4), {}, {}
+    for own in (one, other):
+        assert [asker.admit(0, own, 2) for _ in range(3)] == [None, None, NotAsked.OVER_BUDGET]
+    assert asker.admit(0, {}, 3) is NotAsked.OVER_BUDGET
+    assert asker.admit(DAY_MS, one, 2) is None

@@ -1,10 +1,13 @@
 """A folder that is excluded after it was learned is neither stored nor read any longer."""
 
 import json
+import os
+import signal
+import sys
 
 import pytest
 
-from tests.support.daemon import dipecs, wait_for
+from tests.support.daemon import dipecs, sleeper, wait_for
 
 
 @pytest.mark.parametrize("is_running", [False, True])
@@ -28,3 +31,22 @@ def _read(file):
         return file.read_bytes()
     except OSError:  # a socket, a folder, or a file that the scrub has just replaced
         return b""
+
+
+def test_a_program_in_it_is_never_named(daemon, tmp_path):
+    (private := tmp_path / "private").mkdir()
+    (script := private / "zq7script").write_text("import time; time.sleep(600)")
+    pids = [daemon.scope.start(sleeper(private, "zq7early"), 600)]
+    daemon.start(config=f"sources.exclude_folders = ['{private}']")
+    pids += (
+        daemon.scope.start(sleeper(private, "zq7late"), 600),
+        daemon.scope.start(sys.executable, script),
+    )
+    pids.append(daemon.launch(sleeper(tmp_path, "public"), 600))
+    wait_for(lambda: "AppLaunched public" in daemon.log.read_text())
+    assert daemon.status().running == ("public",)
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: "AppExited public" in daemon.log.read_text())
+    daemon.stop()
+    assert b"zq7" not in daemon.stored_bytes()

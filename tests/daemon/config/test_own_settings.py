@@ -31,6 +31,8 @@ VALUES = {
     "policy.blocked_actions": (["KeepAlive"], ["ReleaseMemory"], ["KeepAlive", "ReleaseMemory"]),
     "policy.ignored_apps": (["a"], ["b"], ["a", "b"]),
     "policy.warm_on_battery": (True, False, False),
+    "warming.read_ahead": (True, False, False),
+    "warming.predict": (True, False, False),
     "warming.hourly_budget_mb": (9000, 9, 9),
     "memory.protected": (["a"], ["b"], ["a", "b"]),
     "memory.lease_secs": (900, 9, 9),
@@ -166,3 +168,50 @@ def test_a_users_file_holds_before_their_session_and_config_set_changes_it():
     assert json.loads(changed)["reloaded"]
     assert (json.loads(own)["mode"], json.loads(roots)["mode"]) == ("ask", "unattended")
     assert "unattended" in system_file
+
+
+def test_settings_go_with_their_folder(home, database):
+    (home / ".config/dipecs/config.toml").write_text("policy.mode = 'observe'")
+    own = user_config.UserConfig(ONE, database)
+    assert own.apply_to(Config()).policy.mode == "observe"
+    shutil.rmtree(home / ".config/dipecs")
+    assert own.apply_to(Config()) == Config()
+
+
+def test_an_exclusion_that_is_removed_by_hand_ends(home, database):
+    file, own = home / ".config/dipecs/config.toml", user_config.UserConfig(ONE, database)
+    settings = {"sources.exclude_folders": ["/a", "/b"]}
+    own.report_file(str(file), settings)
+    own.report_folders(["/real/a", "/real/b"], settings)
+    file.write_text("sources.exclude_folders = ['/b']")
+    for each in (own, user_config.UserConfig(ONE, database)):
+        assert each.apply_to(Config()).sources.exclude_folders == ("/b", "/real/b")
+
+
+def test_a_users_pause_and_exclusions_cover_both_state_files(folder):
+    folder.chmod(0o777)
+    run = in_a_namespace(
+        """
+        $user mkdir $DATA/one $DATA/two
+        $user sh -c 'echo a >$DATA/one/zq7; echo b >$DATA/two/zq8'
+        $user $DIPECS learn books -- timeout 2 tail -f $DATA/one/zq7 $DATA/two/zq8 || true
+        $user $DIPECS pause >/dev/null
+        stored() { cat $HOME/.local/state/dipecs/dipecs.db* | grep -qa $1; }
+        paused() { $user $DIPECS status --json | grep -q '"paused": *true'; }
+        stored one/zq7
+        $DIPECSD --state-dir /run/dipecs --config /dev/null
+        $user $DIPECS config set sources.exclude_folders $DATA/one window_secs 3
+        if stored one/zq7; then exit 1; fi
+        stored two/zq8
+        echo "sources.exclude_folders = ['$DATA/two']" >$HOME/.config/dipecs/config.toml
+        $user $DIPECSD
+        for i in $(seq 20); do paused && ! stored two/zq8 && break; sleep 0.5; done
+        paused
+        if stored two/zq8; then exit 1; fi
+        $user $DIPECS resume
+        $user $DIPECS status --json --state-dir $HOME/.local/state/dipecs || true  # no daemon there
+    """,
+        DATA=str(folder),
+    )
+    assert "ignores your window_secs" in run.stdout
+    assert json.loads(run.stdout.splitlines()[-1])["paused"] is False

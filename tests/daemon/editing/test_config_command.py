@@ -314,3 +314,17 @@ def test_a_change_that_the_daemon_hangs_on_is_rolled_back(settings, daemon, monk
     finally:
         daemon.process.send_signal(signal.SIGCONT)
     assert (settings.file.read_text(), daemon.status().mode) == (COMMENTED, "auto")
+
+
+def test_a_question_mark_is_accepted_only_in_a_real_folders_name(settings, tmp_path):
+    (tmp_path / "Why?").mkdir()
+    settings.run("config", "set", FOLDERS_KEY, f"{tmp_path}/Why?")
+    settings.run("config", "check")
+    assert "patterns" in settings.run("config", "set", FOLDERS_KEY, "/202?", status=2).stderr
+
+
+def test_an_app_name_that_matches_nothing_is_pointed_out(settings):
+    for words in (("set", "policy.ignored_apps", "firefx,sleep"), ("check",)):
+        warnings = settings.run("config", *words).stderr
+        assert "firefx" in warnings
+        assert "sleep" not in warnings

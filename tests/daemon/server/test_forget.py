@@ -1,12 +1,18 @@
 """``forget`` erases what is the caller's, and rewrites the state file only when it must."""
 
-import pytest
+import contextlib
+from pathlib import Path
 
+import pytest
+import trio
+
+from dipecs_core.stores import Database
 from dipecs_daemon.control import messages
+from dipecs_daemon.lifecycle.scrub import Scrubber
 from tests.support import events
-from tests.support.daemon import scoped_daemon, wait_for
+from tests.support.daemon import dipecs, scoped_daemon, wait_for
 from tests.support.plain_user import public_folder
-from tests.support.users import ONE, OTHER, call_as
+from tests.support.users import ONE, OTHER, call_as, refusal
 
 
 @pytest.fixture
@@ -43,3 +49,36 @@ def test_only_the_daemons_own_user_deletes_the_files_that_hold_everyones_data(da
     assert b"zq7diary" not in daemon.stored_bytes()
     assert daemon.call(messages.Forget()).damaged_copies == 0
     assert not set_aside.exists()
+
+
+def test_a_mistyped_command_leaves_nothing_to_forget(daemon):
+    for command in (messages.Warm, messages.Keep, messages.Release):
+        assert refusal(OTHER, daemon, command(app="typo")) == "denied"
+    assert not call_as(OTHER, daemon, messages.Forget(app="typo")).was_known
+
+
+async def test_a_user_cannot_keep_the_file_being_rewritten(autojump_clock):
+    rewrites = []
+
+    class Slow(Database):
+        @contextlib.asynccontextmanager
+        async def erasing(self):
+            yield
+            await trio.sleep(1)
+            rewrites.append(trio.current_time())
+
+    with contextlib.closing(Slow(None)) as database:
+        scrubber = Scrubber(database, 0)
+        for uid in (*[ONE] * 20, OTHER, ONE):
+            async with scrubber.erasing_for(uid):
+                pass
+        assert len(rewrites) == 2
+        assert scrubber.is_pending
+
+
+@pytest.mark.parametrize(("command", "status"), [("forget", 0), ("warm", 1)])
+def test_a_typo_does_not_migrate_an_older_state_file(tmp_path, command, status):
+    old = (Path(__file__).parents[2] / "fixtures/format-2.db").read_bytes()
+    (tmp_path / "dipecs.db").write_bytes(old)
+    assert dipecs(command, "typo", "--state-dir", tmp_path).returncode == status
+    assert (tmp_path / "dipecs.db").read_bytes() == old

@@ -157,9 +157,9 @@ def test_a_retry_gets_the_first_answer_and_acts_no_more(live, tmp_path):
 def test_retries_that_race_share_one_decision_even_if_it_is_a_denial(live):
     with Wire(live.socket) as one, Wire(live.socket) as other:
         for wire in (one, other):
-            wire.send(envelope("warm", app="raced", idempotency_key="two"))
+            wire.send(envelope("keep", app="cksum", idempotency_key="two"))
         assert one.reply()["error"] == other.reply()["error"]
-    assert len(live.records(app="raced")) == 1
+    assert len(live.records(app="cksum")) == 1
 
 
 def test_a_late_retry_does_not_undo_what_came_after(live):

@@ -128,6 +128,7 @@ def test_roots_undo_pause_and_forget_reach_users_who_have_no_seat(daemon, folder
 
 
 def test_a_users_excluded_folder_stays_out_of_their_profiles(daemon, folder):
+    (folder := folder / "reader-1.0").mkdir()
     (folder / "zq7").mkdir()
     (folder / "zq7/notes").write_bytes(bytes(1 << 20))
     daemon.start()

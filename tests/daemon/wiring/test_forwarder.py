@@ -4,6 +4,7 @@ import signal
 import trio
 
 from dipecs_daemon.config.schema import SourceSettings
+from dipecs_daemon.paths import DaemonPaths
 from dipecs_daemon.wiring import forwarder
 from tests.support.feeds import until
 
@@ -21,7 +22,9 @@ async def test_a_hangup_gives_the_feeder_the_new_config_unless_it_is_bad(
         await until(condition)
 
     async with trio.open_nursery() as nursery:
-        await nursery.start(forwarder.feed_system_daemon, SourceSettings(), config)
+        await nursery.start(
+            forwarder.feed_system_daemon, DaemonPaths.of(tmp_path), SourceSettings(), config
+        )
         await reload("[sources", lambda: "the settings in force stay" in caplog.text and sent)
         await reload(f"sources.exclude_folders = ['{tmp_path}']", lambda: len(sent) > 1)
         nursery.cancel_scope.cancel()

@@ -77,7 +77,8 @@ async def serve(options: Options, tell_parent: Callable[[], None]) -> None:
                 await _run(options, ready, stop)
             if not stop.is_set():
                 log.info("a system daemon is running, so this one only feeds it desktop events")
-                await nursery.start(feed_system_daemon, options.config.sources, options.config_file)
+                sources, config_file = options.config.sources, options.config_file
+                await nursery.start(feed_system_daemon, options.places, sources, config_file)
                 ready()
                 await stop.wait()
             nursery.cancel_scope.cancel()

@@ -10,8 +10,8 @@ import trio
 from dipecs_collector import AppTracker
 from dipecs_core.stores import CorruptState, Database
 from dipecs_daemon.config.schema import Config
-from dipecs_daemon.control.messages import Actuation, Request
-from dipecs_daemon.control.protocol import ControlError
+from dipecs_daemon.control.messages import Actuation, Forget, Reload, Request, Resolve, Warm
+from dipecs_daemon.control.protocol import ControlError, ErrorCode
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.lifecycle.health import HealthMonitor
 from dipecs_daemon.paths import DaemonPaths
@@ -25,16 +25,45 @@ _REPAIR = "start dipecsd, which repairs it"
 def perform_offline(
     places: DaemonPaths, config: Config, request: Request[R], config_file: Path | None = None
 ) -> R:
+    """A request about an app of an unknown name writes nothing, so it migrates nothing either."""
+    to_write = isinstance(request, Actuation)
+    is_forget_of_one_app = isinstance(request, Forget) and request.app is not None
+    if isinstance(request, Warm):
+        to_write = perform_offline(places, config, Resolve(app=request.app)).is_known
+    elif is_forget_of_one_app:
+        try:
+            return _perform(places, config, request, config_file, to_write=False)
+        except ControlError as error:
+            if error.code is not ErrorCode.STORAGE:  # else there is something to erase
+                raise
+    return _perform(places, config, request, config_file, to_write=to_write)
+
+
+def purge_excluded(places: DaemonPaths, config: Config, config_file: Path) -> None:
+    """Delete the stored paths in excluded folders. If that fails, a daemon does it as it starts."""
+    if config.sources.exclude_folders and places.database.exists():
+        with contextlib.suppress(BadInput, ControlError):
+            perform_offline(places, config, Reload(), config_file)
+
+
+def _perform(
+    places: DaemonPaths,
+    config: Config,
+    request: Request[R],
+    config_file: Path | None,
+    *,
+    to_write: bool,
+) -> R:
     uid = os.geteuid()
     with (
-        contextlib.closing(_open(places, to_write=isinstance(request, Actuation))) as database,
+        contextlib.closing(_open(places, to_write=to_write)) as database,
         AppTracker(uid=uid or None) as tracker,
     ):
 
         async def perform() -> Any:
             runtime = Runtime(config, config_file, database, tracker, HealthMonitor())
             answer = await runtime.operations.perform(request, uid)  # type: ignore[arg-type]
-            if isinstance(request, Actuation):
+            if to_write:
                 await runtime.machine.scrubber.run_pending()
             return answer
 

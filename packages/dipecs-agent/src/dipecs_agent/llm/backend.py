@@ -64,14 +64,26 @@ class LlmBackend:
         shown = self._settings.send_app_ids
         return Question.about(context.summary, situation, show_app_ids=shown) or NotAsked.NO_CHOICE
 
-    def admit(self, now_ms: int) -> NotAsked | None:
-        """Count one request and return None, or return why none may be sent now."""
+    def admit(
+        self, now_ms: int, own_counts: Table[DailyRequests] | None = None, users: int = 1
+    ) -> NotAsked | None:
+        """Count one request and return None, or return why none may be sent now.
+
+        With ``own_counts``, it must also fit that user's share of a budget for ``users`` users.
+        """
         if not self._breaker.allows(now_ms):
             return NotAsked.BREAKER_OPEN if self._breaker.is_open else NotAsked.TOLD_TO_WAIT
+        budgets = [self._budget]
+        if own_counts is not None:
+            budgets.append(self._budget.share(users, own_counts))
         try:
-            return None if self._budget.take(now_ms) else NotAsked.OVER_BUDGET
+            if not all(budget.has_room(now_ms) for budget in budgets):
+                return NotAsked.OVER_BUDGET
+            for budget in budgets:
+                budget.count(now_ms)
         except OSError:
             return NotAsked.UNCOUNTED
+        return None
 
     async def ask(
         self,

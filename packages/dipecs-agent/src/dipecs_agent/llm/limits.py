@@ -51,13 +51,19 @@ class DailyRequests:
 class Budget:
     daily_requests: int
     table: Table[DailyRequests]
+    key: str = _KEY
 
-    def take(self, now_ms: int) -> bool:
-        """Count one request if the day has room for it. Raises ``OSError`` if it cannot count."""
-        day = now_ms // _DAY_MS
-        spent = self.table.get(_KEY)
-        requests = spent.requests if spent and spent.day == day else 0
-        if requests >= self.daily_requests:
-            return False
-        self.table[_KEY] = DailyRequests(day, requests + 1)
-        return True
+    def has_room(self, now_ms: int) -> bool:
+        return self._spent(now_ms) < self.daily_requests
+
+    def count(self, now_ms: int) -> None:
+        """Count one request. Raises ``OSError`` if it cannot."""
+        self.table[self.key] = DailyRequests(now_ms // _DAY_MS, self._spent(now_ms) + 1)
+
+    def share(self, users: int, table: Table[DailyRequests]) -> "Budget":
+        """One user's equal share, counted in that user's table."""
+        return Budget(max(1, self.daily_requests // users), table, f"{_KEY}-own")
+
+    def _spent(self, now_ms: int) -> int:
+        spent = self.table.get(self.key)
+        return spent.requests if spent and spent.day == now_ms // _DAY_MS else 0

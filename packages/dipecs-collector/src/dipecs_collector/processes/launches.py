@@ -100,6 +100,11 @@ class Launches:
         """Return the newest launch that has this lookup key."""
         return self._by_key.get((uid, lookup_key))
 
+    def silence(self, launch: Launch) -> None:
+        """Report neither this launch nor its end."""
+        self.unconfirmed.pop(launch, None)
+        self._reported.discard((launch.uid, launch.app))
+
     def leave(self, launch: Launch, pid: int) -> None:
         del launch.members[pid]
         if not launch.members:

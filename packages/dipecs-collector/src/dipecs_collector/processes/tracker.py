@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -123,6 +123,10 @@ class AppTracker:
     def spare_children(self) -> None:
         """Stop counting this process's future children, such as plugins, as apps."""
         self._tree.ignores_children = True
+
+    def exclude(self, uid: int, folders: Iterable[str]) -> None:
+        """Do not count a user's programs and scripts as apps if they are in these folders."""
+        self._tree.exclude(uid, folders)
 
     def has_entry(self, pid: int) -> bool:
         """Whether a known process is part of an app with a desktop entry or a package."""

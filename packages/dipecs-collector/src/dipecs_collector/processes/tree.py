@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable
 
 import attrs
 
@@ -53,6 +54,19 @@ class ProcessTree:
         self._scope = scope
         self._uid = uid
         self._unit_sizes: dict[str, int] = {}
+        self._excluded: dict[int, tuple[str, ...]] = {}
+
+    def exclude(self, uid: int, folders: Iterable[str]) -> None:
+        self._excluded[uid] = tuple(f"{folder.rstrip('/')}/" for folder in folders)
+        for node in self.nodes.values():
+            if node.launch and node.program and self._is_excluded(node.program, node.uid):
+                if node.launch.root == node.id.pid:
+                    self.launches.silence(node.launch)
+                self._disown(node)
+
+    def _is_excluded(self, program: Program, uid: int) -> bool:
+        prefixes = self._excluded.get(uid, ())
+        return any(f"{path}/".startswith(prefixes) for path in program.keys)
 
     def drop(self, pid: int) -> None:
         self.stale.pop(pid, None)
@@ -128,6 +142,9 @@ class ProcessTree:
             return
 
         program = self._program(node, directory)
+        if self._is_excluded(program, node.uid):
+            self._disown(node)
+            return
         if parent and not parent.launch and not ancestry and _is_subshell(program, directory):
             program = attrs.evolve(program, role=Role.LAUNCHER)
         if node.program and not changed_user and _is_unchanged(node.program, program):

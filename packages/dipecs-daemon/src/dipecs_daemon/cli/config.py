@@ -90,13 +90,29 @@ def check(editor: Editor, as_json: bool, syntax_only: bool) -> None:
     except BadInput as error:
         show(as_json, answer | {"ok": False, "error": error.message}, [])
         raise
+    for key, names in values_of(settings).items():
+        if key in APP_KEYS and names and not syntax_only:
+            _app_ids(editor, key, names)
     verdict = "is valid" if editor.path.exists() else "does not exist, so the defaults apply"
     show(as_json, answer, [f"{editor.path} {verdict}."])
+
+
+def _app_ids(editor: Editor, key: str, names: Any) -> list[str]:
+    """Resolve names to ids. One that matches nothing stays, as the app may be installed later."""
+    from dipecs_daemon.editing.app_names import AppNames  # loads every layer
+
+    ids = {name: AppNames(editor).find(name) for name in names}
+    for name, app in ids.items():
+        if app is None:
+            warn(f"{key} has {name}, which names no single installed or known app")
+    return list(dict.fromkeys(app or name for name, app in ids.items()))
 
 
 def _matches_nothing(folder: str) -> str:
     near = nearest_folder(folder)
     problem = f"{FOLDERS_KEY} has {folder}, which does not exist and so excludes nothing now"
+    if "?" in folder:
+        return f"{problem} (patterns are not expanded)"
     return problem + (f" (the nearest is {near})" if near else "")
 
 
@@ -110,10 +126,7 @@ def set_keys(editor: Editor, as_json: bool, words: tuple[str, ...]) -> None:
     except FormatError as error:
         raise BadInput(str(error)) from None
     for key in values.keys() & APP_KEYS:
-        from dipecs_daemon.editing.app_names import AppNames  # loads every layer
-
-        names = AppNames(editor)
-        values[key] = list(dict.fromkeys(names.find(name) or name for name in values[key]))
+        values[key] = _app_ids(editor, key, values[key])
     before = editor.read()
     try:
         change = Change(before, edited(before or "", values))
@@ -122,7 +135,7 @@ def set_keys(editor: Editor, as_json: bool, words: tuple[str, ...]) -> None:
         raise BadInput(f"{editor.path} would not be valid: {error}{advice}") from None
     # A missing folder may be on an unmounted disk, so only a likely misspelling is refused.
     for folder in filter(is_missing, values.get(FOLDERS_KEY, ())):
-        if nearest_folder(folder):
+        if nearest_folder(folder) or "?" in folder:
             raise BadInput(f"{_matches_nothing(folder)}; if it is meant, create it first")
         warn(_matches_nothing(folder))
     _apply(editor, as_json, change)

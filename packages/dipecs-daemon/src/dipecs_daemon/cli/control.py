@@ -16,7 +16,7 @@ from dipecs_spec.vocabulary import Transition
 @with_daemon
 def pause(daemon: Connection, as_json: bool) -> None:
     """Undo all changes and stop acting until `dipecs resume`."""
-    answer = daemon.call(Pause())
+    answer, *_ = (each.call(Pause()) for each in daemon.all_state_holders())
     show(as_json, answer, [f"Paused. Changes undone: {answer.undone}.", *answer.unrestored])
 
 
@@ -24,7 +24,7 @@ def pause(daemon: Connection, as_json: bool) -> None:
 @with_daemon
 def resume(daemon: Connection, as_json: bool) -> None:
     """Act again after `dipecs pause`."""
-    answer = daemon.call(Resume())
+    answer, *_ = (each.call(Resume()) for each in daemon.all_state_holders())
     still = "Still paused: root has paused the daemon for everyone."
     show(as_json, answer, [still if answer.paused else "Resumed."])
 

@@ -54,6 +54,11 @@ def restrictions_in(document: dict[str, Any]) -> Restrictions:
     return restrictions
 
 
+def is_systems_alone(key: str, value: Any) -> bool:
+    """Whether a system daemon ignores this setting of a user's, or a part of it."""
+    return key not in STRICTER or (key == "sources.disabled" and bool(SAFETY_SOURCES & set(value)))
+
+
 def restricted(config: Config, restrictions: Restrictions) -> Config:
     """Apply each restriction that is stricter. Raises ``FormatError`` for an invalid one."""
     for key, data in restrictions.items():

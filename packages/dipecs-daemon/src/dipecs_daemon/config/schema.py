@@ -49,9 +49,9 @@ class SourceSettings:
         for folder in self.exclude_folders:
             if "\0" in folder or not os.path.expanduser(folder).startswith("/"):  # noqa: PTH111
                 raise FormatError("expected paths that start with / or ~/ as exclude_folders")
-            if "*" in folder or "?" in folder:
+            if "*" in folder:
                 raise FormatError(
-                    "expected folders as exclude_folders, not patterns with * or ?, which would"
+                    "expected folders as exclude_folders, not patterns with *, which would"
                     " match nothing; name each folder, or one that holds them all"
                 )
 

@@ -6,6 +6,7 @@ NFS. So it stores the restrictions that it last read or was sent, and those appl
 
 import contextlib
 import io
+import itertools
 import os
 import pwd
 import time
@@ -20,6 +21,7 @@ from dipecs_daemon.config.restrictions import Restrictions, restricted, restrict
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.config.toml_text import load_toml
 from dipecs_spec import FormatError
+from dipecs_spec.fields import OPTIONAL
 
 MAX_FOLDERS = 100
 #: The file is parsed on the daemon's main thread, so a large one would hold up other users.
@@ -40,7 +42,10 @@ class _Files:
 
 @attrs.frozen
 class _Excluded:
+    """Folders that a client resolved, and how its config file spells each, if it sent one."""
+
     folders: tuple[str, ...] = attrs.field(repr=False)
+    spellings: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
 
 
 class UserConfig:
@@ -55,7 +60,7 @@ class UserConfig:
         self._stored_files = database.table("switches", uid, _Files)
         self._stored_folders = database.table("switches", uid, _Excluded)
         self._files = (self._stored_files.get(_FILES_KEY) or _Files({})).restrictions
-        self._folders = (self._stored_folders.get(_FOLDERS_KEY) or _Excluded(())).folders
+        self._folders = self._stored_folders.get(_FOLDERS_KEY) or _Excluded(())
         self._versions: dict[str, tuple[int, int]] = {}
         self._problems: dict[str, str] = {}
         self._check_due = 0.0
@@ -73,7 +78,7 @@ class UserConfig:
         if time.monotonic() >= self._check_due:
             self._check_due = time.monotonic() + CHECK_SECS
             self._check()
-        for restrictions in (*self._files.values(), {_FOLDERS: list(self._folders)}):
+        for restrictions in (*self._files.values(), {_FOLDERS: self._reported_folders()}):
             config = restricted(config, self._with_home(restrictions))
         return restricted(config, {"policy.mode": "observe"}) if self.problem else config
 
@@ -86,12 +91,19 @@ class UserConfig:
         kept = {name: each for name, each in self._files.items() if name == self._default}
         self._save(kept | {path: restrictions})
 
-    def report_folders(self, folders: Sequence[str]) -> None:
+    def report_folders(self, folders: Sequence[str], source: Restrictions) -> None:
         """Replace the folders that the user reported before. Raises as ``report_file`` does."""
         restricted(Config(), {_FOLDERS: list(folders)})
-        if (folders := tuple(folders)) != self._folders:
-            self._folders = folders
-            self._stored_folders[_FOLDERS_KEY] = _Excluded(folders)
+        spellings = tuple(dict.fromkeys(source.get(_FOLDERS, ())))
+        excluded = _Excluded(tuple(folders), spellings if len(spellings) == len(folders) else ())
+        if excluded != self._folders:
+            self._folders = self._stored_folders[_FOLDERS_KEY] = excluded
+
+    def _reported_folders(self) -> list[str]:
+        """The reported folders, less those that have since been removed from their file."""
+        listed = {each for file in self._files.values() for each in file.get(_FOLDERS, ())}
+        pairs = itertools.zip_longest(self._folders.folders, self._folders.spellings)
+        return [folder for folder, spelling in pairs if spelling is None or spelling in listed]
 
     def _with_home(self, restrictions: Restrictions) -> Restrictions:
         """Expand ``~`` in excluded folders to this user's home, not the daemon's."""
@@ -122,7 +134,9 @@ class UserConfig:
         try:
             real = files.real_path(path)
         except FileNotFoundError:
-            files.real_path(str(Path(path).parent))  # with its folder there, it was deleted
+            # It was deleted, unless ~/.config is missing too, as in a home that is locked.
+            folder = Path(path).parent
+            files.real_path(str(folder.parent if folder.name == "dipecs" else folder))
             self._versions.pop(path, None)
             return {}
         with files.open(real) as (fd, status):

@@ -104,8 +104,8 @@ class Editor:
         except OSError as error:
             cause = f"{_reason(error)} ({error.filename or self.path})"
             raise Failure(f"cannot change {self.path}: {cause}") from None
-        if self.status is None and not is_locked(self.paths.state_dir):
-            self._purge_excluded(change)
+        if any(each.key == FOLDERS_KEY for each in change.keys):
+            self._purge_excluded(change.config)
         return Outcome(
             file=str(self.path),
             applied=True,
@@ -127,13 +127,18 @@ class Editor:
             return self.call(with_own_config(FeedEvents(events=()), self.path)) is not None
         return self.call(Reload()) is not None
 
-    def _purge_excluded(self, change: Change) -> None:
-        """With no daemon to do it, delete the stored paths under newly excluded folders."""
-        if self.paths.database.exists() and any(each.key == FOLDERS_KEY for each in change.keys):
-            from dipecs_daemon.offline import perform_offline  # loads every layer
+    def _purge_excluded(self, config: Config) -> None:
+        """Delete the newly excluded paths from a state file that no daemon has open."""
+        if self.is_on_system_daemon:
+            paths = DaemonPaths.of(None)
+            is_open = daemon_answers(paths.socket)
+        else:
+            paths = self.paths
+            is_open = self.status is not None or is_locked(paths.state_dir)
+        if not is_open:
+            from dipecs_daemon.offline import purge_excluded  # loads every layer
 
-            with contextlib.suppress(BadInput, ControlError):  # the daemon does it as it starts
-                perform_offline(self.paths, change.config, Reload(), self.path)
+            purge_excluded(paths, config, self.path)
 
     def _socket(self) -> Path | None:
         return next(filter(daemon_answers, self._sockets), None)

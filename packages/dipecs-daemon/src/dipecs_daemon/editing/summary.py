@@ -1,5 +1,6 @@
 """Describes a config change from its values, never from a language model's account of it."""
 
+from dipecs_daemon.config.restrictions import is_systems_alone
 from dipecs_daemon.editing.change import Change, KeyChange
 from dipecs_daemon.editing.editor import Editor, Outcome
 
@@ -38,7 +39,15 @@ def outcome_lines(editor: Editor, outcome: Outcome) -> list[str]:
         return [f"{outcome.file} already says so."]
     lines = [f"Saved {outcome.file}. To go back: dipecs config rollback {outcome.snapshot}"]
     if outcome.reloaded and editor.is_on_system_daemon:
-        lines.append("For your apps, the system daemon now uses the stricter of it and its own.")
+        unused = [each.key for each in outcome.changes if is_systems_alone(each.key, each.new)]
+        if len(unused) < len(outcome.changes):
+            lines.append("For your apps, the stricter of it and the system's config now holds.")
+        lines += (
+            "The system daemon keeps the pressure and system sources on; it honours the others."
+            if key == "sources.disabled"
+            else f"The system daemon ignores your {key}; only its own config sets that."
+            for key in unused
+        )
     elif outcome.reloaded:
         lines.append("The daemon has reloaded it.")
         lines += [f"{key} takes effect when dipecsd is restarted." for key in outcome.needs_restart]

@@ -19,6 +19,7 @@ from dipecs_action import (
 )
 from dipecs_collector import AppTracker, read_resources
 from dipecs_core import Catalog
+from dipecs_core.catalog.exclusions import Exclusions
 from dipecs_core.stores import Database, RecordStore
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config.schema import Config
@@ -66,6 +67,7 @@ class LinuxHost:
     def __init__(self, uid: int, config: Config, machine: Machine) -> None:
         database, tracker, leases = machine.database, machine.tracker, machine.leases
         self._scrub = machine.scrubber
+        self._tracker = tracker
         profiles = database.table("profiles", uid, LaunchProfile)
         self._catalog = Catalog(uid, profiles, tracker, tracker.executable_of)
         self._scope = tracker.scope
@@ -137,6 +139,7 @@ class LinuxHost:
         protected = config.memory.protected | config.policy.ignored_apps
         self._memory.settings = attrs.evolve(config.memory, protected=protected)
         folders = [str(folder.expanduser()) for folder in config.sources.excluded]
+        self._tracker.exclude(self._catalog.uid, Exclusions(folders).names)
         with contextlib.suppress(OSError):  # the exclusions hold, and the next start deletes
             if self._catalog.exclude(folders):
                 self._scrub.request()

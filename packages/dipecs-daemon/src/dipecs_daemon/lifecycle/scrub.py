@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator
 from typing import NoReturn
 
@@ -24,6 +25,7 @@ class Scrubber:
         self._switches = database.table("switches", uid, bool)
         self._requested = trio.Event()
         self._requests = 0
+        self._next_turn: dict[int, float] = {}
 
     @property
     def is_pending(self) -> bool:
@@ -44,6 +46,25 @@ class Scrubber:
             served = self._requests
         if served == self._requests:  # else more was deleted while the file was being copied
             del self._switches[_KEY]
+
+    @contextlib.asynccontextmanager
+    async def erasing_for(self, uid: int) -> AsyncIterator[None]:
+        """Like ``erasing``, but a user who caused a scrub just now leaves this one to ``run``."""
+        started = trio.current_time()
+        is_early = started < self._next_turn.get(uid, started)
+        if is_early and not self._database.has_unfinished_repair():
+            try:
+                yield
+            finally:
+                self.request()
+            return
+        self._next_turn[uid] = math.inf
+        try:
+            async with self.erasing():
+                yield
+        finally:
+            now = trio.current_time()
+            self._next_turn[uid] = now + _PAUSE_FACTOR * (now - started)
 
     async def run_pending(self) -> None:
         try:

@@ -23,7 +23,7 @@ from dipecs_daemon.pipeline.pause import Pause
 from dipecs_daemon.pipeline.phone_models import latest_phone, stored_model
 from dipecs_spec import AppProcess, BucketLease, Owner, Situation, app_id
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
-from dipecs_spec.raw import FileSystemAccess, ResourceState, SystemState
+from dipecs_spec.raw import AppLaunched, FileSystemAccess, ResourceState, SystemState
 
 
 class Pipelines:
@@ -62,6 +62,7 @@ class Pipelines:
     def reload(self) -> None:
         """Apply the config file anew. Sources and the length of a window stay as they were."""
         self._config.reload()
+        self.load_all_users()  # with no daemon none is loaded yet, and exclusions must reach them
         self._apply_config()
 
     def of(self, owner: Owner) -> OwnerPipeline:
@@ -115,6 +116,11 @@ class Pipelines:
                 self.of(uid).accept(envelope)
             return
         owner = self.uid if envelope.owner is None else envelope.owner
+        if isinstance(event, AppLaunched) and owner not in self._pipelines:
+            # The tracker hears of a user's excluded folders only as their pipeline is made.
+            pipeline = self.of(owner)
+            if pipeline.config.sources.exclude_folders and not pipeline.runs(event.package_name):
+                return
         if not (isinstance(event, FileSystemAccess) and self._excludes(owner, event.file_path)):
             self.of(owner).accept(envelope)
 

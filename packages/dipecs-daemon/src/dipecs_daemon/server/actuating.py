@@ -81,9 +81,13 @@ class Actuator:
     async def _command(
         self, kind: ActionType, name: str, uid: int, max_bytes: int | None = None
     ) -> DecisionRecord:
-        app = self._pipelines.resolve(name, uid).app
-        action = SuggestedAction(kind, app, max_bytes=max_bytes)
-        return _unless_denied(await self._pipelines.for_app(app, uid).command(action))
+        resolved = self._pipelines.resolve(name, uid)
+        pipeline = self._pipelines.for_app(resolved.app, uid)
+        if not (resolved.is_known or pipeline.knows(resolved.app)):  # a typo leaves no record
+            denial = DENIALS[DenialReason.TARGET_NOT_IN_CONTEXT]
+            raise ControlError(ErrorCode.DENIED, f"{resolved.app}: {denial}")
+        action = SuggestedAction(kind, resolved.app, max_bytes=max_bytes)
+        return _unless_denied(await pipeline.command(action))
 
     async def _approve(self, approval_id: str, uid: int) -> DecisionRecord:
         if self._pipelines.of(uid).pause.is_on:  # which would use the approval up for nothing
@@ -145,10 +149,10 @@ class Actuator:
             raise ControlError(ErrorCode.INVALID_ARGS, f"{MAX_FOLDERS} folders at most")
         user_config = self._config.of_user(uid)
         try:
-            if folders is not None:
-                user_config.report_folders(folders)
             if own:
                 user_config.report_file(own.file, own.settings)
+            if folders is not None:
+                user_config.report_folders(folders, own.settings if own else {})
         except FormatError as error:
             raise ControlError(ErrorCode.INVALID_ARGS, str(error)) from None
         finally:

@@ -42,7 +42,7 @@ class Eraser:
         was_known = bool(known if app is None else app in known)
         was_known = was_known or await self._is_on_record(owners, app)
         if was_known or self._scrub.is_pending:
-            async with self._scrub.erasing():
+            async with self._scrub.erasing() if is_admin else self._scrub.erasing_for(uid):
                 await erase()
         elif app is None:
             await erase()

@@ -49,7 +49,7 @@ async def run_adviser(
     backend = LlmBackend(
         client, database.table("switches", pipelines.uid, DailyRequests), random_id
     )
-    adviser = _Adviser(settings, backend, pipelines, bus, records)
+    adviser = _Adviser(settings, backend, pipelines, bus, records, database)
     with bus.authorized.subscribe() as windows:
         log.info("%s will be asked where the local model is unsure", settings.provider)
         async with trio.open_nursery() as nursery:
@@ -76,6 +76,7 @@ class _Adviser:
     _pipelines: Pipelines
     _bus: ActionBus
     _records: RecordStore
+    _database: Database
     _waiting: dict[Owner, _Case] = attrs.field(init=False, factory=dict)
     _arrived: trio.Event = attrs.field(init=False, factory=trio.Event)
     _last_refusal: dict[Owner, NotAsked | None] = attrs.field(init=False, factory=dict)
@@ -106,7 +107,7 @@ class _Adviser:
         if pipeline.pause.is_on or self._is_stale(case, case.context.window_end_ms):
             return
         asked_ms = now_ms()
-        last, refusal = self._last_refusal.get(owner), backend.admit(asked_ms)
+        last, refusal = self._last_refusal.get(owner), self._admit(owner, asked_ms)
         self._last_refusal[owner] = refusal
         if refusal:
             if refusal is not last:  # one record says it for all the windows that follow
@@ -125,6 +126,13 @@ class _Adviser:
         if self._was_erased(case) or (not error and self._is_stale(case, asked_ms)):
             batch = self._dropped(case, "its answer came too late, and was dropped")
         self._bus.push_intent(batch, owner)
+
+    def _admit(self, owner: Owner, asked_ms: int) -> NotAsked | None:
+        """The users who have a history share the budget. A phone is the daemon's own user's."""
+        owners = [owner, *(each.owner for each in self._pipelines if each.model.apps)]
+        users = [each if isinstance(each, int) else self._pipelines.uid for each in owners]
+        counts = self._database.table("switches", users[0], DailyRequests)
+        return self._backend.admit(asked_ms, counts, len(set(users)))
 
     def _is_stale(self, case: _Case, since_ms: int) -> bool:
         situation = self._pipelines.of(case.owner).situation()

@@ -6,19 +6,23 @@ import os
 import signal
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any
 
 import trio
 
 from dipecs_collector import AppTracker
 from dipecs_core import ActionBus, PrivacyAirGap, redact
+from dipecs_core.stores import Database
 from dipecs_daemon.config.schema import SourceSettings, load_config
 from dipecs_daemon.control.client import Client
-from dipecs_daemon.control.messages import MAX_FED_EVENTS, FeedEvents
+from dipecs_daemon.control.messages import MAX_FED_EVENTS, FeedEvents, Pause, Request
 from dipecs_daemon.control.own_config import with_own_config
 from dipecs_daemon.control.protocol import ControlError
 from dipecs_daemon.errors import BadInput
 from dipecs_daemon.lifecycle.supervisor import start_sources
-from dipecs_daemon.paths import SYSTEM_SOCKET, default_config
+from dipecs_daemon.offline import purge_excluded
+from dipecs_daemon.paths import SYSTEM_SOCKET, DaemonPaths, default_config
+from dipecs_daemon.pipeline.pause import Pause as StoredPause
 from dipecs_daemon.wiring.sources import desktop_sources
 
 #: Status reports go out this often even without events, so a restarted daemon learns of us.
@@ -28,6 +32,7 @@ log = logging.getLogger(__name__)
 
 
 async def feed_system_daemon(
+    places: DaemonPaths,
     settings: SourceSettings,
     config_file: Path | None = None,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
@@ -36,7 +41,7 @@ async def feed_system_daemon(
     with trio.open_signal_receiver(signal.SIGHUP) as hangups:
         while True:
             async with trio.open_nursery() as nursery:
-                await nursery.start(_feed, settings, config_file or default_config())
+                await nursery.start(_feed, places, settings, config_file or default_config())
                 task_status.started()
                 task_status = trio.TASK_STATUS_IGNORED
                 settings = await _next_settings(config_file, hangups)
@@ -53,7 +58,10 @@ async def _next_settings(config_file: Path | None, hangups: AsyncIterator[int]) 
 
 
 async def _feed(
-    settings: SourceSettings, config_file: Path, task_status: trio.TaskStatus[None]
+    places: DaemonPaths,
+    settings: SourceSettings,
+    config_file: Path,
+    task_status: trio.TaskStatus[None],
 ) -> None:
     """Events that the daemon cannot take are dropped: they would be stale by its return."""
     bus, air_gap = ActionBus(MAX_FED_EVENTS), PrivacyAirGap()
@@ -61,6 +69,8 @@ async def _feed(
         async with trio.open_nursery() as nursery:
             sources = await start_sources(nursery, desktop_sources(settings, tracker), bus)
             task_status.started()
+            purged: tuple[str, ...] | None = ()
+            owes_pause = True
             wait_secs, was_heard, config_due = 0, True, trio.current_time()
             while True:
                 envelopes = []
@@ -76,14 +86,36 @@ async def _feed(
                     with contextlib.suppress(BadInput):  # the daemon keeps what it last heard
                         request = with_own_config(request, config_file)
                 try:
+                    if owes_pause and _is_paused(places):
+                        await trio.to_thread.run_sync(_send, Pause(), abandon_on_cancel=True)
+                    owes_pause = False
                     await trio.to_thread.run_sync(_send, request, abandon_on_cancel=True)
                     was_heard = True
                 except (OSError, ControlError) as error:
                     if was_heard:
                         log.warning("the system daemon takes no events: %s", error)
                     was_heard = False
+                if request.exclude_folders not in (None, purged):
+                    purged = request.exclude_folders
+                    await trio.to_thread.run_sync(_purge, places, config_file)
 
 
-def _send(request: FeedEvents) -> None:
+def _is_paused(places: DaemonPaths) -> bool:
+    """Whether the user paused their own daemon. ``dipecs resume`` lifts that pause too."""
+    with (
+        contextlib.suppress(OSError),
+        contextlib.closing(Database(places.database, read_only=True)) as database,
+    ):
+        return StoredPause(database.table("switches", os.geteuid(), bool)).is_on
+    return False
+
+
+def _purge(places: DaemonPaths, config_file: Path) -> None:
+    """The user's own state file outlasts the handover, so exclusions apply to it too."""
+    with contextlib.suppress(BadInput):
+        purge_excluded(places, load_config(config_file), config_file)
+
+
+def _send(request: Request[Any]) -> None:
     with Client(SYSTEM_SOCKET, timeout_secs=5) as client:
         client.call(request)
