@@ -3,7 +3,13 @@ import pytest
 
 from dipecs_agent.planners.warming import WarmingPlanner
 from dipecs_spec.decisions.intents import ActionType, HeldBack, Proposal, SkipReason
-from dipecs_spec.decisions.situation import ContextSummary, Prediction, Situation, StructuredContext
+from dipecs_spec.decisions.situation import (
+    Arrival,
+    ContextSummary,
+    Prediction,
+    Situation,
+    StructuredContext,
+)
 from dipecs_spec.decisions.warming import Allowance, LaunchCost
 from dipecs_spec.host.memory import AppMemory, Resources
 from dipecs_spec.sanitized import AppLaunched, SanitizedEvent, SystemStatus
@@ -198,3 +204,48 @@ def test_a_replay_goes_by_confidence_alone():
     proposals, held = plan({"gimp": 0.5, "rare": 0.05}, resources=None, allowance=None)
     assert proposals["gimp"].suggested_actions[0].max_bytes is None
     assert held == {"rare": SkipReason.GAIN_TOO_SMALL}
+
+
+def regular(*apps):
+    return tuple(Prediction(app, 0.9 - 0.05 * rank) for rank, app in enumerate(apps))
+
+
+def test_spare_memory_is_filled_with_every_regular_app_however_small_its_gain():
+    costs = [cold(app, wait_ms=1) for app in "abcdef"]
+    proposals, held = plan({"f": 0.01}, *costs, regular=regular(*"abcdef"))
+    assert (list(proposals), held) == (list("abcdef"), {})
+    assert proposals["b"].confidence == pytest.approx(0.85)
+
+
+def test_a_fill_takes_the_likeliest_apps_that_fit():
+    costs = cold("a", 300), cold("b", 400), cold("c", 200)
+    proposals, held = plan({}, *costs, regular=regular(*"abc"), resources=memory(900, 1000))
+    assert (list(proposals), held) == (["a", "c"], {"b": SkipReason.OVER_BUDGET})
+
+
+def test_a_fill_evicts_no_other_app_even_if_its_pages_cannot_be_seen():
+    small = {"regular": regular("a", "b"), "resources": memory(900, 1000)}
+    assert not plan({}, cold("a", 400), cold("b", 400, missing_bytes=0), **small)[0]
+    hidden = [cold(app, 400, unseen_bytes=400 * MB) for app in "ab"]
+    assert not plan({}, *hidden, **small)[0]
+    assert list(plan({}, *hidden, arrival=Arrival.LOGIN, **small)[0]) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("change", "obstacle", "reason"),
+    [
+        ({"away": True}, None, SkipReason.USER_AWAY),
+        ({"system": battery(10, False)}, None, SkipReason.LOW_BATTERY),
+        ({"allowance": Allowance(bytes_left=MB)}, None, SkipReason.OVER_BUDGET),
+        ({}, SkipReason.DISK_ASLEEP, SkipReason.DISK_ASLEEP),
+    ],
+)
+def test_a_fill_waits_at_a_bad_time(change, obstacle, reason):
+    gimp = cold("gimp", obstacle=obstacle)
+    assert plan({"gimp": 0.9}, gimp, regular=regular("gimp"), **change) == ({}, {"gimp": reason})
+
+
+def test_the_back_off_does_not_stop_the_fill_at_an_arrival():
+    paused = {"regular": regular("a"), "allowance": Allowance(bytes_left=MB << 10, backed_off=True)}
+    assert plan({}, cold("a"), **paused) == ({}, {"a": SkipReason.BACKED_OFF})
+    assert list(plan({}, cold("a"), arrival=Arrival.UNLOCK, **paused)[0]) == ["a"]

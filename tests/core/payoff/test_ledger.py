@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from dipecs_core.payoff.ledger import (
     EXPIRY_MS,
+    FILL_EXPIRY_MS,
     MAX_CREDITED_RANGES,
     MAX_DAYS,
     MAX_OPEN,
@@ -51,10 +52,12 @@ def inode(app):
     return sum(app.encode())
 
 
-def warm(payoff, app="gimp", mb=100, *, at=NOW, predicted=True, record="r", start=0, cached=0):
+def warm(
+    payoff, app="gimp", mb=100, *, at=NOW, predicted=True, record="r", start=0, cached=0, **more
+):
     file = FetchedFile(inode(app), 1, ((start * MB, (mb + cached) * MB),), cached * MB)
     facts = {"predicted": predicted, "read_bytes": mb * MB, "took_ms": 4000, "now_ms": at}
-    payoff.add_warm_up(app, record, Fetched((file,), disk_ms=2000), **facts)
+    payoff.add_warm_up(app, record, Fetched((file,), disk_ms=2000), **facts, **more)
 
 
 def launch(
@@ -292,3 +295,25 @@ def test_every_byte_read_ends_up_used_or_wasted(steps):
     payoff.expire_warm_ups(NOW + EXPIRY_MS)
     read = sum(mb * MB for is_warm_up, _, mb in steps if is_warm_up)
     assert payoff.totals().used_bytes + payoff.totals().wasted_bytes == read
+
+
+def test_a_fill_that_goes_unused_is_a_miss_but_pauses_nothing(payoff):
+    for number in range(TRIAL_WARM_UPS):
+        warm(payoff, "a" * (number + 1), is_fill=True)
+    assert payoff.expire_warm_ups(NOW + 2 * EXPIRY_MS) == []
+    payoff.expire_warm_ups(NOW + FILL_EXPIRY_MS)
+    assert (payoff.totals().misses, payoff.totals().wasted_bytes) == (12, 1200 * MB)
+    assert not payoff.allowance(NOW + FILL_EXPIRY_MS).backed_off
+
+
+def test_fills_that_are_evicted_again_and_again_pause_warming(payoff):
+    for _ in range(TRIAL_WARM_UPS + 1):
+        warm(payoff, is_fill=True)
+    payoff.expire_warm_ups(NOW + FILL_EXPIRY_MS)
+    assert payoff.allowance(NOW + FILL_EXPIRY_MS).backed_off
+
+
+def test_the_budget_follows_memory_unless_it_is_set(payoff):
+    unset = Payoff({}, WarmingSettings())
+    assert [unset.allowance(NOW, mb * MB).bytes_left // MB for mb in (600, 8000)] == [1800, 24000]
+    assert payoff.allowance(NOW, 8000 * MB).bytes_left == 1000 * MB

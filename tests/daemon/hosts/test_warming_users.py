@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from dipecs_daemon.config.schema import Config
-from dipecs_daemon.hosts import linux
+from dipecs_daemon.hosts import accounts, linux
 from dipecs_spec.decisions.intents import ActionType, DecisionRoute
 from dipecs_spec.host.memory import Resources
 from dipecs_spec.host.processes import AppProcess
@@ -95,7 +95,7 @@ async def test_a_models_picks_stay_within_the_hourly_budget(world):
 
 
 async def test_typed_warm_ups_stop_at_the_users_own_share_of_the_cache(world, monkeypatch):
-    monkeypatch.setattr(linux, "read_resources", lambda _: Resources(1 << 30, 80 * MIB, 0, 0))
+    monkeypatch.setattr(accounts, "read_resources", lambda _: Resources(1 << 30, 80 * MIB, 0, 0))
     host = world.host(ONE)
     results = await warm(host, DecisionRoute.USER, "a", "b")
     assert sum(each.evidence.read_bytes for each in results) == pytest.approx(20 * MIB, rel=0.01)

@@ -1,24 +1,28 @@
-"""One owner's pipeline on virtual time, over a host whose disk has stalled."""
+"""One owner's pipeline on virtual time."""
 
 from unittest.mock import Mock
 
+import pytest
 import trio
 
 from dipecs_core import ActionBus, Envelope, Handles
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.pipeline.owner import Outputs, OwnerPipeline
 from dipecs_daemon.pipeline.pause import Pause
-from dipecs_spec import Prediction
+from dipecs_daemon.pipeline.situation import AWAY_SECS
+from dipecs_spec import Arrival, Prediction
+from dipecs_spec.raw import ScreenState
+from dipecs_spec.vocabulary import ScreenMode
 from tests.support import events
 
 
-async def stall(situation):
+async def stall(situation, fresh):
     await trio.sleep_forever()
 
 
 async def test_a_stalled_disk_holds_up_no_decision_and_gets_no_warm_up(autojump_clock, nursery):
     host = Mock(survey=stall, handles=Handles())
-    model = Mock(forecast=lambda _: (Prediction("gimp", 0.9),))
+    model = Mock(forecast=lambda _: (Prediction("gimp", 0.9),), regular=tuple)
     outputs = Outputs(records=Mock(), bus=ActionBus(), dry_run=True)
     pipeline = OwnerPipeline(0, host, model, Pause({}), Config(), Config, outputs)
     with outputs.bus.executed.subscribe() as windows:
@@ -27,3 +31,46 @@ async def test_a_stalled_disk_holds_up_no_decision_and_gets_no_warm_up(autojump_
         record = (await windows.receive()).record
     assert [held.target for held in record.decision.held_back] == ["gimp"]
     assert [result.target for result in record.results] == [None]
+
+
+@pytest.fixture
+async def watched(nursery):
+    """A pipeline with one regular app, and the time and situation of each of its surveys."""
+    surveys = []
+
+    async def survey(situation, fresh):
+        surveys.append((trio.current_time(), situation))
+        return situation
+
+    model = Mock(forecast=lambda _: (), regular=lambda: (Prediction("gimp", 0.9),))
+    outputs = Outputs(records=Mock(), bus=ActionBus(), dry_run=True)
+    host = Mock(survey=survey, handles=Handles())
+    pipeline = OwnerPipeline(0, host, model, Pause({}), Config(), Config, outputs)
+    nursery.start_soon(pipeline.run)
+    return pipeline, surveys
+
+
+async def test_rechecks_begin_at_an_arrival_and_end_when_the_user_is_away(autojump_clock, watched):
+    pipeline, surveys = watched
+    await trio.sleep(1000)
+    assert not surveys
+    pipeline.arrive(Arrival.LOGIN)
+    await trio.sleep(10 * AWAY_SECS)
+    times = [at - 1000 for at, _ in surveys]
+    assert times[:4] == [0, 2, 6, 14]
+    assert AWAY_SECS < times[-1] < AWAY_SECS + 100
+    assert (surveys[0][1].arrival, surveys[0][1].away) == (Arrival.LOGIN, False)
+    assert (surveys[-1][1].arrival, surveys[-1][1].away) == (None, True)
+
+
+async def test_a_resume_behind_the_lock_screen_counts_for_a_while(autojump_clock, watched):
+    pipeline, surveys = watched
+    pipeline.arrive(Arrival.START)
+    pipeline.accept(Envelope(ScreenState(timestamp_ms=1, state=ScreenMode.KEYGUARD_SHOWN)))
+    await trio.sleep(1000)
+    assert all(situation.away and at < 20 for at, situation in surveys)
+    surveys.clear()
+    pipeline.accept(Envelope(ScreenState(timestamp_ms=2, state=ScreenMode.INTERACTIVE)))
+    await trio.sleep(1000)
+    assert (surveys[0][0], surveys[0][1].away) == (1000, False)
+    assert surveys[-1][0] < 1200

@@ -28,5 +28,6 @@ async def test_a_hangup_gives_the_feeder_the_new_config_unless_it_is_bad(
         await reload("[sources", lambda: "the settings in force stay" in caplog.text and sent)
         await reload(f"sources.exclude_folders = ['{tmp_path}']", lambda: len(sent) > 1)
         nursery.cancel_scope.cancel()
+    assert sent[0].logged_in
     assert sent[-1].exclude_folders == (str(tmp_path),)
     assert sent[-1].own_config.settings == {"sources.exclude_folders": [str(tmp_path)]}

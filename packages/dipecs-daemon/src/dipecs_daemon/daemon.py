@@ -166,6 +166,7 @@ async def _run(options: Options, ready: Callable[[], None], stop: trio.Event) ->
                     )
                     await _start_sources(inputs, runtime, options)
                     await _listen(inputs, runtime.operations, health, options.places)
+                    pipelines.expect_users()
                     log.info("dipecsd is ready, pid %d", os.getpid())
                     ready()
                     while not (stop.is_set() or _must_hand_over(options) or was_deleted()):

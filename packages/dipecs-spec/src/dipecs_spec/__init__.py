@@ -25,6 +25,7 @@ from dipecs_spec.decisions.intents import (
 )
 from dipecs_spec.decisions.records import DecisionOutcome, DecisionRecord, Trigger
 from dipecs_spec.decisions.situation import (
+    Arrival,
     ContextSummary,
     Prediction,
     Router,
@@ -36,6 +37,7 @@ from dipecs_spec.decisions.verdicts import DenialReason, Gate, Verdict
 from dipecs_spec.decisions.warming import (
     Allowance,
     Fetched,
+    LaunchCost,
     PayoffDay,
     PayoffTotals,
     ReadAheadDay,
@@ -82,6 +84,7 @@ __all__ = [
     "Allowance",
     "AppMemory",
     "AppProcess",
+    "Arrival",
     "AuthorizedAction",
     "BucketLease",
     "CheckNotification",
@@ -105,6 +108,7 @@ __all__ = [
     "Idle",
     "Intent",
     "IntentBatch",
+    "LaunchCost",
     "LaunchProfile",
     "Lease",
     "LlmSettings",

@@ -52,7 +52,7 @@ class PhoneWarmer:
                 return Effect(Outcome.NOTHING_TO_DO, "it was read a short while ago")
             if authorized.route is not DecisionRoute.RULE_BASED:
                 spent = sum(size for _, _, size in self._recent)
-                limit = min(limit, (self.settings.hourly_budget_mb << 20) - spent)
+                limit = min(limit, self.settings.hourly_bytes() - spent)
         if limit <= 0:
             return Effect(Outcome.NOTHING_TO_DO, "the hour's budget is spent")
         files = await app_files(self._shell, package)

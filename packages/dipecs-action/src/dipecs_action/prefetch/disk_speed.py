@@ -51,7 +51,7 @@ SATA_SSD = DiskSpeed(1 / 450e6, 2e-4)
 NVME = DiskSpeed(1 / 1500e6, 1e-4)
 
 
-def _device(mount: Mount, sysfs: Path) -> Path:
+def whole_disk(mount: Mount, sysfs: Path) -> Path:
     """The sysfs directory of the whole disk under a mount."""
     device = sysfs / "dev/block" / mount.device
     if not device.exists() and mount.source.startswith("/dev/"):  # btrfs makes up its numbers
@@ -65,7 +65,7 @@ def _device(mount: Mount, sysfs: Path) -> Path:
 def guess_speed(mount: Mount | None, sysfs: Path = Path("/sys")) -> DiskSpeed:
     if mount is None:
         return SATA_SSD
-    device = _device(mount, sysfs)
+    device = whole_disk(mount, sysfs)
     try:
         if (device / "queue/rotational").read_text().strip() == "1":
             return HARD_DISK
@@ -80,7 +80,7 @@ class DiskTimer:
     """Times the calling thread's reads, less what it waited for other work. It errs low."""
 
     def __init__(self, mount: Mount | None, sysfs: Path = Path("/sys")) -> None:
-        self._stat = mount and _device(mount, sysfs) / "stat"
+        self._stat = mount and whole_disk(mount, sysfs) / "stat"
         self._speed = guess_speed(mount, sysfs)
         self._began = _blocked_secs(), self._moved_bytes()
 
@@ -116,7 +116,7 @@ class Disks:
 
     def head(self, mount: Mount | None) -> threading.Lock:
         """Held for a sweep, as two at once would make a rotating disk seek between them."""
-        return self._heads.setdefault(mount and _device(mount, Path("/sys")), threading.Lock())
+        return self._heads.setdefault(mount and whole_disk(mount, Path("/sys")), threading.Lock())
 
     def speed(self, mount: Mount | None) -> DiskSpeed:
         source = mount.source if mount else ""

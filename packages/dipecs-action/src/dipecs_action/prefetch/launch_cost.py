@@ -16,7 +16,7 @@ from dipecs_spec.decisions.warming import LaunchCost
 from dipecs_spec.host.ranges import intersect, total
 from dipecs_spec.profiles import MAX_PROFILE_FILES, FileRanges
 
-_SAMPLES = 32  # each opens a file, and this runs for every likely app at each decision
+_SAMPLES = 32  # each opens a file, which may make the disk seek
 # Each probe that misses makes the disk seek, and a few already tell that the app is cold.
 _MAX_MISSED_PROBES = 4
 
@@ -26,10 +26,12 @@ class Probes:
     """Fixes which pages are sampled, and remembers misses, so that each costs one disk read.
 
     A hit is never remembered: asking again is free, and the page may have been evicted.
+    ``cached`` lists the path and offset of each sample that the last estimate counted as cached.
     """
 
     seed: float = attrs.Factory(random.random)
     missed: set[tuple[str, int]] = attrs.Factory(set)
+    cached: list[tuple[str, int]] = attrs.Factory(list)
 
     def misses(self, fd: int, path: str, offset: int) -> bool:
         if (path, offset) not in self.missed and not probe(fd, offset):
@@ -53,6 +55,7 @@ def estimate(
     costs = [speed.launch_secs(length) for _, (_, length) in parts]
     seen_secs = seen_bytes = missing_secs = loadable_bytes = missing_bytes = unseen_bytes = 0.0
     missed_probes = 0
+    probes.cached.clear()
     shares: dict[int, float] = {}
     for index, secs, position in _sample(costs, random.Random(probes.seed)):
         file, part = parts[index]
@@ -64,6 +67,7 @@ def estimate(
                 continue
             offset, length = ranges[0]
             weight *= length / part[1]
+            point = offset + int(position * length)
             if index in shares:
                 share = shares[index]
             elif files.hides_residency(fd, status.st_size):
@@ -72,8 +76,10 @@ def estimate(
             elif (cached := resident(fd, status.st_size, ranges)) is not None:
                 share = shares[index] = 1 - total(cached) / length
             else:
-                share = probes.misses(fd, file.path, offset + int(position * length))
+                share = probes.misses(fd, file.path, point)
                 missed_probes += share
+            if not share:
+                probes.cached.append((file.path, point))
             loadable_bytes += weight
             missing_secs += share * secs
             missing_bytes += share * weight

@@ -11,6 +11,7 @@ import trio
 from dipecs_action.dispatch import PREEMPTED
 from dipecs_action.linux.page_cache import PAGE
 from dipecs_action.linux.user_files import UserFiles
+from dipecs_action.prefetch.cached_survey import CachedSurvey
 from dipecs_action.prefetch.dependencies import dependencies
 from dipecs_action.prefetch.disk_speed import Disks
 from dipecs_action.prefetch.loader import Load
@@ -55,6 +56,7 @@ class Warmer:
         self._loading = trio.CapacityLimiter(2)
         self._dependencies: dict[tuple[str, ...], tuple[FileRanges, ...]] = {}
         self._survey = Survey(resolver, self._wanted, self._disks)
+        self.cached_survey = CachedSurvey(resolver, self._wanted, self._disks)
 
     async def prewarm(self, authorized: AuthorizedAction) -> Effect:
         """Load the app's launch profile, or else its executable and libraries."""
@@ -68,6 +70,7 @@ class Warmer:
             return await self._load(partial(self._wanted, profile), authorized, profile)
         finally:
             self._survey.forget(app)
+            self.cached_survey.loaded(app, whole=False)
 
     def preempt(self, app: str | None) -> None:
         """Stop the predicted loads for a launch, except a load of ``app``."""
@@ -145,6 +148,7 @@ class Warmer:
         evidence, self.fetched = load.evidence, load.fetched
         if authorized.action.action_type is ActionType.PRE_WARM_PROCESS and not load.hit_limit:
             self._survey.warmed(authorized.action.target or "")
+            self.cached_survey.loaded(authorized.action.target or "")
         self._disks.measured(load.disk, evidence.read_bytes, load.seeks, load.secs)
         if not evidence.files:
             detail = "nothing to load: missing, empty, replaced, unreadable or not on a local disk"

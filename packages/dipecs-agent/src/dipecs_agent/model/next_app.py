@@ -9,6 +9,10 @@ from dipecs_spec.codec import FormatError, parse_json, structure, to_json
 from dipecs_spec.decisions.situation import Prediction
 
 _VERSION = 1
+#: ``regular`` looks this many switches ahead.
+_HORIZON = 100
+#: Uses come in runs, so each is worth less than an independent draw. Fitted to usage logs.
+_USE_WEIGHT = 0.55
 
 
 @attrs.frozen
@@ -92,6 +96,19 @@ class NextAppModel:
             Prediction(app, chance, explain(usage, guess.candidates, guess.ranker.weights, app))
             for app, chance in self._best(guess, n)
         )
+
+    def regular(self, min_chance: float) -> tuple[Prediction, ...]:
+        """The apps with at least this chance of a use in the next 100 switches, best first.
+
+        Unlike a forecast, this includes the current app.
+        """
+        usage = self._state.habits
+        uses = usage.uses_of(reversed(usage.apps))
+        seen = max(sum(uses.values()), _HORIZON)
+        unused = (seen / (seen + _HORIZON)) ** _USE_WEIGHT
+        chances = {app: round(1 - unused**count, 3) for app, count in uses.items()}
+        ranked = sorted(chances.items(), key=lambda pair: -pair[1])
+        return tuple(Prediction(app, chance) for app, chance in ranked if chance >= min_chance)
 
     def forget(self, app: str) -> None:
         """Remove the app's name and every count that is kept under it."""

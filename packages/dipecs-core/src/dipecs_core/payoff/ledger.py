@@ -16,7 +16,7 @@ from dipecs_spec.decisions.warming import (
     PayoffTotals,
     Settlement,
 )
-from dipecs_spec.fields import Unsigned
+from dipecs_spec.fields import OPTIONAL, Unsigned
 from dipecs_spec.host.ranges import subtract
 from dipecs_spec.profiles import LaunchObservation
 from dipecs_spec.protocols.catalog import Table
@@ -28,6 +28,8 @@ _MINUTE_MS = 60_000
 _HOUR_MS = 60 * _MINUTE_MS
 #: A warm-up that no launch has used by then is a miss.
 EXPIRY_MS = _HOUR_MS
+#: The same for filling spare memory with a regular app, which is meant for the whole day.
+FILL_EXPIRY_MS = 12 * _HOUR_MS
 MAX_OPEN = 64
 #: Only the longest ranges of a warm-up are remembered, and can be credited.
 MAX_CREDITED_RANGES = 1024
@@ -53,6 +55,11 @@ class OpenWarmUp:
     ended_ms: int
     files: tuple[FetchedFile, ...] = ()
     disk_ms: Unsigned = 0
+    is_fill: bool = attrs.field(default=False, metadata=OPTIONAL)
+
+    def is_expired(self, now_ms: int) -> bool:
+        return abs(now_ms - self.ended_ms) >= (FILL_EXPIRY_MS if self.is_fill else EXPIRY_MS)
+
     program: str | None = None
 
 
@@ -94,6 +101,7 @@ class Payoff:
         took_ms: int,
         now_ms: int,
         program: str | None = None,
+        is_fill: bool = False,
     ) -> None:
         """Record a finished warm-up. One that read nothing is neither hit nor miss."""
         if not read_bytes:
@@ -107,6 +115,7 @@ class Payoff:
             ended_ms=now_ms,
             files=_longest_ranges(fetched.files),
             disk_ms=fetched.disk_ms,
+            is_fill=is_fill,
             program=program,
         )
         # Ranges that were read again had been evicted, so earlier warm-ups get no credit for them.
@@ -141,20 +150,20 @@ class Payoff:
         return expired + self._close(list(zip(warm_ups, credits, strict=True)), now_ms)
 
     def expire_warm_ups(self, now_ms: int) -> list[Settlement]:
-        """Score as misses the warm-ups older than ``EXPIRY_MS``, or beyond ``MAX_OPEN``."""
+        """Score as misses the warm-ups that have expired, or beyond ``MAX_OPEN``."""
         waiting = self._ledger.open
         outcomes = [
             (warm_up, Credit(0, 0))
             for index, warm_up in enumerate(waiting)
-            if abs(now_ms - warm_up.ended_ms) >= EXPIRY_MS or index < len(waiting) - MAX_OPEN
+            if warm_up.is_expired(now_ms) or index < len(waiting) - MAX_OPEN
         ]
         return self._close(outcomes, now_ms)
 
-    def allowance(self, now_ms: int) -> Allowance:
+    def allowance(self, now_ms: int, memory_bytes: int | None = None) -> Allowance:
         ledger = self._ledger
         spent = sum(entry.read_bytes for entry in _last_hour(ledger.spent, now_ms))
         return Allowance(
-            bytes_left=max(0, (self.settings.hourly_budget_mb << 20) - spent),
+            bytes_left=max(0, self.settings.hourly_bytes(memory_bytes) - spent),
             backed_off=_is_paused(ledger, now_ms),
         )
 
@@ -185,7 +194,9 @@ class Payoff:
             rest = tuple(other for other in ledger.open if other is not warm_up)
             ledger = attrs.evolve(ledger, open=rest)
             # Results during a pause do not extend it. Unproved bytes count as used here.
-            if warm_up.predicted and not _is_paused(ledger, now_ms):
+            # A fill counts against warming only if it was evicted and had to be read again.
+            was_harmless = warm_up.is_fill and warm_up.files and not credit.used
+            if warm_up.predicted and not was_harmless and not _is_paused(ledger, now_ms):
                 at_best = _settlement(warm_up, Credit(credit.used + credit.unproved, 0), now_ms)
                 ledger = _update_back_off(ledger, at_best, now_ms)
         days = _add_to_day(ledger.days, settlements, now_ms)

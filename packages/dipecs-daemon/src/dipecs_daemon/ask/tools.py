@@ -12,13 +12,13 @@ from dipecs_agent.llm import object_schema
 from dipecs_collector import normalize_app_name
 from dipecs_daemon.ask.file_names import FileNames
 from dipecs_daemon.ask.placeholders import PLACEHOLDER, Placeholders
-from dipecs_daemon.config.restrictions import SAFETY_SOURCES, STRICTEST_FIRST
+from dipecs_daemon.config.restrictions import SAFETY_SOURCES, STRICTEST_FIRST, budget_mb
 from dipecs_daemon.config.schema import Config, SourceName
 from dipecs_daemon.editing.change import Change
 from dipecs_daemon.editing.document import edited
 from dipecs_daemon.editing.folders import full_path
 from dipecs_daemon.editing.values import APP_KEYS, FOLDERS_KEY, Value, values_of
-from dipecs_spec import MAX_APP_ID_CHARS, ActionType, WarmingSettings, app_id
+from dipecs_spec import MAX_APP_ID_CHARS, ActionType, app_id
 
 MAX_CALLS = 12
 MAX_NOTE_CHARS = 400
@@ -200,7 +200,7 @@ _ALLOWED: dict[str, Callable[[Value, Value], bool]] = {
     "policy.warm_on_battery": lambda old, new: True,
     "memory.protected": lambda old, new: True,
     "warming.hourly_budget_mb": lambda old, new: (
-        new <= max(old, WarmingSettings().hourly_budget_mb)
+        budget_mb(new) <= max(budget_mb(old), budget_mb(None))
     ),
     "policy.mode": lambda old, new: STRICTEST_FIRST.index(new) < STRICTEST_FIRST.index(old),
     "policy.blocked_actions": lambda old, new: set(old) <= set(new),

@@ -1,6 +1,7 @@
 """Merges a user's config into the system's, taking the stricter value of each key."""
 
 import operator
+import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -8,7 +9,15 @@ import attrs
 
 from dipecs_daemon.config.schema import Config, SourceName
 from dipecs_daemon.config.spelling import key_name, structure_settings
-from dipecs_spec import FormatError, Mode, RiskLevel, parse_json, structure, to_json
+from dipecs_spec import (
+    FormatError,
+    Mode,
+    RiskLevel,
+    WarmingSettings,
+    parse_json,
+    structure,
+    to_json,
+)
 
 STRICTEST_FIRST = (Mode.OBSERVE, Mode.ASK, Mode.AUTO, Mode.UNATTENDED)
 #: Without these the policy cannot see memory pressure or the battery, so it would do more.
@@ -28,7 +37,7 @@ STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     "policy.warm_on_battery": min,
     "warming.read_ahead": min,
     "warming.predict": min,
-    "warming.hourly_budget_mb": min,
+    "warming.hourly_budget_mb": lambda one, other: min(budget_mb(one), budget_mb(other)),
     "memory.protected": operator.or_,
     "memory.lease_secs": min,
     "memory.cooldown_secs": max,
@@ -38,6 +47,12 @@ STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     "llm.daily_requests": min,
     "llm.ask_below": min,
 }
+
+
+def budget_mb(setting: int | None) -> int:
+    """What a value of ``warming.hourly_budget_mb`` comes to on this machine."""
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return WarmingSettings(hourly_budget_mb=setting).hourly_bytes(memory_bytes) >> 20
 
 
 def restrictions_in(document: dict[str, Any]) -> Restrictions:

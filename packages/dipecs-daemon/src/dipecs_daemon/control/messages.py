@@ -281,13 +281,17 @@ class Reload(Actuation[Reloaded]):
 
 @attrs.frozen(kw_only=True)
 class FeedEvents(Actuation[Accepted]):
-    """Forward redacted desktop events, their sources' state and the caller's own settings."""
+    """Forward redacted desktop events, their sources' state and the caller's own settings.
+
+    ``logged_in`` is set in the first request of a session.
+    """
 
     op = "feed"
     events: tuple[RawEvent, ...]
     sources: dict[str, SourceStatus] = attrs.field(factory=dict)
     exclude_folders: tuple[str, ...] | None = attrs.field(default=None, metadata=OPTIONAL)
     own_config: OwnConfig | None = attrs.field(default=None, metadata=OPTIONAL)
+    logged_in: bool = attrs.field(default=False, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)

@@ -1,6 +1,6 @@
 """Describes a config change from its values, never from a language model's account of it."""
 
-from dipecs_daemon.config.restrictions import is_systems_alone
+from dipecs_daemon.config.restrictions import budget_mb, is_systems_alone
 from dipecs_daemon.editing.change import Change, KeyChange
 from dipecs_daemon.editing.editor import Editor, Outcome
 
@@ -27,6 +27,7 @@ def _sentences(change: KeyChange) -> list[str]:
     if change.key == "policy.warm_on_battery":
         return ["Warm apps on battery too." if new else "Do not warm apps on battery."]
     if change.key == "warming.hourly_budget_mb":
+        old, new = budget_mb(old), budget_mb(new)
         return [f"Read at most {new} MiB an hour for predicted warming, in place of {old}."]
     if change.key == "policy.mode":
         return [f"Change the permission mode from {old} to {new}."]

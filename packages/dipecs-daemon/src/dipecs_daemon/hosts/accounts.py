@@ -14,8 +14,11 @@ from dipecs_daemon.clock import now_ms
 from dipecs_spec import (
     ActionResult,
     ActionType,
+    ActionUrgency,
+    Allowance,
     AuthorizedAction,
     Fetched,
+    Resources,
     WarmingSettings,
 )
 from dipecs_spec.evidence import Loaded, ReadAhead
@@ -43,10 +46,13 @@ class LoadAccounts:
         self._latest_read_ahead: dict[str, tuple[int, int]] = {}
         self._early_reads: dict[tuple[str, int], LaunchReads | None] = {}
 
+    def allowance(self, resources: Resources | None) -> Allowance:
+        return self.payoff.allowance(now_ms(), resources.total_bytes if resources else None)
+
     def room(self, authorized: AuthorizedAction) -> int | None:
         """The most that this load may read. None if there is no limit."""
         if authorized.is_predicted:
-            return self.payoff.allowance(now_ms()).bytes_left
+            return self.allowance(read_resources(self._scope)).bytes_left
         return self._quota.bytes_left(read_resources(self._scope)) if self._quota else None
 
     def add(
@@ -66,6 +72,7 @@ class LoadAccounts:
                 record_id,
                 fetched,
                 predicted=predicted,
+                is_fill=predicted and authorized.action.urgency is ActionUrgency.IDLE_TIME,
                 read_bytes=evidence.read_bytes,
                 took_ms=result.latency_us // 1000,
                 now_ms=now_ms(),

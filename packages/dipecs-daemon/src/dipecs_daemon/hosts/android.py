@@ -104,8 +104,8 @@ class PhoneHost:
             return True
         return app in self.apps.installed or app in self.apps.running
 
-    async def survey(self, situation: Situation) -> Situation:
-        situation = attrs.evolve(situation, cannot_keep=self._has_shell)
+    async def survey(self, situation: Situation, *, fresh: bool = False) -> Situation:
+        situation = attrs.evolve(situation, cannot_keep=self._has_shell, regular=())
         with contextlib.suppress(PhoneGone):
             await self.apps.refresh()
             chances = {each.app: each.probability for each in situation.forecast}

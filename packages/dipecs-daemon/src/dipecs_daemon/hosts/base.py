@@ -23,8 +23,11 @@ class Host(Protocol):
 
     def runs(self, app: str) -> bool: ...
 
-    async def survey(self, situation: Situation) -> Situation:
-        """Add what must be measured to what the events have told. Changes nothing."""
+    async def survey(self, situation: Situation, *, fresh: bool = False) -> Situation:
+        """Add what must be measured to what the events have told. Changes nothing.
+
+        ``fresh`` is for a user who asks. A decision makes do with cached figures.
+        """
 
     def account(self, record_id: str, authorized: AuthorizedAction, result: ActionResult) -> None:
         """Note what an action cost."""

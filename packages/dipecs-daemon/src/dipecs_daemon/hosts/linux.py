@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from dipecs_action import (
+    BOOT_SECS,
     ActionExecutor,
     Disks,
     LaunchActivity,
@@ -33,14 +34,18 @@ from dipecs_spec import (
     DecisionRoute,
     Effect,
     Executor,
+    LaunchCost,
     Outcome,
     Resources,
     Situation,
+    SkipReason,
 )
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 
-#: For this long after boot, the disk belongs to whatever else is starting.
-BOOT_SECS = 120
+#: The most regular apps that are kept warm.
+MAX_REGULAR_APPS = 32
+#: A launch that reads less from storage than this adds little to its profile.
+RELEARNED_BYTES = 1 << 20
 #: How long a reported stall counts: the window of a PSI trigger.
 REPORT_SECS = 2
 #: How often a predicted load checks whether a launch needs the disk.
@@ -78,6 +83,8 @@ class LinuxHost:
         self._launches = LaunchActivity(self._catalog)
         self._forgotten: dict[str | None, int] = {}
         self._latest_app: str | None = None
+        #: Until the disks are first seen idle.
+        self._is_booting = time.monotonic() < BOOT_SECS
         self._accounts = LoadAccounts(
             self._catalog, config.warming, database, machine.records, self._launches, tracker.scope
         )
@@ -108,6 +115,7 @@ class LinuxHost:
             self._latest_app = root.app
         if has_entry or self._catalog.has_learned(root.app):
             self._launches.began(root)
+            self._warmer.cached_survey.loaded(root.app)
 
     def _preemptible(self, load: Executor) -> Executor:
         """Stop a predicted load for a launch that reads from disk. Many disks ignore priority."""
@@ -121,6 +129,10 @@ class LinuxHost:
                     self._warmer.preempt(None if self._launches.is_read_ahead(app) else app)
 
         async def watched(authorized: AuthorizedAction) -> Effect:
+            target = authorized.action.target or ""
+            is_typed = authorized.route is DecisionRoute.USER
+            if not is_typed and self._warmer.cached_survey.would_wake_a_disk(target):
+                return Effect(Outcome.NOTHING_TO_DO, "its disk may be asleep")
             if not authorized.is_predicted:
                 return await load(authorized)
             try:
@@ -136,6 +148,7 @@ class LinuxHost:
 
     def configure(self, config: Config) -> None:
         self._payoff.settings = config.warming
+        self._warmer.cached_survey.forget(None)
         protected = config.memory.protected | config.policy.ignored_apps
         self._memory.settings = attrs.evolve(config.memory, protected=protected)
         folders = [str(folder.expanduser()) for folder in config.sources.excluded]
@@ -159,20 +172,35 @@ class LinuxHost:
     def runs(self, app: str) -> bool:
         return app in self._catalog.running()
 
-    async def survey(self, situation: Situation) -> Situation:
+    async def survey(self, situation: Situation, *, fresh: bool = False) -> Situation:
         resources = self._read_resources(situation.resources)
         forecast, focused = situation.forecast, situation.focused
+        learned = (each for each in situation.regular if self.has_learned(each.app))
+        regular = tuple(learned)[:MAX_REGULAR_APPS] if self._payoff.settings.predict else ()
         # No forecast holds the latest app, but its files take room in the cache like the others'.
-        cached = filter(None, (*(each.app for each in forecast), self._latest_app))
+        names = (*(e.app for e in forecast), self._latest_app, *(e.app for e in regular))
+        apps = list(dict.fromkeys(filter(None, names)))
+        launches = await (self._warmer.survey(apps) if fresh else self._costs(apps, situation))
         return attrs.evolve(
             situation,
             focused_is_running=focused is not None and self.runs(focused),
-            just_booted=time.clock_gettime(time.CLOCK_BOOTTIME) < BOOT_SECS,
+            just_booted=self._is_booting,
             resources=resources,
-            allowance=self._payoff.allowance(now_ms()),
+            regular=regular,
+            allowance=self._accounts.allowance(resources),
             running=await self._memory.survey(resources, forecast, focused),
-            launches=await self._warmer.survey(list(dict.fromkeys(cached))),
+            launches=launches,
         )
+
+    async def _costs(self, apps: Sequence[str], situation: Situation) -> tuple[LaunchCost, ...]:
+        hold = SkipReason.IO_PRESSURE if self._launches.reading() else None
+        costs = await self._warmer.cached_survey.costs(
+            apps if self._payoff.settings.predict else (),
+            SkipReason.USER_AWAY if situation.away else hold,
+        )
+        is_busy = any(cost.obstacle is SkipReason.IO_PRESSURE for cost in costs)
+        self._is_booting &= is_busy and time.monotonic() < BOOT_SECS
+        return costs
 
     def _read_resources(self, reported: Resources | None) -> Resources | None:
         """The kernel's 10 s averages lag behind a stall that a trigger has only just reported."""
@@ -211,6 +239,9 @@ class LinuxHost:
         profile = self._catalog.learn(seen)
         if possibly_private - {file.path for file in profile.files}:
             self._scrub.request()
+        from_disk = (seen.read_bytes or 0) + seen.read_ahead_bytes
+        if from_disk >= RELEARNED_BYTES or profile.launches <= 1 or not seen.unattended:
+            self._warmer.cached_survey.forget(seen.app)
         log.debug("learned %d files of %s", len(profile.files), seen.app)
         if seen.files or not seen.provisional:  # the launch was recorded
             self._latest_app = seen.app
@@ -232,4 +263,5 @@ class LinuxHost:
         self._forgotten = recent | {app: now}
         self._latest_app = None
         self._catalog.forget(app)
+        self._warmer.cached_survey.forget(app)
         self._accounts.forget(app)

@@ -12,6 +12,8 @@ from dipecs_spec.sanitized import AppLaunched, AppTransition, Notification, Sani
 from dipecs_spec.vocabulary import Transition
 
 FORECAST_LENGTH = 8
+#: An app is regular from this chance on, which is the policy's default floor.
+REGULAR_CHANCE = 0.3
 _MAX_PERIODS = 64
 _KEY = "next-app"
 
@@ -96,6 +98,13 @@ class ModelStore:
 
     def forecast(self, now_ms: int, length: int = FORECAST_LENGTH) -> tuple[Prediction, ...]:
         return self._model.forecast(length, now_ms)
+
+    def regular(self) -> tuple[Prediction, ...]:
+        return self._model.regular(REGULAR_CHANCE)
+
+    @property
+    def last_used_ms(self) -> int | None:
+        return self._until_ms
 
     @property
     def apps(self) -> frozenset[str]:

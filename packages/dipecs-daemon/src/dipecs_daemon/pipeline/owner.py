@@ -19,21 +19,24 @@ from dipecs_daemon.pipeline.decider import Decider, empty_context
 from dipecs_daemon.pipeline.model_store import ModelStore
 from dipecs_daemon.pipeline.pause import Pause
 from dipecs_daemon.pipeline.routes import launch_intent, local_routes, single_batch, typed_intent
-from dipecs_daemon.pipeline.situation import SituationReader
-from dipecs_daemon.pipeline.timers import Due, LaunchBursts, Timers
+from dipecs_daemon.pipeline.situation import ARRIVALS, SituationReader
+from dipecs_daemon.pipeline.timers import BUSY_RECHECK_SECS, Due, LaunchBursts, Timers
 from dipecs_daemon.status_items import Waiting
 from dipecs_spec import (
     ActionType,
+    Arrival,
     DecisionOutcome,
     DecisionRecord,
     IntentBatch,
     Owner,
     RawEvent,
     Situation,
+    SkipReason,
     StructuredContext,
     SuggestedAction,
     Trigger,
 )
+from dipecs_spec.sanitized import Screen
 
 #: The model is saved at most this often while the user is active.
 SAVE_SECS = 60
@@ -121,11 +124,21 @@ class OwnerPipeline:
         log.debug("%s: %s %s", envelope.source, type(raw).__name__, event.app_package or "")
         self.model.learn(event)
         self._situations.note(event)
+        kind = event.event_type
+        # A phone's screen comes on for every notification.
+        if isinstance(kind, Screen) and kind.state in ARRIVALS and isinstance(self.owner, int):
+            self.arrive(ARRIVALS[kind.state])
         keep = self._outputs.raw_events
         if self._core.push_sanitized(event, now) and keep is not RawEvents.NONE:
             self._raw_events.append(raw if keep is RawEvents.WHOLE else redact(raw, event))
         left_secs = ((self._core.windows.closes_at_ms or now) - now) / 1000
         self._timers.set(Due.WINDOW, min(left_secs, self._window_secs))
+
+    def arrive(self, arrival: Arrival) -> None:
+        """The user is here, so look at once for regular apps that are cold."""
+        self._situations.arrive(arrival)
+        self._futile = frozenset()
+        self._timers.recheck(at_once=True)
 
     async def run(self) -> None:
         async with trio.open_nursery() as decisions:
@@ -192,7 +205,7 @@ class OwnerPipeline:
         return self._situations.from_events()
 
     async def survey(self, situation: Situation | None = None) -> Situation:
-        return await self._situations.survey(situation or self.situation())
+        return await self._situations.survey(situation or self.situation(), fresh=True)
 
     def waiting(self) -> tuple[Waiting, ...]:
         return self._approvals.waiting(now_ms())
@@ -251,15 +264,18 @@ class OwnerPipeline:
         """Whether the router has anything new to propose. If not, no record is written."""
         self._timers.recheck(back_off=True)
         try:
-            situation = await self.survey()
+            situation = await self._situations.survey(self.situation())
         except Exception:
             self._timers.cancel(Due.RECHECK)
             return True  # the decision meets the same fault, and records it
         if not self._timers.is_set(Due.RECHECK):  # cancelled by an undo during the survey
             return False
-        if situation.away or not (situation.forecast or situation.running):
+        batch = self._core.router.decide(empty_context(), situation)
+        if situation.away or not (situation.forecast or situation.regular or situation.running):
             self._timers.cancel(Due.RECHECK)
-        proposed = _targeted_actions(self._core.router.decide(empty_context(), situation))
+        elif _waits_for_disk(batch, situation):
+            self._timers.set(Due.RECHECK, BUSY_RECHECK_SECS)
+        proposed = _targeted_actions(batch)
         self._futile &= proposed
         return proposed != self._futile
 
@@ -276,6 +292,11 @@ class OwnerPipeline:
 
 def _router(config: Config) -> DecisionRouter:
     return DecisionRouter((RULE_ROUTE, *local_routes(config)))
+
+
+def _waits_for_disk(batch: IntentBatch, situation: Situation) -> bool:
+    reasons = [*(e.reason for e in batch.held_back), *(e.obstacle for e in situation.launches)]
+    return SkipReason.IO_PRESSURE in reasons
 
 
 def _targeted_actions(batch: IntentBatch) -> frozenset[tuple[ActionType, str | None]]:

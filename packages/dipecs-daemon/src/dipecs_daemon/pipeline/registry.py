@@ -21,7 +21,7 @@ from dipecs_daemon.pipeline.owner import Outputs, OwnerPipeline
 from dipecs_daemon.pipeline.owner_status import OwnerStatus
 from dipecs_daemon.pipeline.pause import Pause
 from dipecs_daemon.pipeline.phone_models import latest_phone, stored_model
-from dipecs_spec import AppProcess, BucketLease, Owner, Situation, app_id
+from dipecs_spec import AppProcess, Arrival, BucketLease, Owner, Situation, app_id
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 from dipecs_spec.raw import AppLaunched, FileSystemAccess, ResourceState, SystemState
 
@@ -58,6 +58,13 @@ class Pipelines:
         self.of(self.uid)
         self.load_all_users()  # so that their first launch is read ahead of
         self._apply_config()
+
+    def expect_users(self) -> None:
+        """The daemon has started for its own user, and for whoever else used the machine last."""
+        used_ms = {uid: self.of(uid).model.last_used_ms for uid in self._hosts if uid != self.uid}
+        latest = max(used_ms, key=lambda uid: used_ms[uid] or 0, default=self.uid)
+        for uid in {self.uid, latest}:
+            self.of(uid).arrive(Arrival.START)
 
     def reload(self) -> None:
         """Apply the config file anew. Sources and the length of a window stay as they were."""

@@ -9,6 +9,8 @@ import trio
 #: A fixed short interval would cost more CPU time than an idle daemon may use.
 FIRST_RECHECK_SECS = 2
 LAST_RECHECK_SECS = 64
+#: The longest interval while a warm-up waits for the disk to become idle.
+BUSY_RECHECK_SECS = 8
 #: Starts of one app that are closer together than this count as one launch.
 BURST_SECS = 1.0
 
@@ -49,12 +51,12 @@ class Timers:
     def is_set(self, due: Due) -> bool:
         return due in self._deadlines
 
-    def recheck(self, *, back_off: bool = False) -> None:
+    def recheck(self, *, back_off: bool = False, at_once: bool = False) -> None:
         """Restart the recheck timer, at its shortest interval or at twice the last one."""
         secs = self._recheck_secs * 2 if back_off else FIRST_RECHECK_SECS
-        self._recheck_secs = min(secs, LAST_RECHECK_SECS)
+        self._recheck_secs = FIRST_RECHECK_SECS / 2 if at_once else min(secs, LAST_RECHECK_SECS)
         self.cancel(Due.RECHECK)
-        self.set(Due.RECHECK, self._recheck_secs)
+        self.set(Due.RECHECK, 0 if at_once else self._recheck_secs)
 
     def _rearm(self) -> None:
         self._sleep.deadline = min(self._deadlines.values(), default=math.inf)

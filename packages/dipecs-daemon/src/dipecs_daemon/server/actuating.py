@@ -16,6 +16,7 @@ from dipecs_daemon.pipeline.registry import Pipelines
 from dipecs_daemon.server.forgetting import Eraser
 from dipecs_spec import (
     ActionType,
+    Arrival,
     DecisionRecord,
     DenialReason,
     FormatError,
@@ -134,6 +135,8 @@ class Actuator:
             if isinstance(event, raw.NotificationPosted) and (event.raw_title or event.raw_text):
                 raise ControlError(ErrorCode.INVALID_ARGS, "send a notification's hints, not text")
         self._take_settings(request, uid)
+        if request.logged_in:
+            self._pipelines.of(uid).arrive(Arrival.LOGIN)
         if request.sources:
             self._sources.forwarded[uid] = request.sources
         for event in request.events:

@@ -41,6 +41,7 @@ SKIP_REASONS = {
     SkipReason.OVER_BUDGET: "warming.hourly_budget_mb or the free memory left no room",
     SkipReason.MEMORY_PRESSURE: "memory was tight",
     SkipReason.IO_PRESSURE: "the disk was busy",
+    SkipReason.DISK_ASLEEP: "the disk may have been asleep, and a guess does not wake it",
     SkipReason.LOW_BATTERY: "the battery was low",
     SkipReason.USER_AWAY: "you were away",
     SkipReason.BACKED_OFF: "recent warm-ups went unused, so warming was suspended for a while",

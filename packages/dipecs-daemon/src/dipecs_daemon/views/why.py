@@ -16,11 +16,14 @@ from dipecs_daemon.views.text import (
 )
 from dipecs_spec import (
     ActionType,
+    ActionUrgency,
+    Arrival,
     DecisionOutcome,
     DecisionRecord,
     HeldBack,
     Intent,
     IntentBatch,
+    OpenApp,
     Outcome,
     Prediction,
     Situation,
@@ -35,11 +38,22 @@ NOTABLE = frozenset(DecisionOutcome) - QUIET
 
 _MAX_APPS = 3
 _MAX_CANDIDATES = 4
+_ARRIVALS = {
+    Arrival.START: "DiPECS had just started",
+    Arrival.LOGIN: "You had just logged in",
+    Arrival.UNLOCK: "You had just unlocked the screen",
+    Arrival.RESUME: "The machine or its screen had just woken up",
+    None: "Some of your apps were no longer in memory",
+}
 
 
 def explain(record: DecisionRecord, app: str | None = None) -> Iterator[str]:
     """Describe each step of the decision. With ``app``, leave out actions on other apps."""
-    yield _trigger(record)
+    fill = _fill_sentence(record)
+    if not (fill and record.trigger is Trigger.RECHECK):
+        yield _trigger(record)
+    if fill:
+        yield fill
     if record.decision and record.trigger in (Trigger.WINDOW, Trigger.RECHECK, Trigger.ADVICE):
         yield from _routes(record.decision)
     if record.situation and record.situation.forecast:
@@ -112,6 +126,19 @@ def _trigger(record: DecisionRecord) -> str:
     return f"{TRIGGERS[record.trigger]} {'; '.join(phrases) or 'events'}."
 
 
+def _fill_sentence(record: DecisionRecord) -> str | None:
+    intents = record.decision.intents if record.decision else ()
+    launches = (each for each in intents if isinstance(each.intent_type, OpenApp))
+    actions = (action for each in launches for action in each.suggested_actions)
+    fill = ActionType.PRE_WARM_PROCESS, ActionUrgency.IDLE_TIME
+    if record.situation and any((each.action_type, each.urgency) == fill for each in actions):
+        return (
+            f"{_ARRIVALS[record.situation.arrival]}, so spare memory was to be filled with the apps"
+            " that you use regularly, likeliest first."
+        )
+    return None
+
+
 def _routes(batch: IntentBatch) -> Iterator[str]:
     reasons: dict[str, list[str]] = {}
     for routing in batch.routes:
@@ -152,7 +179,7 @@ def _figures(held: HeldBack, situation: Situation | None) -> str | None:
         case SkipReason.GAIN_TOO_SMALL if cost and chance is not None:
             return f"{percent(chance)} likely next, {duration(cost.wait_ms)} to save"
         case SkipReason.ALREADY_WARM if cost and cost.unseen_bytes:
-            return "it was warmed in the last minute"
+            return "it had been warmed or launched"
         case SkipReason.ALREADY_WARM if cost:
             return f"{size(cost.missing_bytes)} of {size(cost.profile_bytes)} missing"
         case SkipReason.OVER_BUDGET if cost and allowance:

@@ -76,10 +76,11 @@ async def _feed(
                 envelopes = []
                 with trio.move_on_after(wait_secs):
                     envelopes = await bus.receive_raw_events()
-                wait_secs = REPORT_SECS
+                logged_in, wait_secs = not wait_secs, REPORT_SECS
                 request = FeedEvents(
                     events=tuple(redact(e.event, air_gap.sanitize(e.event)) for e in envelopes),
                     sources={source.name: source.status() for source in sources},
+                    logged_in=logged_in,
                 )
                 if not was_heard or trio.current_time() >= config_due:
                     config_due = trio.current_time() + REPORT_SECS

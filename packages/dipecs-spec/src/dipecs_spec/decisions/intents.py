@@ -126,6 +126,7 @@ class SkipReason(StrEnum):
     OVER_BUDGET = "OverBudget"
     MEMORY_PRESSURE = "MemoryPressure"
     IO_PRESSURE = "IoPressure"
+    DISK_ASLEEP = "DiskAsleep"
     LOW_BATTERY = "LowBattery"
     USER_AWAY = "UserAway"
     BACKED_OFF = "BackedOff"

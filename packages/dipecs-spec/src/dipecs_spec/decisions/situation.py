@@ -1,6 +1,7 @@
 """What a decision sees: a closed window of sanitized events, and the state of the machine."""
 
 from collections.abc import Iterable
+from enum import StrEnum
 from typing import Protocol
 
 import attrs
@@ -45,9 +46,21 @@ class Prediction:
     reasons: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
 
 
+class Arrival(StrEnum):
+    """How DiPECS knows that the user has just come to the machine."""
+
+    START = "Start"
+    LOGIN = "Login"
+    UNLOCK = "Unlock"
+    RESUME = "Resume"
+
+
 @attrs.frozen(kw_only=True)
 class Situation:
-    """The machine's state as a window closes. Backends, policy and record all see this one."""
+    """The machine's state as a window closes. Backends, policy and record all see this one.
+
+    ``regular`` apps come likeliest first, each with its chance of a use in the next 100 switches.
+    """
 
     focused: str | None = attrs.field(default=None, metadata=OPTIONAL)
     focused_is_running: bool = attrs.field(default=False, metadata=OPTIONAL)
@@ -57,6 +70,8 @@ class Situation:
     system: SystemStatus | None = attrs.field(default=None, metadata=OPTIONAL)
     resources: Resources | None = attrs.field(default=None, metadata=OPTIONAL)
     forecast: tuple[Prediction, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    regular: tuple[Prediction, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    arrival: Arrival | None = attrs.field(default=None, metadata=OPTIONAL)
     launches: tuple[LaunchCost, ...] = attrs.field(default=(), metadata=OPTIONAL)
     allowance: Allowance | None = attrs.field(default=None, metadata=OPTIONAL)
     running: tuple[AppMemory, ...] = attrs.field(default=(), metadata=OPTIONAL)

@@ -2,6 +2,7 @@
 
 import attrs
 
+from dipecs_spec.decisions.intents import SkipReason
 from dipecs_spec.fields import OPTIONAL, Unsigned
 from dipecs_spec.host.ranges import Ranges
 
@@ -13,7 +14,8 @@ class LaunchCost:
     ``missing_bytes`` is an estimate where the kernel hides residency. ``wait_ms`` is the time
     that reading them would cost the launch. ``hot_files`` are handles. ``unseen_bytes`` were not
     measured, since they would show what other users have read: they count as missing unless this
-    user has just warmed them.
+    user has warmed them. ``obstacle`` says why its disks are to be left alone now: the figures are
+    then the last ones known, or those of a cold app.
     """
 
     app: str
@@ -23,6 +25,11 @@ class LaunchCost:
     is_running: bool = attrs.field(default=False, metadata=OPTIONAL)
     hot_files: tuple[str, ...] = attrs.field(default=(), metadata=OPTIONAL)
     unseen_bytes: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
+    obstacle: SkipReason | None = attrs.field(default=None, metadata=OPTIONAL)
+
+    @property
+    def is_warm(self) -> bool:
+        return self.missing_bytes * 50 <= self.profile_bytes
 
 
 @attrs.frozen

@@ -10,6 +10,9 @@ from dipecs_spec.fields import Range, Unsigned
 
 #: The name of a plugin, of its action, or of a figure in its evidence.
 PLUGIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
+#: The default hourly budget, as a multiple of memory, and where the size of memory is unknown.
+BUDGET_PER_MEMORY = 3
+FALLBACK_BUDGET_MB = 2048
 
 
 @attrs.frozen(kw_only=True)
@@ -18,7 +21,13 @@ class WarmingSettings:
 
     read_ahead: bool = True
     predict: bool = True
-    hourly_budget_mb: Unsigned = 2048
+    hourly_budget_mb: Unsigned | None = None
+
+    def hourly_bytes(self, memory_bytes: int | None = None) -> int:
+        """What guesses may read in an hour. Unless it is set, that follows the size of memory."""
+        if self.hourly_budget_mb is not None:
+            return self.hourly_budget_mb << 20
+        return BUDGET_PER_MEMORY * memory_bytes if memory_bytes else FALLBACK_BUDGET_MB << 20
 
 
 @attrs.frozen(kw_only=True)

@@ -1,0 +1,131 @@
+"""A real daemon fills the real page cache when its user arrives."""
+
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from dipecs_daemon.control import messages
+from dipecs_daemon.views.why import explain
+from dipecs_spec.raw import ScreenState
+from dipecs_spec.vocabulary import ScreenMode
+from tests.support.daemon import scoped_daemon, wait_for
+from tests.support.needs import need_programs
+from tests.support.pagecache import evict, resident_fraction
+from tests.support.plain_user import public_folder
+from tests.support.users import ONE, OTHER, call_as
+
+APPS = ("alpha", "beta", "gamma", "delta", "omega")
+#: The stalls of whatever else runs on this machine would restart the rechecks.
+CONFIG = 'sources.disabled = ["pressure"]\n'
+
+_APP = """
+#include <unistd.h>
+static const volatile char ballast[2 << 20] __attribute__((section(".rodata"))) = {1};
+int main(void) {
+    for (unsigned at = 0; at < sizeof ballast; at += 4096) ballast[at];
+    pause();
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def learned():
+    """A stopped daemon. One user has launched five apps, after another launched a sixth."""
+    need_programs("cc")
+    with public_folder() as folder, scoped_daemon(folder) as daemon:
+        daemon.start(config=CONFIG)
+        programs = [folder / name for name in ("earlier", *APPS)]
+        pids = []
+        for program, user in zip(programs, [OTHER] + [ONE] * len(APPS), strict=True):
+            subprocess.run(["cc", "-w", "-xc", "-", "-o", program], input=_APP.encode(), check=True)
+            pids.append(daemon.launch(program, user=user))
+            wait_for(lambda: program.name in call_as(user, daemon, messages.GetStatus()).profiles)  # noqa: B023
+        for pid in pids:
+            os.kill(pid, signal.SIGTERM)
+        wait_for(lambda: "AppExited omega" in daemon.log.read_text())
+        daemon.stop()
+        yield daemon, programs[1:], programs[0]
+
+
+@pytest.fixture
+def cold(learned):
+    daemon, programs, others = learned
+    evict(*programs, others)
+    yield learned
+    daemon.stop()
+
+
+def wait_until_warm(programs):
+    wait_for(lambda: all(resident_fraction(each) > 0.95 for each in programs), 90)
+
+
+def stays_cold(programs):
+    time.sleep(3)  # past the first recheck
+    return not any(map(resident_fraction, programs))
+
+
+def screen(daemon, state):
+    event = ScreenState(timestamp_ms=time.time_ns() // 10**6, state=state)
+    call_as(ONE, daemon, messages.FeedEvents(events=(event,)))
+
+
+def explained(daemon, user, words):
+    def sentences():
+        records = call_as(user, daemon, messages.Why(limit=20)).decisions
+        return " ".join(sentence for record in records for sentence in explain(record))
+
+    return wait_for(lambda: words in sentences())
+
+
+def test_a_start_warms_all_apps_of_the_latest_user_and_a_login_those_of_another(cold):
+    daemon, programs, others = cold
+    assert stays_cold(programs)  # with no DiPECS
+    daemon.start(config=CONFIG)
+    wait_until_warm(programs)
+    assert explained(daemon, ONE, "DiPECS had just started, so spare memory")
+    assert not resident_fraction(others)
+    call_as(OTHER, daemon, messages.FeedEvents(events=(), logged_in=True))
+    wait_until_warm([others])
+    assert explained(daemon, OTHER, "You had just logged in")
+
+
+@pytest.mark.parametrize(
+    ("leave", "arrive", "words"),
+    [
+        (ScreenMode.KEYGUARD_SHOWN, ScreenMode.KEYGUARD_HIDDEN, "just unlocked"),
+        (ScreenMode.NON_INTERACTIVE, ScreenMode.INTERACTIVE, "just woken up"),
+    ],
+)
+def test_what_went_cold_in_an_absence_is_loaded_at_its_end(cold, leave, arrive, words):
+    daemon, programs, _ = cold
+    daemon.start(config=CONFIG)
+    wait_until_warm(programs)
+    assert explained(daemon, ONE, "just started")
+    screen(daemon, leave)
+    time.sleep(0.5)
+    evict(*programs)
+    assert stays_cold(programs)
+    screen(daemon, arrive)
+    wait_until_warm(programs)
+    assert explained(daemon, ONE, words)
+
+
+def test_what_goes_cold_while_the_user_is_here_is_loaded_again(cold):
+    daemon, programs, _ = cold
+    daemon.start(config=CONFIG)
+    wait_until_warm(programs)
+    evict(*programs)
+    wait_until_warm(programs)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["warming.predict = false", "policy.min_confidence = 0.99", "warming.hourly_budget_mb = 0"],
+)
+def test_a_stricter_setting_holds(cold, setting):
+    daemon, programs, _ = cold
+    daemon.start(config=CONFIG + setting)
+    assert stays_cold(programs)
