@@ -115,7 +115,7 @@ class UserFiles:
     def list_folder(self, path: str) -> None:
         """Have the kernel cache this folder's entries."""
         with suppress(OSError):
-            path = self.real_path(path)
+            path = self._located(f"{path}/").rstrip("/") or "/"
             with self._as_user(), opened(path, os.O_DIRECTORY | os.O_NOFOLLOW) as fd:
                 _keep_access_time(fd)
                 with os.scandir(fd) as entries:

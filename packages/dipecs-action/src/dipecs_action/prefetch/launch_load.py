@@ -2,16 +2,18 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain, repeat
 
 from dipecs_action.linux.page_cache import disk_address
 from dipecs_action.linux.thread_settings import highest_io_priority
 from dipecs_action.linux.user_files import UserFiles
 from dipecs_action.prefetch.disk_speed import Disks
-from dipecs_action.prefetch.loader import Lookup, lookups, still_wanted
+from dipecs_action.prefetch.loader import still_wanted
+from dipecs_action.prefetch.lookups import Lookup, lookups
 from dipecs_action.prefetch.read_queue import Piece, ReadQueue, cut
 from dipecs_spec.host.mounts import Mount
 from dipecs_spec.host.ranges import Ranges, first, intersect, merge, subtract, total
@@ -25,6 +27,8 @@ _SWEEP_DEPTH_BYTES = 16 << 20
 _FLASH_DEPTH_BYTES = 4 << 20
 _GAP_BYTES = 128 << 10  # it passes under the head anyway
 _LOOKUP_THREADS = 8  # folders and inodes cannot be read without waiting
+
+_Part = tuple[FileRanges, Ranges]
 
 
 class LaunchLoad:
@@ -60,38 +64,65 @@ class LaunchLoad:
             largest = max(self._profile.files, key=lambda file: total(file.ranges))
             self._disk = files.mounts.holder(largest.path)
             parts = deque(in_order_of_use(self._profile))
-            pending = lookups(self._profile)
             with ThreadPoolExecutor(_LOOKUP_THREADS) as pool:
                 if self._disks.speed(self._disk).rotates:
-                    self._sweep(parts, pending, files, pool)
+                    self._sweep(parts, files, pool)
                 elif self._wait_for_room():
-                    pool.submit(self._look_up, pending, files)
-                    pieces = (self._pieces(file, ranges, files) for file, ranges in parts)
-                    self._read((piece for some in pieces for piece in some), files)
+                    pool.submit(self._look_up, lookups(self._profile), files)
+                    self._read(self._pieces(parts, files), files)
 
-    def _sweep(
-        self,
-        parts: deque[tuple[FileRanges, Ranges]],
-        pending: Sequence[Lookup],
-        files: UserFiles,
-        pool: ThreadPoolExecutor,
-    ) -> None:
+    def _sweep(self, parts: deque[_Part], files: UserFiles, pool: Executor) -> None:
         """Read each stage's folders and inodes, and then its data in disk order."""
-        size = FIRST_SWEEP_BYTES
-        while parts and self._wait_for_room():
+        pending = lookups(self._profile)
+        for size in chain([FIRST_SWEEP_BYTES], repeat(_SWEEP_BYTES)):
+            if not (parts and self._wait_for_room()):
+                break
             stage = _take(parts, min(size, self._stage_bytes))
-            began = time.monotonic()
+            # The first sweep does not wait for what the whole launch looks up.
+            now, pending = (pending, []) if size == _SWEEP_BYTES or not parts else ([], pending)
             with self._disks.head(self._disk):
-                # Inodes lie in the order of their numbers.
-                stage.sort(key=lambda part: part[0].inode)
-                found = pool.map(lambda part: self._pieces(*part, files, rotates=True), stage)
-                if size != FIRST_SWEEP_BYTES or not parts:
-                    list(pool.map(lambda one: self._look_up([one], files), sorted(pending)))
-                    pending = ()
-                pieces = sorted(piece for some in found for piece in some)
-            self.saved_secs -= time.monotonic() - began
+                began = time.monotonic()
+                pieces = self._plan(stage, now, files, pool)
+                self.saved_secs -= time.monotonic() - began
             self._read(pieces, files, rotates=True)
-            size = _SWEEP_BYTES
+
+    def _plan(
+        self, stage: list[_Part], pending: list[Lookup], files: UserFiles, pool: Executor
+    ) -> list[Piece]:
+        # Inodes lie in the order of their numbers, and a folder's blocks near its files' inodes.
+        folders: dict[str, tuple[list[_Part], list[Lookup]]] = defaultdict(lambda: ([], []))
+        for part in sorted(stage, key=lambda part: part[0].inode):
+            folders[part[0].path.rpartition("/")[0]][0].append(part)
+        for lookup in sorted(pending):
+            folders[lookup.folder][1].append(lookup)
+
+        def visit(folder: str) -> list[Piece]:
+            parts, own_lookups = folders[folder]
+            self._look_up(own_lookups, files)
+            return list(self._pieces(parts, files, rotates=True))
+
+        return sorted(chain.from_iterable(pool.map(visit, folders)))
+
+    def _look_up(self, pending: Iterable[Lookup], files: UserFiles) -> None:
+        for lookup in pending:
+            if not self._is_stopped:
+                lookup.load(files)
+
+    def _pieces(
+        self, parts: Iterable[_Part], files: UserFiles, *, rotates: bool = False
+    ) -> Iterator[Piece]:
+        for file, ranges in parts:
+            if self._is_stopped:
+                return
+            pieces: list[Piece] = []
+            with suppress(OSError), files.open(file.path) as (fd, status):
+                wanted = still_wanted(file, status)
+                wanted = wanted if ranges == file.ranges else intersect(wanted, ranges)
+                if rotates:
+                    pieces += cut(file.path, status, merge(wanted, _GAP_BYTES), disk_address(fd))
+                else:
+                    pieces += cut(file.path, status, wanted, lambda _: 0)
+            yield from pieces
 
     def _read(self, pieces: Iterable[Piece], files: UserFiles, *, rotates: bool = False) -> None:
         depth = _SWEEP_DEPTH_BYTES if rotates else _FLASH_DEPTH_BYTES
@@ -120,31 +151,13 @@ class LaunchLoad:
             self.is_waiting = False
         return not self._is_stopped
 
-    def _look_up(self, pending: Iterable[Lookup], files: UserFiles) -> None:
-        for lookup in pending:
-            if not self._is_stopped:
-                lookup.load(files)
-
-    def _pieces(
-        self, file: FileRanges, ranges: Ranges, files: UserFiles, *, rotates: bool = False
-    ) -> list[Piece]:
-        if self._is_stopped:
-            return []
-        with suppress(OSError), files.open(file.path) as (fd, status):
-            wanted = still_wanted(file, status)
-            wanted = wanted if ranges == file.ranges else intersect(wanted, ranges)
-            if rotates:
-                return list(cut(file.path, status, merge(wanted, _GAP_BYTES), disk_address(fd)))
-            return list(cut(file.path, status, wanted, lambda _: 0))
-        return []
-
     def _note(self, piece: Piece, read_bytes: int) -> None:
         self.paths.add(piece.path)
         self.read_bytes += read_bytes
         self.saved_secs += self._disks.speed(self._disk).launch_secs(read_bytes)
 
 
-def _take(parts: deque[tuple[FileRanges, Ranges]], room: int) -> list[tuple[FileRanges, Ranges]]:
+def _take(parts: deque[_Part], room: int) -> list[_Part]:
     """Remove the first ``room`` bytes, and return them with one entry for each file."""
     taken: dict[str, tuple[FileRanges, list[tuple[int, int]]]] = {}
     while parts and room > 0:

@@ -12,6 +12,7 @@ from dipecs_action.linux.page_cache import PAGE, disk_address, resident
 from dipecs_action.linux.thread_settings import idle_io_priority
 from dipecs_action.linux.user_files import UserFiles
 from dipecs_action.prefetch.disk_speed import DiskTimer
+from dipecs_action.prefetch.lookups import lookups
 from dipecs_action.prefetch.read_queue import Piece, ReadQueue, cut
 from dipecs_spec.decisions.warming import Fetched, FetchedFile
 from dipecs_spec.evidence import Loaded
@@ -21,7 +22,6 @@ from dipecs_spec.profiles import (
     MAX_FILE_BYTES,
     MAX_PROFILE_BYTES,
     MAX_PROFILE_FILES,
-    MAX_PROFILE_LOOKUPS,
     FileRanges,
     LaunchProfile,
 )
@@ -41,23 +41,6 @@ def still_wanted(file: FileRanges, status: os.stat_result) -> Ranges:
         if status.st_ino != file.inode:
             return ()
     return first(within(file.ranges, size), MAX_FILE_BYTES)
-
-
-@attrs.frozen(order=True)
-class Lookup:
-    """A folder that a launch lists, or a path that it probes. Neighbours sort together."""
-
-    path: str = attrs.field(repr=False)
-    is_listed: bool
-
-    def load(self, files: UserFiles) -> None:
-        (files.list_folder if self.is_listed else files.look_up)(self.path)
-
-
-def lookups(profile: LaunchProfile) -> list[Lookup]:
-    folders = (Lookup(path, is_listed=True) for path in profile.folders)
-    probes = (Lookup(path, is_listed=False) for path in profile.probes)
-    return [*folders, *probes][:MAX_PROFILE_LOOKUPS]
 
 
 @attrs.define

@@ -17,10 +17,14 @@ _PIECE_BYTES = 1 << 20
 _MAX_PIECES = 96  # each holds a descriptor
 _SEEK_BYTES = 512 << 10  # a shorter gap passes under the head sooner than a seek would end
 # One WILLNEED drops what exceeds both the disk's largest request and its readahead window, but
-# takes this much. It is also what Btrfs and squashfs compress as one block.
+# takes this much.
 _WINDOW_BYTES = 128 << 10
-# On these, storage delivers fewer bytes than the cache takes. An overlay may lie on any of them.
-_COMPRESSING = frozenset({"bcachefs", "btrfs", "erofs", "f2fs", "overlay", "squashfs", "zfs"})
+# Where files may be compressed, storage delivers fewer bytes than the cache takes. So a block of
+# this size counts in full if it made the disk work at all. An overlay may lie on Btrfs.
+_COMPRESSED_BLOCKS = {
+    **dict.fromkeys(("bcachefs", "btrfs", "f2fs", "overlay"), 128 << 10),
+    **dict.fromkeys(("erofs", "squashfs", "zfs"), 1 << 20),
+}
 _READS_ARE_COUNTED = Path("/proc/self/io").exists()  # needs CONFIG_TASK_IO_ACCOUNTING
 
 
@@ -109,9 +113,8 @@ class ReadQueue:
             if (status.st_dev, status.st_ino) != (piece.device, piece.inode):
                 raise FileNotFoundError
             mount = self._files.mounts.holder(piece.path)
-            self._path, self._compressed_block = piece.path, 0
-            if mount and mount.kind in _COMPRESSING:
-                self._compressed_block = max(_WINDOW_BYTES, os.fstatvfs(self._fd).f_bsize)
+            self._path = piece.path
+            self._compressed_block = _COMPRESSED_BLOCKS.get(mount.kind, 0) if mount else 0
         return self._fd
 
     def _close_file(self) -> None:
