@@ -5,8 +5,11 @@ import stat
 import pytest
 from selenium import webdriver
 
+from dipecs_core.payoff import ReadAheadLedger, ReadAheadPayoff
+from dipecs_daemon.clock import now_ms
 from dipecs_daemon.control import Cost
 from dipecs_spec.decisions.warming import PayoffTotals
+from dipecs_spec.evidence import ReadAhead
 from tests.support.needs import need_programs
 from tests.support.past import HOSTILE_NAMES, StateFolder
 from tools.benchmarks.made_up_decisions import APPS
@@ -59,9 +62,9 @@ def each(browser, selector, expression):
 def test_the_bars_are_drawn_to_the_scale_of_the_figures(browser, state):
     state.add_days(DAYS)
     look(browser, state)
-    assert each(browser, "dt + dd", "e.innerText") == ["10 s", "50%", "400.0 MiB", "0.06%"]
+    assert each(browser, "dt + dd", "e.innerText") == ["0 ms", "10 s", "50%", "400.0 MiB", "0.06%"]
     for title, ratio, latest in (
-        ("Time saved", 4, "8 s saved"),
+        ("Time saved", 4, "8 s by warm-ups"),
         ("Hit rate", 3, "75% used"),
         ("Waste", 1 / 3, "100 MiB wasted"),
         ("CPU", 2, "0.08% CPU"),
@@ -73,6 +76,21 @@ def test_the_bars_are_drawn_to_the_scale_of_the_figures(browser, state):
         assert newer["bottom"] == pytest.approx(older["bottom"], abs=0.5)
         assert newer["left"] - older["left"] > 3 * older["width"]
         assert each(browser, bars, "e.textContent")[1].endswith(latest)
+
+
+def test_what_reading_ahead_saved_is_shown_apart_from_warm_ups(browser, state):
+    state.add_days(DAYS)
+    with state.database() as database:
+        payoff = ReadAheadPayoff(database.table("payoffs", state.uid, ReadAheadLedger))
+        for saved_ms in (1000, 3000):
+            payoff.add(ReadAhead(files=1, read_bytes=MIB, saved_ms=saved_ms), now_ms())
+    assert "over 2 cold launches" in look(browser, state)
+    assert each(browser, "dt + dd", "e.innerText")[:2] == ["4 s", "10 s"]
+    bars = each(browser, "svg[aria-label='Time saved by day'] rect", "e.textContent")
+    assert [bar.partition(": ")[2] for bar in bars[1:]] == [
+        "4 s by reading ahead",
+        "8 s by warm-ups",
+    ]
 
 
 def test_an_empty_history_says_so_and_draws_nothing(browser, state):

@@ -24,6 +24,8 @@ _PACKAGE_FOLDER = re.compile(
     r"(/opt|/usr(/local)?/(lib|lib64|libexec|share)|.*/steamapps/common)/[^/]+(?=/)"
 )
 _APPS_FOLDER = re.compile(r"/(opt|apps|applications|games|programs)/", re.IGNORECASE)
+#: Other homes and data disks, where users keep programs among their documents.
+_PERSONAL_TREE = re.compile(r"(/var|/usr|/run)?/(home|root|roothome|mnt|media|data)/")
 _PROGRAM_FOLDER = re.compile(r"(/usr)?/(s?bin|libexec)$")
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 #: The libraries of each interpreter, which count wherever they are.
@@ -150,10 +152,14 @@ class AppFiles:
             return all(place.count("/") > 1 for place in places)
         if is_within(top, *self._bases) or any(map(_APPS_FOLDER.match, places)):
             return True
+        if not (places or _PERSONAL_TREE.match(top)) and (
+            program not in self._layout.scripts or is_named_after(top, _base_name(program))
+        ):
+            return True
         read = [file for file in self._read if file.path.startswith(f"{top}/")]
         lib = (f"{top}/lib", f"{top}/lib64", f"{top}/usr/lib")
         if _PROGRAM_FOLDER.search(program.rpartition("/")[0]):
-            return any(is_within(file.path, *lib) for file in read)
+            return any(is_within(file.path, *lib, f"{top}/share") for file in read)
         if program in self._layout.scripts:
             return False
         libraries = (file.path for file in read if file.ranges and _LIBRARY.search(file.path))
