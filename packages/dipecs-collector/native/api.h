@@ -51,11 +51,17 @@ struct dp_batch {
 bool dp_ring_drain(struct dp_ring *ring, struct dp_batch *batch);
 
 /* Loads a BPF object with libbpf and attaches its programs, which run for as long as the
- * descriptors in `links` stay open. Returns their number or a negative errno: -ELIBACC without
- * libbpf. `ring` may be NULL. libbpf's warnings go to `log`. One thread at a time. */
+ * descriptors in `links` stay open. After theirs come those of `maps`, a list of names that ends
+ * with NULL. Returns the number of descriptors or a negative errno: -ELIBACC without libbpf.
+ * `ring` may be NULL. libbpf's warnings go to `log`. One thread at a time. */
 int dp_bpf_attach(const char *object, size_t size, uint32_t pid_namespace,
-                  const struct dp_ring *ring, int *links, int max_links, char *log,
+                  const struct dp_ring *ring, char **maps, int *links, int max_links, char *log,
                   size_t log_size);
 
 /* Starts one pass of an iterator. Returns a descriptor or a negative errno. */
 int dp_bpf_iterate(int link);
+
+/* Looks up, sets or deletes an element of a map of 32-bit numbers. Returns the value that was found
+ * or set, or a negative errno. */
+enum dp_map_command { DP_MAP_LOOKUP = 1, DP_MAP_UPDATE = 2, DP_MAP_DELETE = 3 };
+int64_t dp_bpf_element(enum dp_map_command command, int map, uint32_t key, uint32_t value);

@@ -26,11 +26,22 @@ int dp_bpf_iterate(int link)
     return fd < 0 ? -errno : fd;
 }
 
+int64_t dp_bpf_element(enum dp_map_command command, int map, uint32_t key, uint32_t value)
+{
+    struct {
+        uint32_t map, padding;
+        uint64_t key, value;
+    } attributes = {(uint32_t)map, 0, (uintptr_t)&key,
+                    command == DP_MAP_DELETE ? 0 : (uintptr_t)&value};
+    return syscall(__NR_bpf, command, &attributes, sizeof attributes) ? -errno : (int64_t)value;
+}
+
 /* The part of libbpf 1.0's interface in use. Its calls set errno when they fail. */
 #define LIBBPF_CALLS(X)                                                                            \
     X(void *, libbpf_set_print, (void *))                                                          \
     X(void *, bpf_object__open_mem, (const void *, size_t, const void *))                          \
     X(void *, bpf_object__find_map_by_name, (void *, const char *))                                \
+    X(int, bpf_map__fd, (void *))                                                                  \
     X(int, bpf_map__reuse_fd, (void *, int))                                                       \
     X(int, bpf_map__set_initial_value, (void *, const void *, size_t))                             \
     X(int, bpf_object__load, (void *))                                                             \
@@ -62,8 +73,15 @@ static bool share_map(const struct libbpf *lib, void *object, const char *name, 
     return map && !lib->bpf_map__reuse_fd(map, fd);
 }
 
+static int close_all(const int *descriptors, int count, int error)
+{
+    while (count)
+        close(descriptors[--count]);
+    return -error;
+}
+
 static int load_and_attach(const struct libbpf *lib, void *object, uint32_t pid_namespace,
-                           const struct dp_ring *ring, int *links, int max_links)
+                           const struct dp_ring *ring, char **maps, int *links, int max_links)
 {
     void *constants = lib->bpf_object__find_map_by_name(object, ".rodata");
     if (!constants ||
@@ -80,18 +98,23 @@ static int load_and_attach(const struct libbpf *lib, void *object, uint32_t pid_
         int fd = link ? fcntl(lib->bpf_link__fd(link), F_DUPFD_CLOEXEC, 0) : -1;
         int error = errno;
         lib->bpf_link__destroy(link);
-        if (fd < 0) {
-            while (count)
-                close(links[--count]);
-            return -error;
-        }
+        if (fd < 0)
+            return close_all(links, count, error);
+        links[count++] = fd;
+    }
+    for (; count < max_links && *maps; maps++) {
+        void *map = lib->bpf_object__find_map_by_name(object, *maps);
+        int fd = map ? fcntl(lib->bpf_map__fd(map), F_DUPFD_CLOEXEC, 0) : -1;
+        if (fd < 0)
+            return close_all(links, count, errno);
         links[count++] = fd;
     }
     return count;
 }
 
 int dp_bpf_attach(const char *bytes, size_t size, uint32_t pid_namespace,
-                  const struct dp_ring *ring, int *links, int max_links, char *log, size_t log_size)
+                  const struct dp_ring *ring, char **maps, int *links, int max_links, char *log,
+                  size_t log_size)
 {
     void *library = dlopen("libbpf.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
@@ -114,8 +137,8 @@ int dp_bpf_attach(const char *bytes, size_t size, uint32_t pid_namespace,
         log_at = log, log_end = log + log_size;
         void *printer = lib.libbpf_set_print(log_warning);
         void *object = lib.bpf_object__open_mem(bytes, size, NULL);
-        result =
-            object ? load_and_attach(&lib, object, pid_namespace, ring, links, max_links) : -errno;
+        result = object ? load_and_attach(&lib, object, pid_namespace, ring, maps, links, max_links)
+                        : -errno;
         lib.bpf_object__close(object);
         lib.libbpf_set_print(printer);
     }

@@ -12,8 +12,8 @@ struct dp_task {
     char name[16];
 };
 
-/* The ring holds two kinds of record, told apart by their size. An exec is an int32_t, the pid,
- * and an exit is the pid negated. A Binder call is this: */
+/* The ring holds two kinds of record, told apart by their size. A process is an int32_t: the pid
+ * with an enum dp_report, or for an exit the pid negated. A Binder call is this: */
 struct dp_call {
     uint64_t size;
     int32_t pid;
@@ -27,3 +27,12 @@ struct dp_losses {
 };
 
 enum { DP_RING_BYTES = 524288, DP_PF_KTHREAD = 0x00200000 };
+
+/* Why a process is reported, unless it has only just called exec: it has lasted this long. */
+enum dp_report { DP_HELPER = 0x10000000, DP_LASTING = 0x20000000 };
+enum { DP_HELPER_MS = 100, DP_LASTING_MS = 2000 };
+
+/* The maps of processes.bpf.c: indexes of its variables, what a name stands for, and sizes. */
+enum { DP_IS_SCOPED, DP_SHORT_LIVED, DP_VARIABLES };
+enum { DP_NAMES_APP = 1, DP_NAMES_INTERPRETER = 2 };
+enum { DP_MAX_NAMES = 16384, DP_MAX_PIDS = 32768, DP_HASH_PRIME = 16777619 };

@@ -25,6 +25,9 @@ test_fields = test_proc_reader.test_a_process_with_threads_is_read_as_python_rea
 test_a_life = test_proc_reader.test_a_life_is_followed_from_start_to_exit
 test_namespace = test_proc_reader.test_in_a_pid_namespace_the_iterator_gives_that_namespaces_pids
 test_last_thread = test_ebpf.test_a_process_exits_with_its_last_thread_only
+test_counts = test_ebpf.test_short_commands_are_counted_and_not_reported
+test_names = test_ebpf.test_an_app_is_reported_at_once_by_any_of_its_names
+test_timers = test_ebpf.test_what_lasts_is_reported_and_an_apps_helper_sooner
 test_overflow = test_ebpf.test_an_overflow_is_counted_and_followed_by_a_rescan
 
 
@@ -80,6 +83,7 @@ async def test_a_flood_of_calls_is_bounded_and_costs_no_process_event():
     source = EbpfSource(tracker_log)
     with peers(8000) as (_, client, call):
         async with running(source) as process_feed:
+            tracker_log.kernel.followed.add(client)
             async with running(BinderProbe(source.ring, Apps())) as feed:
                 start = trio.current_time()
                 call()

@@ -1,6 +1,8 @@
 """The eBPF source against the real kernel."""
 
+import functools
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
@@ -20,11 +22,10 @@ from dipecs_spec.protocols.sources import Unavailable
 from tests.support.feeds import RecordingFeed, until
 from tests.support.needs import need_root
 from tests.support.puppets import need_bpf, puppet
-from tools.benchmarks.ring import storm
 
 
 class FakeTracker:
-    """A tracker that only notes what it is told."""
+    """A tracker that only notes what it is told. To it, ``echo`` is an app."""
 
     def __init__(self):
         self.entries = []
@@ -39,8 +40,16 @@ class FakeTracker:
         finally:
             self.event_source = None
 
-    def executed(self, pid):
-        self.entries.append(("exec", pid))
+    @contextmanager
+    def using_filter(self, kernel):
+        self.kernel = kernel
+        kernel.limit_to_scope()
+        kernel.in_scope.add(os.getpid())
+        kernel.set_names(["echo", "my-tool-1.0.jar"], ["sh"])
+        yield
+
+    def identify(self, pid, age_secs):
+        self.entries.append((f"{age_secs:g} s old" if age_secs else "exec", pid))
 
     def exited(self, pid):
         self.entries.append(("exit", pid))
@@ -63,30 +72,90 @@ async def running(source):
         nursery.cancel_scope.cancel()
 
 
-def run_true():
-    return os.waitpid(os.posix_spawnp("true", ["true"], {}), 0)[0]
+def run(*command):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        return child.pid
+
+
+def run_followed(tracker_log):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        tracker_log.kernel.followed.add(child.pid)
+        return child.pid
 
 
 async def caught_up(tracker_log):
-    marker = run_true()
+    marker = run_followed(tracker_log)
     await until(lambda: "exit" in tracker_log.of(marker))
 
 
-async def test_no_short_lived_process_is_missed():
+async def test_short_commands_are_counted_and_not_reported():
     tracker_log = FakeTracker()
     async with running(EbpfSource(tracker_log)) as feed:
         assert tracker_log.event_source == "ebpf"
-        pids = await storm(200)
+        for _ in range(200):
+            run("true")
+        assert tracker_log.kernel.take_short_lived() == 200
         await caught_up(tracker_log)
-        await until(lambda: feed.counted == len(tracker_log.entries))
-    assert [tracker_log.of(pid) for pid in pids] == [["exec", "exit"]] * 200
+        await until(lambda: feed.counted == len(tracker_log.entries) == 1)
     assert (feed.losses, tracker_log.rescans, tracker_log.event_source) == (0, 0, None)
+
+
+async def test_an_app_is_reported_at_once_by_any_of_its_names(tmp_path):
+    tracker_log = FakeTracker()
+    (tmp_path / "link").symlink_to(shutil.which("echo"))
+    (tmp_path / "echo-2.0").symlink_to(shutil.which("true"))
+    async with running(EbpfSource(tracker_log)):
+        apps = [
+            run("echo"),
+            run(tmp_path / "link"),
+            run(tmp_path / "echo-2.0"),
+            run("sh", "-c", ":", "x" * 1000, "/opt/my-tool-1.1.jar"),
+        ]
+        others = [run("true", "echo"), run("sh", "-c", ":", "/echo/x")]
+        await caught_up(tracker_log)
+    assert [tracker_log.of(pid) for pid in apps + others] == [["exec"]] * 4 + [[]] * 2
+
+
+async def test_an_app_in_a_loop_is_reported_again_only_after_a_pause():
+    tracker_log = FakeTracker()
+    async with running(EbpfSource(tracker_log)):
+        pids = [run("echo") for _ in range(100)]
+        await trio.sleep(2.1)
+        last = run("echo")
+        await caught_up(tracker_log)
+    assert [tracker_log.of(pid) for pid in (pids[0], last)] == [["exec"]] * 2
+    assert not any(map(tracker_log.of, pids[20:]))
+
+
+async def test_what_lasts_is_reported_and_an_apps_helper_sooner():
+    tracker_log = FakeTracker()
+    start = functools.partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    async with running(EbpfSource(tracker_log)):
+        script = "exec 3<&0; (read line <&3) & echo $!"
+        with (
+            start(["sh", "-c", script]) as command,
+            start(["sh", "-c", script, "echo"]) as app,
+        ):
+            orphan, helper = (int(each.stdout.readline()) for each in (command, app))
+            assert await until(lambda: tracker_log.of(helper)) == ["0.1 s old"]
+            assert await until(lambda: tracker_log.of(orphan)) == ["2 s old"]
+
+
+async def test_an_app_outside_the_scope_is_not_reported():
+    tracker_log = FakeTracker()
+    with puppet() as outsider:
+        async with running(EbpfSource(tracker_log)):
+            outsider.do("os.waitpid(os.posix_spawnp('echo', ['echo', '-n'], {}), 0)")
+            await caught_up(tracker_log)
+    assert [what for what, _ in tracker_log.entries] == ["exit"]
 
 
 async def test_a_process_exits_with_its_last_thread_only():
     tracker_log = FakeTracker()
     with puppet() as child:
         async with running(EbpfSource(tracker_log)):
+            tracker_log.kernel.in_scope.add(child.pid)
+            tracker_log.kernel.followed.add(child.pid)
             child.do("thread = threading.Thread(); thread.start(); thread.join()")
             child.tell("threading.Thread(target=os.execvp, args=('cat', ['cat'])).start()")
             await until(lambda: "exec" in tracker_log.of(child.pid))
@@ -103,11 +172,11 @@ async def test_an_overflow_is_counted_and_followed_by_a_rescan():
         consumer = source.ring.mapped.consumer
         position = consumer[0]
         consumer[0] = (position - lib.DP_RING_BYTES) % 2**64  # to the kernel, the ring is now full
-        missed = run_true()
+        missed = run_followed(tracker_log)
         consumer[0] = position
         await caught_up(tracker_log)
         await until(lambda: tracker_log.rescans)
-    assert feed.losses >= 2
+    assert feed.losses == 1
     assert tracker_log.of(missed) == []
 
 
@@ -137,24 +206,26 @@ def test_in_a_pid_namespace_pids_are_translated_and_outsiders_left_out():
     need_root()
     code = """
 import subprocess, trio
+from dipecs_collector.linux.process_filter import MAPS, ProcessFilter
 from dipecs_collector.linux.ring import Ring
 async def main():
     ring, records = Ring(), []
-    async with ring.written_by("processes"):
+    async with ring.written_by("processes", MAPS) as descriptors:
+        ProcessFilter(descriptors).set_names(["true"], [])
         print(flush=True)
         input()
         child = subprocess.Popen(["true"])
         child.wait()
-        while -child.pid not in records:
+        while child.pid not in records:
             records += (await ring.receive("processes")).pids()
-        print(records == [child.pid, -child.pid] and child.pid < 10)
+        print(records == [child.pid] and child.pid < 10)
 trio.run(main)
 """
     command = ["unshare", "--pid", "--kill-child", "--mount-proc", sys.executable, "-c", code]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as inside:
         try:
             inside.stdout.readline()
-            run_true()
+            run("true")
             assert inside.communicate(b"\n", timeout=120)[0] == b"True\n"
         finally:
             inside.kill()

@@ -23,6 +23,7 @@ _INSTALLED_PACKAGE = re.compile(
 )
 _VERSION = re.compile(r"[-_. ](v?\d+(?![A-Za-z\d])|x86[-_]64|x64|amd64|aarch64|arm64|armhf).*")
 _NIX_WRAPPED = re.compile(r"\.+(.+?)(-wrapped_*)+")
+_QUERY = re.compile(r"--?(version|help|usage)|--help-[a-z-]+|-\?")
 _MULTI_CALL = ("busybox", "toybox", "coreutils")
 
 
@@ -115,6 +116,22 @@ def detailed_program(process_dir: str, executable: str | None, comm: str, uid: i
         if mount := _APPIMAGE_MOUNT.search(path):
             return _appimage(process_dir, program, mount[1])
     return program
+
+
+def is_query(process_dir: str, program: Program) -> bool:
+    """Whether a program was only asked for its version or help. May block for ever.
+
+    Other options may come first, since launch scripts add their own.
+    """
+    _, *arguments = _words(f"{process_dir}/cmdline")
+    family = family_of(stable_name(program.executable or ""))
+    if family and isinstance(script := script_of(family, arguments), Script):
+        ends = (at for at, word in enumerate(arguments, 1) if word.endswith(script.name))
+        arguments = arguments[next(ends, 0) :]
+    return arguments in (["-h"], ["-V"]) or (
+        all(word.startswith("-") and word != "--" for word in arguments)
+        and any(map(_QUERY.fullmatch, arguments))
+    )
 
 
 def _base_name(executable: str | None, comm: str) -> str:

@@ -4,7 +4,7 @@ import math
 import os
 import pwd
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import attrs
@@ -71,6 +71,11 @@ class AppIndex:
                 return entry
         return None if program.is_interpreted else self._by_loose_name.get(program.name)
 
+    @property
+    def programs(self) -> list[str]:
+        """The paths and names by which ``running`` knows a program."""
+        return [*self._by_key, *self._by_loose_name]
+
     def with_id(self, entry_id: str) -> DesktopEntry | None:
         return self._by_id.get(entry_id)
 
@@ -127,6 +132,10 @@ class InstalledApps:
     """Caches desktop entries, and checks the folders for changes only when queried."""
 
     def __init__(self, reads: BlockingReads) -> None:
+        #: Called when the entries, or the users whose entries are known, have changed.
+        self.on_change: Callable[[], None] = lambda: None
+        #: Whether ``expire`` is called for each change, so that no launch waits for a check.
+        self.is_watched = False
         self._reads = reads
         self._listings: dict[int | None, _Listing] = {}
         self._checked: dict[int | None, float] = {}
@@ -154,17 +163,37 @@ class InstalledApps:
         except Pending:
             return self.known(uid)
 
+    @property
+    def users(self) -> list[int]:
+        return [owner for owner in self._listings if owner is not None]
+
+    @property
+    def folders(self) -> set[str]:
+        """The folders that hold entries, or would."""
+        listings = self._listings.items()
+        return {
+            *(f"{folder}/applications" for owner, _ in listings for folder in _data_folders(owner)),
+            *(path.rpartition("/")[0] for _, listing in listings for _, path, _ in listing.files),
+        }
+
+    def expire(self, *, programs_changed: bool = False) -> None:
+        """List the entries at the next query. If a program has changed, also read them again."""
+        self._checked = dict.fromkeys(self._checked, -math.inf)
+        for owner, old in self._listings.items():
+            self._listings[owner] = _Listing(() if programs_changed else old.files, old.entries)
+
     def command(self, name: str, uid: int) -> str | None:
         """The executable behind a command on the search path."""
         try:
             return self._reads.call(
-                ("commands", uid), name, lambda: find_executable(name, _search_path(uid), uid)
+                ("commands", uid), name, lambda: find_executable(name, search_path(uid), uid)
             )
         except (Pending, Stuck):
             return None
 
     def _check(self, owner: int | None) -> None:
-        if time.monotonic() - self._checked.get(owner, -math.inf) < FRESH_SECS:
+        age = time.monotonic() - self._checked.get(owner, -math.inf)
+        if age < (math.inf if self.is_watched else FRESH_SECS):
             return
         old = self._listings.get(owner, _Listing())
         try:
@@ -177,6 +206,8 @@ class InstalledApps:
             return
         if new.entries is not old.entries:
             self._indexes.clear()
+        if new.entries is not old.entries or owner not in self._listings:
+            self.on_change()
         self._listings.pop(owner, None)
         self._listings[owner], self._checked[owner] = new, time.monotonic()
         if len(self._listings) > MAX_USERS:
@@ -192,9 +223,9 @@ def _read_listing(owner: int | None, old: _Listing) -> _Listing:
     if times == old.folder_times and was_unchanged and 0 <= now - old.listed < RELIST_SECS:
         return old
     files = entry_files(folders)
-    if files == list(old.files):
+    if files == list(old.files) and (files or not old.entries):
         return _Listing(old.files, old.entries, times, now)
-    path = _search_path(owner)
+    path = search_path(owner)
     entries = (read_entry(name, file, path, owner or 0) for name, file, _ in files)
     return _Listing(files, [entry for entry in entries if entry], times, now)
 
@@ -227,7 +258,7 @@ def _data_folders(owner: int | None) -> list[str]:
     return [data, f"{data}/flatpak/exports/share", f"{home}/.nix-profile/share"]
 
 
-def _search_path(uid: int | None) -> str:
+def search_path(uid: int | None) -> str:
     home = _home(uid)
     own = [f"{home}/{name}" for name in (".local/bin", "bin", ".nix-profile/bin")] if home else []
     folders = [*os.environ.get("PATH", "").split(":"), *own, *_SYSTEM_PATH.split(":")]

@@ -65,6 +65,8 @@ _SYNTAX = {
 _SHELLS = "sh|bash|rbash|dash|ash|zsh|ksh|mksh|csh|tcsh|fish|yash"
 _FAMILY = re.compile(rf"({_SHELLS}|java|{'|'.join(_SYNTAX)})(-?[0-9][0-9.]*[dmt]?|-static)?")
 _ALIASES = {"nodejs": "node", "gjs-console": "gjs", "mono-sgen": "mono", "luajit": "lua"}
+#: Every interpreter's name, without a version.
+NAMES = (*_SHELLS.split("|"), "java", "pypy", *_SYNTAX, *_ALIASES)
 _MODULE = re.compile(r"[^\W\d][\w$]*(\.[\w$]+)*")
 _JAVA_VALUED = re.compile(
     r"-cp|-classpath|-p|--(class-path|(upgrade-)?module-path|add-(modules|opens|exports|reads)"

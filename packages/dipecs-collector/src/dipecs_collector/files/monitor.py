@@ -29,7 +29,6 @@ from dipecs_collector.linux.fanotify import (
     HandleGroup,
 )
 from dipecs_collector.linux.pollpri import wait_priority
-from dipecs_collector.processes.tracker import AppTracker
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.protocols.sources import Feed, Unavailable
 from dipecs_spec.raw import FileSystemAccess
@@ -48,6 +47,14 @@ _BUILD_PRODUCTS = frozenset((b"o", b"s", b"d", b"a", b"lo", b"res", b"pyc", b"cl
 
 _Opens: TypeAlias = list[tuple[int, list[FanotifyEvent]]]
 _Uses: TypeAlias = list[tuple[AppProcess | None, list[FanotifyEvent]]]
+
+
+class Processes(Protocol):
+    """What the monitor asks of an ``AppTracker``."""
+
+    scope: int | None
+
+    def find(self, pid: int, /) -> AppProcess | None: ...
 
 
 class OpenListener(Protocol):
@@ -99,7 +106,7 @@ class FanotifyMonitor:
 
     def __init__(
         self,
-        tracker: AppTracker,
+        tracker: Processes,
         *,
         exclude: Sequence[Path] = (),
         recorder: OpenListener | None = None,

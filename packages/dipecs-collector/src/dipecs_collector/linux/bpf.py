@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -39,7 +39,7 @@ def explain(error: int) -> Unavailable:
         return Unavailable(f"eBPF could not be loaded: {os.strerror(error)}", lasting=False)
     return Unavailable(
         f"the kernel did not take the eBPF program: {os.strerror(error)}",
-        "use Linux 5.14 or later; `dipecsd --no-daemon --verbose` logs libbpf's reason",
+        "use Linux 5.15 or later; `dipecsd --no-daemon --verbose` logs libbpf's reason",
     )
 
 
@@ -62,8 +62,10 @@ def _read_object(program: Program) -> bytes:
 
 
 @contextmanager
-def attached(program: Program, ring: Any = ffi.NULL) -> Iterator[list[int]]:
-    """Attach a program and yield its link descriptors. Blocks for tens of milliseconds."""
+def attached(
+    program: Program, ring: Any = ffi.NULL, maps: Sequence[str] = ()
+) -> Iterator[list[int]]:
+    """Attach a program, and yield the descriptors of its links and then of ``maps``. Blocks."""
     _check_privilege()
     if not os.access(_KERNEL_BTF, os.R_OK):
         raise Unavailable(
@@ -73,10 +75,11 @@ def attached(program: Program, ring: Any = ffi.NULL) -> Iterator[list[int]]:
     code = _read_object(program)
     namespace = Path("/proc/self/ns/pid")  # absent from a kernel with only the initial one
     inode = namespace.stat().st_ino if namespace.exists() else 0xEFFFFFFC
-    links, warnings = ffi.new("int[2]"), ffi.new("char[16384]")
+    links, warnings = ffi.new("int[16]"), ffi.new("char[16384]")
+    names = [*(ffi.new("char[]", name.encode()) for name in maps), ffi.NULL]
     with _loading:
         count = lib.dp_bpf_attach(
-            code, len(code), inode, ring, links, len(links), warnings, len(warnings)
+            code, len(code), inode, ring, names, links, len(links), warnings, len(warnings)
         )
     if count < 0:
         log.debug("libbpf did not load %s: %r", program, ffi.string(warnings))

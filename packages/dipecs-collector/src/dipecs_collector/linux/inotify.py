@@ -16,10 +16,14 @@ _HEADER = struct.Struct("iIII")
 
 
 class Mask(enum.IntFlag):
+    """fanotify gives its events the same numbers."""
+
     MODIFY = 0x2
     ATTRIB = 0x4
     CLOSE_WRITE = 0x8
     CLOSE_NOWRITE = 0x10
+    OPEN = 0x20
+    MOVED_FROM = 0x40
     MOVED_TO = 0x80
     CREATE = 0x100
     DELETE = 0x200
@@ -28,6 +32,7 @@ class Mask(enum.IntFlag):
     OVERFLOW = 0x4000
     IGNORED = 0x8000
     ONLYDIR = 0x100_0000
+    ADD = 0x2000_0000
     ISDIR = 0x4000_0000
 
 
@@ -44,29 +49,36 @@ class Inotify:
     """An inotify instance, used as a context manager."""
 
     def __init__(self) -> None:
-        self._fd = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self.fd = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        trio.lowlevel.notify_closing(self._fd)
-        os.close(self._fd)
+        trio.lowlevel.notify_closing(self.fd)
+        os.close(self.fd)
 
     def watch(self, path: Path | str, mask: Mask) -> int:
         """Add a watch and return its descriptor, which is the same for the same inode."""
-        return libc.call("inotify_add_watch", self._fd, os.fsencode(path), ctypes.c_uint32(mask))
+        return libc.call("inotify_add_watch", self.fd, os.fsencode(path), ctypes.c_uint32(mask))
 
     def unwatch(self, watch: int) -> None:
         try:
-            libc.call("inotify_rm_watch", self._fd, watch)
+            libc.call("inotify_rm_watch", self.fd, watch)
         except OSError:
             return  # The kernel drops the watch of a deleted file by itself.
 
     async def changes(self) -> list[Change]:
         """Wait for the next changes."""
-        await trio.lowlevel.wait_readable(self._fd)
-        data = os.read(self._fd, 1 << 16)
+        await trio.lowlevel.wait_readable(self.fd)
+        return self.read()
+
+    def read(self) -> list[Change]:
+        """The changes that are queued, if any."""
+        try:
+            data = os.read(self.fd, 1 << 16)
+        except BlockingIOError:
+            return []
         changes = []
         offset = 0
         while offset < len(data):

@@ -12,12 +12,8 @@ import trio
 from dipecs_collector._native import ffi, lib
 from dipecs_collector.linux import bpf
 
-# The first record after an idle period is read at once. Later ones are batched for this long.
+#: The pause after Binder calls, which come in floods. A launch waits this long at most.
 _GATHER_SECS = 0.025
-# In a build, waking up costs more than the records do.
-_GATHER_IN_BURST_SECS = 0.2
-_BURST_DRAINS = 8
-_LULL_SECS = 0.2
 _CALL = struct.Struct("=QiiIIII")
 
 Writer = Literal["processes", "binder"]
@@ -43,7 +39,7 @@ class Batch:
     lost: int = 0
 
     def pids(self) -> Sequence[int]:
-        """Return the process records: a pid for an exec, a negated pid for an exit."""
+        """Return the process records: a pid with its ``dp_report``, or a negated pid."""
         return memoryview(self.data).cast("i")
 
     def calls(self) -> list[Call]:
@@ -69,10 +65,12 @@ class Ring:
         self._mapping = ExitStack()
         self._turn = trio.Lock()
         self._next_drain = -math.inf
-        self._busy_drains = 0
 
     @asynccontextmanager
-    async def written_by(self, writer: Writer) -> AsyncIterator[None]:
+    async def written_by(
+        self, writer: Writer, maps: Sequence[str] = ()
+    ) -> AsyncIterator[list[int]]:
+        """Attach a program, and yield the descriptors of its links and then of ``maps``."""
         if not self._waiting:
             self.mapped = self._mapping.enter_context(mapped_ring())
             self._batch = ffi.new("struct dp_batch *")
@@ -80,9 +78,8 @@ class Ring:
         self._waiting[writer] = Batch()
         try:
             with ExitStack() as stack:
-                program = bpf.attached(writer, self.mapped)
-                await trio.to_thread.run_sync(stack.enter_context, program)
-                yield
+                program = bpf.attached(writer, self.mapped, maps)
+                yield await trio.to_thread.run_sync(stack.enter_context, program)
         finally:
             del self._waiting[writer]
             if not self._waiting:
@@ -109,14 +106,12 @@ class Ring:
             self._deliver("processes", batch.processes, batch.process_count)
             self._deliver("binder", batch.calls, batch.call_count)
             self._lose("processes", batch.malformed)
+            if batch.call_count:
+                self._next_drain = trio.current_time() + _GATHER_SECS
         totals = self.mapped.losses.processes, self.mapped.losses.calls
         self._lose("processes", totals[0] - self._totals_lost[0])
         self._lose("binder", totals[1] - self._totals_lost[1])
         self._totals_lost = totals
-        now = trio.current_time()
-        self._busy_drains = self._busy_drains + 1 if now < self._next_drain + _LULL_SECS else 0
-        is_burst = self._busy_drains >= _BURST_DRAINS
-        self._next_drain = now + (_GATHER_IN_BURST_SECS if is_burst else _GATHER_SECS)
 
     def _deliver(self, writer: Writer, records: Any, count: int) -> None:
         batch = self._waiting.get(writer)

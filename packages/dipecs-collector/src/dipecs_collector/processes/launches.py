@@ -26,6 +26,8 @@ class Launch:
     has_entry: bool
     is_desktop: bool
     is_listed: bool = False
+    #: A run such as ``gimp --version``. It owns its helpers, but is never reported.
+    is_query: bool = False
     #: The app id, Flatpak unit and install folder, by which orphans are matched to it.
     lookup_keys: tuple[str, ...] = attrs.field(default=(), repr=False)
     members: dict[int, AppProcess] = attrs.Factory(dict)
@@ -69,7 +71,7 @@ class Launches:
     def open(self, launch: Launch) -> None:
         key = launch.uid, launch.app
         self._by_app.setdefault(key, {})[launch] = None
-        if launch.is_desktop:
+        if launch.is_desktop or launch.is_query:
             return
         if launch.began is None:
             self._reported.add(key)
@@ -145,7 +147,7 @@ class Launches:
 
     def _close(self, launch: Launch, timestamp_ms: int) -> None:
         key = launch.uid, launch.app
-        if self.unconfirmed.pop(launch, None) is not None:
+        if self.unconfirmed.pop(launch, None) is not None or launch.is_query:
             self.short_lived += 1
         others = self._by_app[key]
         del others[launch]

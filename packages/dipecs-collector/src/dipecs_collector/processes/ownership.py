@@ -1,6 +1,7 @@
 """Decide which launch a process belongs to."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
@@ -37,6 +38,11 @@ class Node:
     is_scanned: bool = False
 
     @property
+    def may_exec(self) -> bool:
+        """Whether it is a shell or wrapper, which may yet become an app."""
+        return self.program is not None and self.program.role in (Role.LAUNCHER, Role.WRAPPER)
+
+    @property
     def adopts_orphans(self) -> bool:
         return self.id.pid == 1 or role_of(self.comm) is Role.REAPER
 
@@ -54,8 +60,8 @@ class Ancestry:
 def read_ancestry(process_dir: str) -> Ancestry:
     try:
         stat = parse_stat(Path(process_dir, "stat").read_bytes())
-    except OSError:
-        return Ancestry()
+    except OSError as error:
+        return Ancestry(is_exiting=isinstance(error, FileNotFoundError | ProcessLookupError))
     return Ancestry(stat.group, stat.session, stat.has_executed, stat.is_exiting)
 
 
@@ -75,6 +81,7 @@ def assign_launch(
     apps: AppIndex,
     launches: Launches,
     began: float | None,
+    is_query: Callable[[], bool],
 ) -> None:
     """Add a new process, or one that has called exec, to an existing launch or a new one."""
     entry = apps.running(program)
@@ -116,6 +123,7 @@ def assign_launch(
         has_entry=entry is not None or program.is_package or node.unit.is_flatpak,
         is_desktop=is_desktop,
         is_listed=bool(entry and entry.is_listed),
+        is_query=began is not None and is_query(),
     )
     node.owns &= not launch.is_desktop
     launch.members[node.id.pid] = AppProcess(
@@ -126,7 +134,7 @@ def assign_launch(
         is_desktop=launch.is_desktop,
         is_listed=launch.is_listed,
     )
-    if launch.root == node.id.pid or launch.app == app:
+    if not launch.is_query and (launch.root == node.id.pid or launch.app == app):
         launches.add_keys(launch, _lookup_keys(node, program, launch.app))
     if owner is None:
         launches.open(launch)

@@ -1,7 +1,6 @@
 """The ``proc_events`` source: exec and exit events from the kernel's process connector."""
 
 import socket
-from contextlib import nullcontext
 
 import trio
 
@@ -46,33 +45,30 @@ class ProcEventsSource:
         """Listen or stand by, and return when a better source starts or stops."""
         tracker = self._tracker
         async with trio.open_nursery() as nursery:
-            if is_active or tracker.scope is not None:
-                nursery.start_soon(self._listen, feed, is_active)
+            if is_active:
+                nursery.start_soon(self._listen, feed)
             while self._has_better_source() != is_active:
                 await tracker.source_changed()
             nursery.cancel_scope.cancel()
 
-    async def _listen(self, feed: Feed, is_active: bool) -> None:
+    async def _listen(self, feed: Feed) -> None:
         tracker = self._tracker
         # Fork events keep an orphan in the scope even if its parent was never seen.
-        kinds = [EXIT] + [EXEC] * is_active + [FORK] * (tracker.scope is not None)
-        with (
-            subscription(kinds) as connector,
-            tracker.using_source(self.name) if is_active else nullcontext(),
-        ):
+        kinds = [EXIT, EXEC] + [FORK] * (tracker.scope is not None)
+        with subscription(kinds) as connector, tracker.using_source(self.name):
             self._drops = 0
             try:
                 while True:
                     await trio.lowlevel.wait_readable(connector)
                     # Waking costs far more than reading, so batches grow during a burst.
                     pause = MIN_PAUSE_SECS
-                    while count := self._drain(connector, feed, is_active):
+                    while count := self._drain(connector, feed):
                         await trio.sleep(pause if count < MAX_BATCH // 2 else 0)
                         pause = min(pause * 2, MAX_PAUSE_SECS)
             finally:
-                tracker.descendants.clear()
+                tracker.forget_forks()
 
-    def _drain(self, connector: socket.socket, feed: Feed, is_active: bool) -> int:
+    def _drain(self, connector: socket.socket, feed: Feed) -> int:
         tracker = self._tracker
         events, is_empty = receive(connector)
         for kind, pid, child in events:
@@ -82,14 +78,12 @@ class ProcEventsSource:
                 tracker.executed(pid)
             else:
                 tracker.descendants.discard(pid)
-                if is_active:
-                    tracker.exited(pid)
-        if is_active:
-            feed.count(len(events))
+                tracker.exited(pid)
+        feed.count(len(events))
         # After an overflow the kernel drops every event until the queue has been emptied.
         if is_empty and (lost := drops(connector) - self._drops):
             self._drops += lost
             feed.lost(lost)
             tracker.rescan()
-            tracker.descendants.clear()  # an exit may be lost, and its pid used again
+            tracker.forget_forks()
         return len(events)

@@ -29,8 +29,10 @@ class ProcSource:
     async def run(self, feed: Feed) -> None:
         tracker = self._tracker
         self._is_partial = tracker.reader.is_partial
+        tracker.on_short_lived = feed.count
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._publish, feed)
+            nursery.start_soon(tracker.entry_points.run, tracker.find_starts)
             while True:
                 async with trio.open_nursery() as scanning:
                     if tracker.event_source is None:

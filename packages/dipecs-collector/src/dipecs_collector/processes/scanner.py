@@ -1,6 +1,7 @@
 """Find processes that events missed: a full scan, a pid-list diff, or new pids only."""
 
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Iterable
@@ -11,10 +12,12 @@ from dipecs_collector.linux.errors import is_out_of_resources
 from dipecs_collector.linux.task_count import Tasks, read_tasks
 from dipecs_collector.proc_reader import Change, ProcessChange, ProcReader
 from dipecs_collector.processes.tree import ProcessTree, has_ended
+from dipecs_spec.host.processes import parse_stat
 
 #: How long a new process is polled for an exec, which allocates no new pid.
 EXEC_WATCH_SECS = 6.0
 MAX_PROBES = 512
+_MAX_NEWEST = 32
 _MAX_AGE_SECS = 1.0
 _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
@@ -27,6 +30,9 @@ class ProcScanner:
         self._reader = reader
         self._proc_root = proc_root
         self._tasks: Tasks | None = None
+        #: The pids that ``find_execs`` reads, with when it stops, and the last that it has seen.
+        self._newest: dict[int, float] = {}
+        self._probed_to = 0
 
     def scan(self, *, is_first: bool = False, after_loss: bool = False) -> None:
         """Read every process."""
@@ -109,6 +115,38 @@ class ProcScanner:
                 if _is_process(pid):
                     break
                 tree.drop(pid)
+
+    def find_execs(self, *, in_shells: bool) -> None:
+        """Read the newest processes that have called exec, and perhaps older shells too."""
+        tree, tasks = self._tree, self._read_tasks()
+        if tasks is None or not _has_pidfds():
+            self.scan_new_pids(range(0))
+            return
+        first = max(self._probed_to, tasks.newest_pid - _MAX_NEWEST)
+        first = first if first <= tasks.newest_pid else 0  # pids have wrapped around
+        self._probed_to, now = tasks.newest_pid, time.monotonic()
+        new = dict.fromkeys(range(first + 1, tasks.newest_pid + 1), now + EXEC_WATCH_SECS)
+        self._newest = {
+            pid: end for pid, end in (self._newest | new).items() if end > now and _is_process(pid)
+        }
+        pids = {*self._newest, *self.recent_pids}
+        if in_shells:
+            shells = (pid for pid, node in reversed(tree.nodes.items()) if node.may_exec)
+            pids.update(itertools.islice(shells, _MAX_NEWEST))
+        for pid in sorted(pids):
+            node, process = tree.nodes.get(pid), tree.read(pid)
+            is_new = process and (node is None or tree.is_outdated(node, process))
+            # A shell that becomes `sh script` keeps its executable and its name.
+            if (is_new or (process and node and node.may_exec)) and self._is_loaded(pid):
+                self._examine(pid, process)
+
+    def _is_loaded(self, pid: int) -> bool:
+        """Whether a process has called exec, and the kernel has set up its command line."""
+        try:
+            line = (self._proc_root / f"{pid}/stat").read_bytes()
+            return parse_stat(line).has_executed and line.rpartition(b")")[2].split()[23] != b"0"
+        except OSError:
+            return False
 
     def examine(self, pids: Iterable[int]) -> None:
         for pid in pids:

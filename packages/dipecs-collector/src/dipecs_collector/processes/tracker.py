@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -13,10 +13,12 @@ import trio
 from dipecs_collector.apps.installed import app_named
 from dipecs_collector.linux.blocking_reads import STUCK_SECS, WAIT_SECS
 from dipecs_collector.linux.errors import is_out_of_resources
+from dipecs_collector.linux.process_filter import PidSet, ProcessFilter
 from dipecs_collector.linux.resources import PROC
 from dipecs_collector.proc_reader import ProcReader
+from dipecs_collector.processes.entry_points import EntryPoints
 from dipecs_collector.processes.launches import Report
-from dipecs_collector.processes.scanner import ProcScanner
+from dipecs_collector.processes.scanner import EXEC_WATCH_SECS, ProcScanner
 from dipecs_collector.processes.schedule import ScanSchedule
 from dipecs_collector.processes.tree import ProcessTree
 from dipecs_spec.host.processes import AppProcess, ProcessId
@@ -49,9 +51,12 @@ class AppTracker:
     ) -> None:
         self.scope = scope
         self.proc_root = Path(proc_root)
+        #: Takes the kernel's count of unreported commands, whenever the tracker is awake anyway.
+        self.on_short_lived: Callable[[int], None] = lambda count: None
         self._watchers: list[trio.MemorySendChannel[AppProcess]] = []
         self._uid = uid
         self._sources: list[str] = []
+        self._filter: ProcessFilter | None = None
         self._source_changed = trio.Event()
         self._schedule = ScanSchedule()
         self._scanned = -math.inf
@@ -73,6 +78,7 @@ class AppTracker:
                 scope = ProcessId(process.pid, process.start_ticks)
             self._tree = ProcessTree(self.reader, str(self.proc_root), scope, self._uid)
             self._tree.reads.wait_secs = STUCK_SECS  # nothing else is waiting yet
+            self.entry_points = EntryPoints(self._tree.apps)
             self._tree.apps.latest(os.geteuid() if self._uid is None else self._uid)
             self._scanner = ProcScanner(self._tree, self.reader, self.proc_root)
             self._scanner.scan(is_first=True)
@@ -88,8 +94,8 @@ class AppTracker:
     def watch_launches(self) -> Iterator[trio.MemoryReceiveChannel[AppProcess]]:
         """Yield a channel of each new launch's root process, sent as soon as it is seen.
 
-        Short-lived commands are included. A watcher that falls ``MAX_UNREAD_LAUNCHES`` behind
-        misses the newest ones.
+        That is within milliseconds for an entry point, and within 2 s for any other program. A
+        watcher that falls ``MAX_UNREAD_LAUNCHES`` behind misses the newest ones.
         """
         send, receive = trio.open_memory_channel[AppProcess](MAX_UNREAD_LAUNCHES)
         self._watchers.append(send)
@@ -98,6 +104,13 @@ class AppTracker:
         finally:
             self._watchers.remove(send)
             send.close()
+
+    def watch_entry_points(self, uid: int, paths: Mapping[str, str]) -> None:
+        """Report a start of these programs, scripts or jars at once. Each maps to its app.
+
+        They replace the user's earlier ones.
+        """
+        self.entry_points.replace(uid, paths)
 
     def find(self, pid: int) -> AppProcess | None:
         if not 0 < pid < 2**31:
@@ -158,6 +171,27 @@ class AppTracker:
             return entry.executable
         return None if "/" in app else self._tree.apps.command(app, uid)
 
+    def identify(self, pid: int, age_secs: float) -> None:
+        """Identify a process now, which forked or called exec this long ago."""
+        self._tree.stale[pid] = time.monotonic() - age_secs
+        self._scanner.examine([pid])
+        self._after_update()
+
+    def find_starts(self, paths: Collection[str], *, in_shells: bool) -> set[str]:
+        """Look for new processes, and return those of these files that a recent launch runs."""
+        self._scanner.find_execs(in_shells=in_shells)
+        self._after_update()
+        since = time.monotonic() - EXEC_WATCH_SECS
+        return {
+            key
+            for launch in self._tree.launches
+            if launch.began is not None and launch.began > since
+            for pid in launch.members
+            if (program := self._tree.nodes[pid].program)
+            for key in program.keys
+            if key in paths
+        }
+
     def executed(self, pid: int) -> None:
         now = time.monotonic()
         self._schedule.count_exec(now)
@@ -189,9 +223,14 @@ class AppTracker:
             self._scan(after_loss=True)
 
     @property
-    def descendants(self) -> set[int]:
+    def descendants(self) -> PidSet:
         """The scope's descendants according to fork events, including those of dead parents."""
         return self._tree.descendants
+
+    def forget_forks(self) -> None:
+        """Rebuild ``descendants`` from the table, since an exit may have gone unreported."""
+        if self._filter is None:
+            self._tree.share(set(), set())
 
     def forked(self, parent: int, child: int) -> None:
         tree = self._tree
@@ -216,6 +255,25 @@ class AppTracker:
         finally:
             self._sources.remove(source)
             self._note_source_change()
+
+    @contextlib.contextmanager
+    def using_filter(self, kernel: ProcessFilter) -> Iterator[None]:
+        """Tell the kernel which processes and names to report."""
+        self._filter = kernel
+        try:
+            if self.scope is not None:
+                kernel.limit_to_scope()
+            self._tree.share(kernel.followed, kernel.in_scope)
+            with self.entry_points.matched_by(kernel):
+                yield
+        finally:
+            self._count_short_lived()
+            self._filter = None
+            self.forget_forks()
+
+    def _count_short_lived(self) -> None:
+        if self._filter and (count := self._filter.take_short_lived()):
+            self.on_short_lived(count)
 
     async def source_changed(self) -> None:
         await self._source_changed.wait()
@@ -256,8 +314,9 @@ class AppTracker:
         self._after_update()
         counted = launches.short_lived
         launches.confirm_due(now)
-        if launches.short_lived > counted and self._sources:
+        if launches.short_lived > counted and self._sources and not self._filter:
             schedule.diff_pids_soon()
+        self._count_short_lived()
         schedule.due = min(schedule.scan_due, schedule.pid_diff_due, *launches.unconfirmed.values())
         if tree.stale:
             schedule.due = min(schedule.due, now + delay)
@@ -277,6 +336,7 @@ class AppTracker:
                 self._after_update()
             else:
                 self._scan()
+            self._count_short_lived()
         except OSError as error:
             if not is_out_of_resources(error.errno):
                 raise

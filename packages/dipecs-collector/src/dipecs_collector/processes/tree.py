@@ -1,5 +1,6 @@
 """The table of live processes, with the program and the launch of each."""
 
+import functools
 import os
 import time
 from collections.abc import Iterable
@@ -12,8 +13,9 @@ from dipecs_collector.apps.installed import AppIndex, InstalledApps
 from dipecs_collector.apps.interpreters import family_of
 from dipecs_collector.apps.roles import Role
 from dipecs_collector.apps.units import Unit, parse_unit
-from dipecs_collector.linux.blocking_reads import BlockingReads, Stuck
+from dipecs_collector.linux.blocking_reads import BlockingReads, Pending, Stuck
 from dipecs_collector.linux.errors import is_out_of_resources
+from dipecs_collector.linux.process_filter import PidSet
 from dipecs_collector.proc_reader import ProcessChange, ProcReader
 from dipecs_collector.processes.launches import Launches
 from dipecs_collector.processes.ownership import (
@@ -48,7 +50,9 @@ class ProcessTree:
         self.nodes: dict[int, Node] = {}
         self.stale: dict[int, float | None] = {}
         #: The scope's descendants, according to fork events.
-        self.descendants: set[int] = set()
+        self.descendants: PidSet = set()
+        #: The processes whose every exec and exit must be reported: all that are in ``nodes``.
+        self.followed: PidSet = set()
         self._reader = reader
         self._proc_root = proc_root
         self._scope = scope
@@ -71,8 +75,18 @@ class ProcessTree:
     def drop(self, pid: int) -> None:
         self.stale.pop(pid, None)
         if node := self.nodes.pop(pid, None):
+            self.followed.discard(pid)
+            self.descendants.discard(pid)
             self._move(node, Unit())
             self._disown(node)
+
+    def share(self, followed: PidSet, descendants: PidSet) -> None:
+        """From now on keep these two sets, which may be the kernel's."""
+        self.followed, self.descendants = followed, descendants
+        for pid, node in self.nodes.items():
+            followed.add(pid)
+            if self._scope and self.leads_into_scope(node):
+                descendants.add(pid)
 
     def is_outdated(self, node: Node, process: ProcessChange) -> bool:
         """Whether the process shows signs of an exec, a new user or a reused pid."""
@@ -125,6 +139,7 @@ class ProcessTree:
         if node is None:
             node = Node(id=process_id, uid=process.uid, comm=process.name, in_scope=False)
             self.nodes[process.pid] = node
+            self.followed.add(process.pid)
         changed_user, node.uid, node.comm = node.uid != process.uid, process.uid, process.name
         if process.is_kernel_thread:
             return
@@ -134,6 +149,8 @@ class ProcessTree:
             parent = None
         ancestry = read_ancestry(directory) if parent is None or parent.adopts_orphans else None
         node.in_scope = node.in_scope or self._is_in_scope(node, parent, ancestry)
+        if self._scope and self.leads_into_scope(node):
+            self.descendants.add(process.pid)
         is_our_child = self.ignores_children and parent is not None and parent.is_ours
         node.is_ours |= process.pid == os.getpid() or is_our_child
         unit = self._unit_if_eligible(node, directory)
@@ -162,7 +179,8 @@ class ProcessTree:
             ancestry=ancestry,
             is_first_in_unit=self._unit_sizes.get(unit.name) == 1,
         )
-        assign_launch(node, program, family, apps, self.launches, noticed)
+        is_query = functools.partial(self._is_query, node, program, directory)
+        assign_launch(node, program, family, apps, self.launches, noticed, is_query)
         while self.launches.misassigned:
             for pid in self.launches.misassigned.pop().members:
                 self.nodes[pid].program = None  # so that it is placed again
@@ -179,9 +197,11 @@ class ProcessTree:
         return node.in_scope or node.id == self._scope
 
     def _is_in_scope(self, node: Node, parent: Node | None, ancestry: Ancestry | None) -> bool:
-        if self._scope is None or node.id.pid in self.descendants:
+        if self._scope is None or node.id == self._scope:
+            return self._scope is None
+        if node.id.pid in self.descendants:
             return True
-        if ancestry and node.id != self._scope:
+        if ancestry:
             # A session is only ever inherited, so its members descend from its leader. The scope's
             # own process group proves nothing: the rest of its pipeline is in there too.
             session, group = self.nodes.get(ancestry.session), self.nodes.get(ancestry.group)
@@ -220,6 +240,16 @@ class ProcessTree:
             except Stuck:
                 pass
         return identity.plain_program(executable, comm)
+
+    def _is_query(self, node: Node, program: Program, directory: str) -> bool:
+        try:
+            is_query = self.reads.call(
+                node.uid, node.id, lambda: identity.is_query(directory, program)
+            )
+        except (Pending, Stuck):
+            return False
+        # A query ends quickly, and a process that is ending has no command line.
+        return is_query or read_ancestry(directory).is_exiting
 
     def _disown(self, node: Node) -> None:
         if node.launch:

@@ -106,12 +106,12 @@ class LinuxHost:
             launch_over=self._launches.wait_until_over,
             read_ahead=reader.read_ahead,
         )
+        self._tracker = tracker
         self.configure(config)
-        self._has_entry = tracker.has_entry
 
     def note_launch(self, root: AppProcess) -> None:
         """Take note of a launch by this user."""
-        if has_entry := self._has_entry(root.id.pid):
+        if has_entry := self._tracker.has_entry(root.id.pid):
             self._latest_app = root.app
         if has_entry or self._catalog.has_learned(root.app):
             self._launches.began(root)
@@ -156,6 +156,10 @@ class LinuxHost:
         with contextlib.suppress(OSError):  # the exclusions hold, and the next start deletes
             if self._catalog.exclude(folders):
                 self._scrub.request()
+        self._watch_entry_points()
+
+    def _watch_entry_points(self) -> None:
+        self._tracker.watch_entry_points(self._catalog.uid, self._catalog.entry_points())
 
     def is_excluded(self, path: str) -> bool:
         return self._catalog.is_excluded(path)
@@ -237,6 +241,7 @@ class LinuxHost:
         seen = self._accounts.with_read_ahead(seen)
         possibly_private = self._catalog.possibly_private_paths(seen.app)
         profile = self._catalog.learn(seen)
+        self._watch_entry_points()
         if possibly_private - {file.path for file in profile.files}:
             self._scrub.request()
         from_disk = (seen.read_bytes or 0) + seen.read_ahead_bytes
@@ -264,4 +269,5 @@ class LinuxHost:
         self._latest_app = None
         self._catalog.forget(app)
         self._warmer.cached_survey.forget(app)
+        self._watch_entry_points()
         self._accounts.forget(app)
