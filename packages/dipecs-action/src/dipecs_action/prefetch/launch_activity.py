@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import attrs
@@ -43,7 +43,9 @@ class LaunchActivity:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._launches: dict[str, _Launch] = {}
-        self._read_aheads: set[str] = set()
+        self._read_aheads: dict[str, Callable[[], int]] = {}
+        #: By app: when the latest read-ahead ended, in ms, and how much it read.
+        self._ended_read_aheads: dict[str, tuple[float, int]] = {}
 
     def began(self, root: AppProcess) -> None:
         self._drop_old()
@@ -56,13 +58,21 @@ class LaunchActivity:
         return self._launches[app].latest_root if app in self._launches else None
 
     @contextmanager
-    def reading_ahead(self, app: str) -> Iterator[None]:
+    def reading_ahead(self, app: str, read_bytes: Callable[[], int]) -> Iterator[None]:
         """Count a read-ahead as the app's own reading, which it hides."""
-        self._read_aheads.add(app)
+        self._read_aheads[app] = read_bytes
         try:
             yield
         finally:
-            self._read_aheads.discard(app)
+            self._read_aheads.pop(app, None)
+            self._ended_read_aheads[app] = 1000 * time.time(), read_bytes()
+
+    def read_ahead_bytes(self, app: str, started_ms: int) -> int:
+        """How much has been read ahead of this launch so far."""
+        if app in self._read_aheads:
+            return self._read_aheads[app]()
+        ended_ms, read_bytes = self._ended_read_aheads.get(app, (0, 0))
+        return read_bytes if ended_ms >= started_ms else 0
 
     def is_read_ahead(self, app: str) -> bool:
         return app in self._read_aheads

@@ -9,20 +9,24 @@ from dipecs_action.linux.process import read_file, status_field
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from dipecs_spec.protocols.catalog import Resolver
 
+_LIBC_BYTES = 2 << 20  # every process maps about this much, so it shows nothing
+
 
 @attrs.frozen
 class Progress:
-    """``used_bytes`` were mapped or copied from files, and ``stored_bytes`` came from storage."""
+    """What a launch has mapped, has copied with read(), and has had to fetch from storage."""
 
-    used_bytes: int = 0
+    mapped_bytes: int = 0
+    copied_bytes: int = 0
     stored_bytes: int = 0
     has_ended: bool = False
     has_older_instance: bool = False
 
     @property
-    def cached_bytes(self) -> int:
-        """At least this much of what it used was in the cache."""
-        return max(0, self.used_bytes - self.stored_bytes)
+    def used_bytes(self) -> int:
+        """About how much of its profile it has used. What it copies from storage is a document."""
+        copied = max(0, self.copied_bytes - self.stored_bytes)
+        return max(0, self.mapped_bytes - _LIBC_BYTES) + copied
 
 
 class LaunchProgress:
@@ -43,10 +47,10 @@ class LaunchProgress:
                 counts = _counts(process.pid)
                 self._counts[process] = tuple(map(max, counts, self._counts.get(process, counts)))
         seen = self._counts.values()
-        # Helpers mostly map the files that the largest process does.
-        mapped = max((each[0] for each in seen), default=0)
         self.latest = Progress(
-            used_bytes=mapped + sum(each[1] for each in seen),
+            # Helpers mostly map the files that the largest process does.
+            mapped_bytes=max((each[0] for each in seen), default=0),
+            copied_bytes=sum(each[1] for each in seen),
             stored_bytes=sum(each[2] for each in seen),
             has_ended=not own,
             has_older_instance=len(own) < len(processes),

@@ -18,7 +18,7 @@ from dipecs_spec.protocols.catalog import Resolver
 
 #: This much is read before the app has shown that it uses any of it.
 FIRST_BYTES = 32 << 20
-#: For each byte that the app finds in the cache, this many more may be read.
+#: For each byte that the app uses, this many more may be read.
 LEAD = 16
 #: Beside a running instance, a start counts as a launch once it has read this much itself.
 HAND_OVER_BYTES = 4 << 20
@@ -65,7 +65,7 @@ class LaunchReader:
         finished = trio.Event()
 
         async def work() -> None:
-            with self._launches.reading_ahead(app):
+            with self._launches.reading_ahead(app, lambda: load.read_bytes):
                 await self._in_thread(load.run, self._resolver.uid)
             finished.set()
 
@@ -117,9 +117,10 @@ def _allowance(progress: Progress, lead_bytes: int) -> int:
     """How much may have been read ahead of a launch that has come this far."""
     if _may_hand_over(progress):
         return 0
-    return min(FIRST_BYTES + LEAD * progress.cached_bytes, progress.used_bytes + lead_bytes)
+    passed = progress.mapped_bytes + progress.copied_bytes
+    return min(FIRST_BYTES + LEAD * progress.used_bytes, passed + lead_bytes)
 
 
 def _used_share(load: LaunchLoad, progress: Progress) -> float:
     """A profile holds the kernel's readahead too, of which an app touches about half."""
-    return min(1, 2 * progress.cached_bytes / load.read_bytes) if load.read_bytes else 1
+    return min(1, 2 * progress.used_bytes / load.read_bytes) if load.read_bytes else 1

@@ -42,8 +42,6 @@ class LoadAccounts:
         self._records = records
         self._launches = launches
         self._scope = scope
-        #: By app: when the latest read-ahead ended, and how much it read.
-        self._latest_read_ahead: dict[str, tuple[int, int]] = {}
         self._early_reads: dict[tuple[str, int], LaunchReads | None] = {}
 
     def allowance(self, resources: Resources | None) -> Allowance:
@@ -59,8 +57,7 @@ class LoadAccounts:
         self, record_id: str, authorized: AuthorizedAction, result: ActionResult, fetched: Fetched
     ) -> None:
         evidence, app, predicted = result.evidence, result.target, authorized.is_predicted
-        if isinstance(evidence, ReadAhead) and evidence.read_bytes and app:
-            self._latest_read_ahead[app] = now_ms(), evidence.read_bytes
+        if isinstance(evidence, ReadAhead) and evidence.read_bytes:
             self._read_ahead.add(evidence, now_ms())
         if not isinstance(evidence, Loaded) or app is None:
             return
@@ -90,8 +87,8 @@ class LoadAccounts:
 
     def with_read_ahead(self, seen: LaunchObservation) -> LaunchObservation:
         """Add what was read ahead of this launch."""
-        ended_ms, read_bytes = self._latest_read_ahead.get(seen.app, (0, 0))
-        return attrs.evolve(seen, read_ahead_bytes=read_bytes * (ended_ms >= seen.started_ms))
+        read_bytes = self._launches.read_ahead_bytes(seen.app, seen.started_ms)
+        return attrs.evolve(seen, read_ahead_bytes=read_bytes)
 
     def score_launch(self, seen: LaunchObservation) -> None:
         if not self.payoff.has_open_warm_up(seen.app):
@@ -117,7 +114,6 @@ class LoadAccounts:
             self._records.add_settlement(settlement)
 
     def forget(self, app: str | None) -> None:
-        self._latest_read_ahead.clear()
         self.payoff.forget(app)
         if app is None:
             self._read_ahead.forget()
