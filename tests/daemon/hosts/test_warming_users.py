@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 import time
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -18,6 +19,7 @@ from dipecs_spec.profiles import LaunchProfile
 from dipecs_spec.settings.actions import WarmingSettings
 from tests.action.prefetch.test_warmer import entry
 from tests.support.authorize import authorized
+from tests.support.feeds import until
 from tests.support.memory_world import identify
 from tests.support.pagecache import cold_file
 from tests.support.plain_user import public_folder
@@ -32,6 +34,8 @@ def world():
     processes, children, hosts = [], [], {}
     tracker = SimpleNamespace(
         scope=None,
+        exclude=lambda uid, paths: None,
+        watch_entry_points=lambda uid, paths: None,
         has_entry=lambda pid: False,
         executable_of=lambda app, uid: None,
         running=lambda uid: {"busy": [each for each in processes if each.uid == uid]},
@@ -86,6 +90,31 @@ async def test_a_guess_gives_way_only_to_its_own_users_cold_launch(
     monkeypatch.setattr(os, "preadv", launch_meanwhile)
     results = await warm(host, DecisionRoute.LOCAL_EVALUATOR, "a", "b")
     assert [result.outcome for result in results] == [outcome] * 2
+
+
+@pytest.mark.parametrize("warmed", ["a", "busy"])
+async def test_a_guess_gives_way_to_reading_ahead_also_of_its_own_app(world, monkeypatch, warmed):
+    host, read, results = world.host(ONE), os.preadv, []
+    launch = authorized(ActionType.PRE_WARM_PROCESS, "busy", DecisionRoute.LAUNCH)
+    guess = authorized(ActionType.PRE_WARM_PROCESS, warmed, DecisionRoute.CLOUD_LLM)
+    is_under_way = threading.Event()
+
+    def slowly(*arguments):
+        is_under_way.set()
+        time.sleep(linux.PREEMPT_POLL_SECS)
+        return read(*arguments)
+
+    async def start():
+        await until(is_under_way.is_set)
+        world.launch(ONE, 0)  # it reads nothing itself
+        results.append(await host.executor.execute(launch))
+
+    monkeypatch.setattr(os, "preadv", slowly)
+    monkeypatch.setattr(host, "runs", lambda app: False)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(start)
+        assert (await host.executor.execute(guess)).outcome == "Cancelled"
+    assert results[0].outcome == "Done"
 
 
 async def test_a_models_picks_stay_within_the_hourly_budget(world):

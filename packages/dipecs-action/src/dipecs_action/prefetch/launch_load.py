@@ -25,6 +25,7 @@ _SWEEP_BYTES = 256 << 20  # another app's sweep waits for no more than this
 # A read by the app costs two seeks, and waits for what is in flight. So a deep queue lets few in.
 _SWEEP_DEPTH_BYTES = 16 << 20
 _FLASH_DEPTH_BYTES = 4 << 20
+_RUN_BYTES = 8 << 20
 _GAP_BYTES = 128 << 10  # it passes under the head anyway
 _LOOKUP_THREADS = 8  # folders and inodes cannot be read without waiting
 
@@ -38,8 +39,8 @@ class LaunchLoad:
         self.is_waiting = False
         self.paths: set[str] = set()
         self.read_bytes = 0
-        #: How long the app would have waited for these bytes, less the time that they took.
-        self.saved_secs = 0.0
+        self._lengths: list[int] = []
+        self._secs = 0.0
         self._profile = profile
         self._disks = disks
         self._stage_bytes = stage_bytes
@@ -58,6 +59,13 @@ class LaunchLoad:
         with self._changed:
             self._is_stopped = True
             self._changed.notify()
+
+    def saved_secs(self) -> float:
+        """How long the app would have waited for what was read, less the time that this took."""
+        speed = self._disks.speed(self._disk)
+        if not speed.is_measured:  # the guess may be far off
+            return 0
+        return max(0, sum(map(speed.launch_secs, self._lengths[:])) - self._secs)
 
     def run(self, uid: int) -> None:
         with highest_io_priority(), UserFiles(uid).assumed() as files:
@@ -83,7 +91,7 @@ class LaunchLoad:
             with self._disks.head(self._disk):
                 began = time.monotonic()
                 pieces = self._plan(stage, now, files, pool)
-                self.saved_secs -= time.monotonic() - began
+                self._secs += time.monotonic() - began
             self._read(pieces, files, rotates=True)
 
     def _plan(
@@ -132,29 +140,29 @@ class LaunchLoad:
         while piece and self._wait_for_room():
             with head, ReadQueue(files, depth, self._note) as queue:
                 began, before = time.monotonic(), self.read_bytes
-                while piece and self._has_room() and not self._is_stopped:
+                while piece and self.read_bytes < self._allowed_bytes and not self._is_stopped:
                     queue.submit(piece)
                     piece = next(ahead, None)
                 queue.drain()
                 secs = time.monotonic() - began
-            self.saved_secs -= secs
+            self._secs += secs
             self._disks.measured(self._disk, self.read_bytes - before, queue.seeks, secs)
 
-    def _has_room(self) -> bool:
-        return self.read_bytes < self._allowed_bytes
-
     def _wait_for_room(self) -> bool:
-        """False once the load is stopped."""
+        """Wait until a run of reads is allowed, as single ones would seek. False once stopped."""
+        run_bytes = min(_RUN_BYTES, self._stage_bytes)
         with self._changed:
             self.is_waiting = True
-            self._changed.wait_for(lambda: self._is_stopped or self._has_room())
+            self._changed.wait_for(
+                lambda: self._is_stopped or self.read_bytes + run_bytes <= self._allowed_bytes
+            )
             self.is_waiting = False
         return not self._is_stopped
 
     def _note(self, piece: Piece, read_bytes: int) -> None:
         self.paths.add(piece.path)
         self.read_bytes += read_bytes
-        self.saved_secs += self._disks.speed(self._disk).launch_secs(read_bytes)
+        self._lengths.append(read_bytes)
 
 
 def _take(parts: deque[_Part], room: int) -> list[_Part]:

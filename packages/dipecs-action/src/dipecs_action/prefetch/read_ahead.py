@@ -82,7 +82,7 @@ class LaunchReader:
             load.stop()
         if not load.read_bytes:
             return Effect(Outcome.NOTHING_TO_DO, detail or "already in memory")
-        saved_ms = max(0, int(1000 * load.saved_secs * _used_share(load, launch.latest)))
+        saved_ms = int(1000 * load.saved_secs() * _used_share(load, launch.latest))
         evidence = ReadAhead(files=len(load.paths), read_bytes=load.read_bytes, saved_ms=saved_ms)
         return Effect(Outcome.DONE, detail, evidence)
 
