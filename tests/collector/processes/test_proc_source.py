@@ -36,7 +36,7 @@ def machine(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def connector():
     try:
-        proc_connector.probe()
+        trio.run(proc_connector.probe)
     except Unavailable as why:
         need(False, f"process events: {why.reason}")
     return ProcEventsSource
@@ -275,6 +275,20 @@ feed = RecordingFeed()
 def test_the_connector_is_unavailable_in_a_container(options, reason):
     result = in_namespace(options, "trio.run(run, proc_events.ProcEventsSource)")
     assert f"Unavailable: the process connector {reason}" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "setup"),
+    [(["--pid", "--fork", "--mount-proc"], ""), (["--net"], ""), ([], "os.setuid(54321)")],
+)
+def test_pyroute2_is_not_loaded_where_the_connector_is_not_permitted(options, setup):
+    code = f"""import atexit, sys
+atexit.register(lambda: print("pyroute2" in sys.modules))
+{setup}
+trio.run(proc_events.ProcEventsSource(None).run, feed)"""
+    result = in_namespace(options, code)
+    assert "Unavailable: the process connector" in result.stderr
+    assert result.stdout == "False\n"
 
 
 def test_the_proc_of_another_pid_namespace_is_refused():

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import trio
 
 from dipecs_collector.linux.resources import read_resources
 from dipecs_collector.system.battery import Battery, read_battery
-from dipecs_collector.system.network import Route, network_type
+from dipecs_collector.system.network import NetworkMonitor, Route, network_type
 from dipecs_collector.system.source import INTERVAL_SECS, SystemSource
 from dipecs_spec.host.memory import Resources
 from dipecs_spec.raw import ResourceState, SystemState
@@ -141,6 +142,23 @@ def test_the_kernels_routes_are_read_again_only_after_a_change(tmp_path):
     command = ["unshare", "--net", sys.executable, "-c", CHANGE_ROUTES, tmp_path]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert output.splitlines() == ["OFFLINE 1", "OFFLINE 1", "OFFLINE 2", "WIFI 3", "WIFI 3"]
+
+
+@pytest.mark.parametrize(
+    ("up", "expected"),
+    [
+        ([], NetworkType.OFFLINE),
+        (["wlp2s0", "tun0"], NetworkType.WIFI),
+        (["wlp2s0", "enp1s0"], None),
+    ],
+)
+async def test_the_routes_are_needed_only_where_the_links_leave_a_doubt(tmp_path, up, expected):
+    lay_out(tmp_path, LINKS)
+    for name in {path.split("/")[2] for path in LINKS}:
+        lay_out(tmp_path, {f"class/net/{name}/operstate": "up" if name in up else "down"})
+    with contextlib.closing(NetworkMonitor(tmp_path)) as monitor:
+        assert await monitor.read(may_wait=False) == (expected or NetworkType.UNKNOWN)
+        assert monitor.has_read == bool(expected)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from dipecs_collector._native import ffi, lib
 from dipecs_collector.linux.errors import INSTALL_SERVICE, is_out_of_resources
+from dipecs_collector.linux.procfs import pid_namespace
 from dipecs_spec.protocols.sources import Unavailable
 
 log = logging.getLogger(__name__)
@@ -73,13 +74,19 @@ def attached(
             "use a kernel built with CONFIG_DEBUG_INFO_BTF, and have /sys mounted",
         )
     code = _read_object(program)
-    namespace = Path("/proc/self/ns/pid")  # absent from a kernel with only the initial one
-    inode = namespace.stat().st_ino if namespace.exists() else 0xEFFFFFFC
     links, warnings = ffi.new("int[16]"), ffi.new("char[16384]")
     names = [*(ffi.new("char[]", name.encode()) for name in maps), ffi.NULL]
     with _loading:
         count = lib.dp_bpf_attach(
-            code, len(code), inode, ring, names, links, len(links), warnings, len(warnings)
+            code,
+            len(code),
+            pid_namespace(),
+            ring,
+            names,
+            links,
+            len(links),
+            warnings,
+            len(warnings),
         )
     if count < 0:
         log.debug("libbpf did not load %s: %r", program, ffi.string(warnings))

@@ -18,6 +18,7 @@ from dipecs_spec.host.processes import ProcStat, parse_stat
 from dipecs_spec.profiles import MAX_PROFILE_BYTES
 
 PAGE = mmap.PAGESIZE
+INITIAL_PID_NAMESPACE = 0xEFFFFFFC
 
 _MAX_MAPS_BYTES = 1 << 20
 _MAX_DESCRIPTORS = 1024
@@ -80,6 +81,12 @@ def folder_variables(pid: int) -> dict[str, str]:
     """Return ``HOME`` and the XDG base directories from the process's environment."""
     found = _FOLDER_VARIABLE.findall(_read(f"/proc/{pid}/environ"))
     return {os.fsdecode(name): os.fsdecode(value) for name, value in found}
+
+
+def pid_namespace() -> int:
+    """The inode number of this process's PID namespace."""
+    link = Path("/proc/self/ns/pid")  # absent from a kernel with only the initial one
+    return link.stat().st_ino if link.exists() else INITIAL_PID_NAMESPACE
 
 
 def mount_namespace(pid: int | str) -> int:

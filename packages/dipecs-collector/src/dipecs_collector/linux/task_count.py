@@ -23,14 +23,32 @@ def read_tasks(proc_root: Path) -> Tasks:
         return _read(file.fileno())
 
 
-def await_change(proc_root: Path, old: Tasks, until: float, stop: threading.Event) -> Tasks:
-    """Block until the counts change. Polling in a thread costs far less than waking trio."""
+def await_change(
+    proc_root: Path, old: Tasks, until: float, stop: threading.Event
+) -> tuple[Tasks, Tasks]:
+    """Block until a task has started and still runs, or an older one has ended.
+
+    Returns the last two readings. Polling in a thread costs far less than waking trio.
+    """
+    seen = old
     with (proc_root / "loadavg").open("rb", buffering=0) as file:
         while True:
             is_stopped = stop.wait(POLL_SECS)
             tasks = _read(file.fileno())
-            if tasks != old or is_stopped or time.monotonic() >= until:
-                return tasks
+            new = range(seen.newest_pid + 1, tasks.newest_pid + 1)
+            has_wrapped = tasks.newest_pid < seen.newest_pid
+            has_changed = tasks.total != old.total or has_wrapped or any(map(_exists, new))
+            if has_changed or is_stopped or time.monotonic() >= until:
+                return seen, tasks
+            seen = tasks
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.getpgid(pid)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 def _read(loadavg: int) -> Tasks:

@@ -32,11 +32,20 @@ class EbpfSource:
     def __init__(self, tracker: ProcessEvents) -> None:
         self._tracker = tracker
         self.ring = Ring()
+        #: Set once the programs have been attached, or have failed to.
+        self.has_tried = trio.Event()
 
     async def run(self, feed: Feed) -> None:
+        try:
+            await self._listen(feed)
+        finally:
+            self.has_tried.set()
+
+    async def _listen(self, feed: Feed) -> None:
         tracker = self._tracker
         async with self.ring.written_by("processes", MAPS) as descriptors:
             with tracker.using_filter(ProcessFilter(descriptors)), tracker.using_source(self.name):
+                self.has_tried.set()
                 feed.ready()
                 while True:
                     batch = await self.ring.receive("processes")

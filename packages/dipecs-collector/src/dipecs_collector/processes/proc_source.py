@@ -79,9 +79,9 @@ class ProcSource:
                     # Use the cheaper of the last two scans, as one may have found many processes.
                     costs.append(time.thread_time() - before)
                     next_scan = time.monotonic() + min(min(costs) / SCAN_SHARE, MAX_SCAN_SECS)
-                until, old = time.monotonic() if tracker.has_recent_pids else next_scan, tasks
-                tasks = await trio.to_thread.run_sync(
-                    await_change, tracker.proc_root, old, until, stop, abandon_on_cancel=True
+                until = time.monotonic() if tracker.has_recent_pids else next_scan
+                old, tasks = await trio.to_thread.run_sync(
+                    await_change, tracker.proc_root, tasks, until, stop, abandon_on_cancel=True
                 )
                 tracker.scan_new_pids(tasks.pids_since(old))
                 self._report(feed)

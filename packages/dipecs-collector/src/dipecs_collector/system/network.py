@@ -18,6 +18,7 @@ from dipecs_spec.vocabulary import NetworkType
 _RTMGRP_IPV4_ROUTE, _RTMGRP_IPV6_ROUTE = 0x40, 0x400
 _ARPHRD_ETHER, _ARPHRD_RAWIP = "1", "519"
 _MODEM_NAMES = ("rmnet", "ccmni", "ww")
+_DOWN = ("down", "dormant", "lowerlayerdown", "notpresent")
 _DUMP_SECS = 20
 
 
@@ -46,7 +47,7 @@ async def read_routes() -> list[Route] | None:
 
 
 class NetworkMonitor:
-    """Caches the network type, and reads the routes again only after a route or link changed."""
+    """Caches the network type. It reads the routes only if the links that are up leave a doubt."""
 
     def __init__(self, sys_root: Path) -> None:
         self._links = sys_root / "class/net"
@@ -61,14 +62,29 @@ class NetworkMonitor:
         if self._changes:
             self._changes.close()
 
-    async def read(self) -> NetworkType:
+    async def read(self, *, may_wait: bool = True) -> NetworkType:
+        """Unless ``may_wait``, a type that takes the routes to tell is left for the next call."""
         # Link notifications would not do: Wi-Fi drivers send one after every scan.
-        states = {path: read_kernel_file(path) for path in self._links.glob("*/operstate")}
+        states = {link: read_kernel_file(link / "operstate") for link in self._links.glob("*")}
         if self._routes_changed() or states != self._link_states:
-            routes = await read_routes()
+            up = [
+                link for link, state in states.items() if link.name != "lo" and state not in _DOWN
+            ]
+            kinds = set(filter(None, map(_kind, up)))
+            if len(kinds) == 1:
+                self._type = kinds.pop()
+            elif states and not up:
+                self._type = network_type([], self._links)
+            elif may_wait:
+                self._type = network_type(await read_routes(), self._links)
+            else:
+                return self._type
             self._link_states = states
-            self._type = network_type(routes, self._links)
         return self._type
+
+    @property
+    def has_read(self) -> bool:
+        return self._link_states is not None
 
     def _routes_changed(self) -> bool:
         """Discard the queued route notifications, and return whether there were any."""

@@ -15,6 +15,8 @@ from dipecs_spec.raw import ResourceState, SystemState
 from dipecs_spec.vocabulary import LocationType, NetworkType, RingerMode
 
 INTERVAL_SECS = 30
+#: Reading the routes takes half a second of CPU, which the start should not wait for.
+_ROUTES_AFTER_SECS = 5
 _BATTERY_STEP_PCT = 5
 _LOW_BATTERY_PCT = 20
 _MEMORY_STEP = 0.1
@@ -40,9 +42,10 @@ class SystemSource:
         last_state: SystemState | None = None
         last_resources: Resources | None = None
         while True:
+            network_type = await network.read(may_wait=last_state is not None)
             # An ACPI battery is read through the firmware, which can take a second.
             state, resources = await trio.to_thread.run_sync(
-                self._read, await network.read(), abandon_on_cancel=True
+                self._read, network_type, abandon_on_cancel=True
             )
             feed.ready(None if resources else "memory figures cannot be read here")
             if last_state is None or _state_differs(last_state, state):
@@ -50,7 +53,7 @@ class SystemSource:
             if resources and (last_resources is None or _memory_differs(last_resources, resources)):
                 last_resources = resources
                 feed.emit(ResourceState(timestamp_ms=state.timestamp_ms, resources=resources))
-            await trio.sleep(INTERVAL_SECS)
+            await trio.sleep(INTERVAL_SECS if network.has_read else _ROUTES_AFTER_SECS)
 
     def _read(self, network: NetworkType) -> tuple[SystemState, Resources | None]:
         battery = read_battery(self._sys_root)

@@ -36,9 +36,10 @@ def all_sources(
     positions: Table[EventFilePosition] | None = None,
 ) -> list[Source]:
     ebpf = EbpfSource(tracker)
+    tries_ebpf = all(name.value != ebpf.name for name in settings.disabled)
     machine: list[Source] = [
         ProcSource(tracker),
-        ProcEventsSource(tracker),
+        ProcEventsSource(tracker, ebpf.has_tried if tries_ebpf else None),
         ebpf,
         BinderProbe(ebpf.ring, tracker, is_scoped=tracker.scope is not None),
         FanotifyMonitor(tracker, exclude=settings.excluded, recorder=recorder),
