@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from dipecs_core import Catalog
 from dipecs_core.payoff.ledger import Ledger, Payoff
 from dipecs_core.stores import Database
 from dipecs_core.stores.records import Query, RecordStore
@@ -15,7 +16,7 @@ from dipecs_daemon.cli import main
 from dipecs_daemon.pipeline.model_store import ModelStore, StoredModel
 from dipecs_daemon.status_items import Cost
 from dipecs_spec.host.leases import Lease
-from dipecs_spec.profiles import LaunchProfile
+from dipecs_spec.profiles import LaunchProfile, in_order_of_use
 from dipecs_spec.settings.actions import WarmingSettings
 
 
@@ -30,6 +31,9 @@ def test_each_format_opens_whole(tmp_path, version):
         assert {result.is_intact for record in records for result in record.results} == {True}
         [file] = database.table("profiles", 1000, LaunchProfile).get("editor").files
         assert (file.path, file.ranges) == ("/usr/bin/editor", ((0, 4096),))
+        catalog = Catalog(1000, database.table("profiles", 1000, LaunchProfile), None, None)
+        assert catalog.entry_points() == {"/usr/bin/editor": "editor"}
+        assert in_order_of_use(catalog.profile("editor")) == [(file, file.ranges)]
         [score] = database.table("leases", 0, Lease).get("1000:score:5:editor").change.scores
         assert (score.process.pid, score.old, score.new) == (77, 0, 44)
         habits = ModelStore(database.table("models", 1000, StoredModel), 0)

@@ -21,7 +21,7 @@ def compressible(size):
 class LoopMount:
     def __init__(self, kind, image, point):
         self.point = point
-        options = "loop,compress-force=zstd" if kind == "btrfs" else "loop"
+        options = {"btrfs": "loop,compress-force=zstd", "squashfs": "loop,ro"}.get(kind, "loop")
         self._mount = ("mount", "-t", kind, "-o", options, image, point)
 
     def mount(self):

@@ -58,6 +58,19 @@ int dp_bpf_attach(const char *object, size_t size, uint32_t pid_namespace,
                   const struct dp_ring *ring, char **maps, int *links, int max_links, char *log,
                   size_t log_size);
 
+/* Like dp_bpf_attach, but loads only the named programs, and attaches none. Gives a descriptor for
+ * each named program or map. Returns 0 or a negative errno. */
+int dp_bpf_load(const char *object, size_t size, uint32_t pid_namespace, const char *const *names,
+                int *descriptors, int count, char *log, size_t log_size);
+
+/* Attaches a loaded tp_btf program. Returns its link's descriptor or a negative errno. */
+int dp_bpf_link(int program);
+
+/* Both return 0 or a negative errno. A NULL `value` deletes the key. dp_map_read takes up to
+ * `count` entries of a hash map from `bucket` on and updates both; -ENOENT marks the last batch. */
+int dp_map_set(int map, const char *key, const char *value);
+int dp_map_read(int map, uint32_t *bucket, char *keys, char *values, uint32_t *count);
+
 /* Starts one pass of an iterator. Returns a descriptor or a negative errno. */
 int dp_bpf_iterate(int link);
 

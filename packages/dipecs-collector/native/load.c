@@ -6,6 +6,7 @@
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -46,6 +47,10 @@ int64_t dp_bpf_element(enum dp_map_command command, int map, uint32_t key, uint3
     X(int, bpf_map__set_initial_value, (void *, const void *, size_t))                             \
     X(int, bpf_object__load, (void *))                                                             \
     X(void *, bpf_object__next_program, (void *, void *))                                          \
+    X(const char *, bpf_program__name, (void *))                                                   \
+    X(int, bpf_program__set_autoload, (void *, bool))                                              \
+    X(void *, bpf_object__find_program_by_name, (void *, const char *))                            \
+    X(int, bpf_program__fd, (void *))                                                              \
     X(void *, bpf_program__attach, (void *))                                                       \
     X(int, bpf_link__fd, (void *))                                                                 \
     X(int, bpf_link__destroy, (void *))                                                            \
@@ -112,9 +117,31 @@ static int load_and_attach(const struct libbpf *lib, void *object, uint32_t pid_
     return count;
 }
 
-int dp_bpf_attach(const char *bytes, size_t size, uint32_t pid_namespace,
-                  const struct dp_ring *ring, char **maps, int *links, int max_links, char *log,
-                  size_t log_size)
+static int load_named(const struct libbpf *lib, void *object, uint32_t pid_namespace,
+                      const char *const *names, int *descriptors, int count)
+{
+    for (void *program = NULL; (program = lib->bpf_object__next_program(object, program));) {
+        bool is_named = false;
+        for (int at = 0; at < count; at++)
+            is_named |= !strcmp(names[at], lib->bpf_program__name(program));
+        lib->bpf_program__set_autoload(program, is_named);
+    }
+    int error = load_and_attach(lib, object, pid_namespace, NULL, (char *[]){NULL}, NULL, 0);
+    for (int at = 0; !error && at < count; at++) {
+        void *program = lib->bpf_object__find_program_by_name(object, names[at]);
+        void *map = lib->bpf_object__find_map_by_name(object, names[at]);
+        int fd = program ? lib->bpf_program__fd(program) : map ? lib->bpf_map__fd(map) : -1;
+        if ((descriptors[at] = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
+            for (error = -errno; at;)
+                close(descriptors[--at]);
+    }
+    return error;
+}
+
+/* With `names` this is dp_bpf_load, and without them dp_bpf_attach. */
+static int load_object(const char *bytes, size_t size, uint32_t pid_namespace,
+                       const struct dp_ring *ring, char **maps, const char *const *names,
+                       int *links, int max_links, char *log, size_t log_size)
 {
     void *library = dlopen("libbpf.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
@@ -137,8 +164,9 @@ int dp_bpf_attach(const char *bytes, size_t size, uint32_t pid_namespace,
         log_at = log, log_end = log + log_size;
         void *printer = lib.libbpf_set_print(log_warning);
         void *object = lib.bpf_object__open_mem(bytes, size, NULL);
-        result = object ? load_and_attach(&lib, object, pid_namespace, ring, maps, links, max_links)
-                        : -errno;
+        result = !object ? -errno
+                 : names ? load_named(&lib, object, pid_namespace, names, links, max_links)
+                         : load_and_attach(&lib, object, pid_namespace, ring, maps, links, max_links);
         lib.bpf_object__close(object);
         lib.libbpf_set_print(printer);
     }
@@ -147,4 +175,19 @@ int dp_bpf_attach(const char *bytes, size_t size, uint32_t pid_namespace,
     malloc_trim(0);
 #endif
     return result;
+}
+
+int dp_bpf_attach(const char *bytes, size_t size, uint32_t pid_namespace,
+                  const struct dp_ring *ring, char **maps, int *links, int max_links, char *log,
+                  size_t log_size)
+{
+    return load_object(bytes, size, pid_namespace, ring, maps, NULL, links, max_links, log,
+                       log_size);
+}
+
+int dp_bpf_load(const char *bytes, size_t size, uint32_t pid_namespace, const char *const *names,
+                int *descriptors, int count, char *log, size_t log_size)
+{
+    return load_object(bytes, size, pid_namespace, NULL, NULL, names, descriptors, count, log,
+                       log_size);
 }

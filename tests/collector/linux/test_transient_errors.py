@@ -14,7 +14,7 @@ from dipecs_collector.files import FanotifyMonitor
 from dipecs_collector.pressure import PressureSource
 from dipecs_collector.processes.proc_events import ProcEventsSource
 from dipecs_collector.processes.tracker import AppTracker
-from dipecs_collector.profiling.profiler import LaunchProfiler, _UserQuota
+from dipecs_collector.profiling.profiler import LaunchProfiler
 from dipecs_collector.profiling.session import ProfilingSession
 from dipecs_spec.protocols.sources import Unavailable
 from tests.support import desktop
@@ -92,7 +92,7 @@ async def test_a_failed_recording_does_not_end_the_profiler(
     monkeypatch.setattr(ProfilingSession, "run", fail)
     monkeypatch.setattr("dipecs_collector.profiling.profiler.SHORT_LIVED_SECS", 0)
     recorder = LaunchProfiler(tracker)
-    monkeypatch.setattr(_UserQuota, "is_worth_starting", lambda *_: not is_put_off)
+    monkeypatch.setattr(tracker, "has_entry", lambda _: not is_put_off)
     nursery.start_soon(recorder.run)
     await until(lambda: tracker._watchers)
     machine.start("paint", "60")

@@ -9,83 +9,23 @@ import time
 import attrs
 import pytest
 import trio
+import trio.testing
 
-from dipecs_collector.files.monitor import FanotifyMonitor
 from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.linux import procfs
-from dipecs_collector.processes.proc_source import ProcSource
-from dipecs_collector.processes.tracker import AppTracker
 from dipecs_collector.profiling import command, residency
 from dipecs_collector.profiling import profiler as profiler_module
 from dipecs_collector.profiling import session as launch
-from dipecs_collector.profiling.command import record_command
 from dipecs_collector.profiling.footprint import Footprint
-from dipecs_collector.profiling.opens import OpenRecorder
-from dipecs_collector.profiling.profiler import LaunchProfiler
+from dipecs_core.catalog.profiles import refine
 from dipecs_spec.host.processes import AppProcess, ProcessId
-from dipecs_spec.host.ranges import subtract, total
-from dipecs_spec.profiles import LaunchObservation
-from tests.support.app_processes import start_profiler
-from tests.support.feeds import RecordingFeed, until
-from tests.support.needs import need, need_programs, need_root
+from dipecs_spec.host.ranges import total
+from dipecs_spec.profiles import LaunchObservation, LaunchProfile
+from tests.support.feeds import until
+from tests.support.needs import need_programs, need_root
 from tests.support.pagecache import cold_file, resident_fraction
 from tests.support.plain_user import as_nobody, public_folder
-
-MIB = 1 << 20
-THIRD_MIB = ((2 * MIB, MIB),)
-
-# Does what its arguments say, in turn: map, read, hold or evict FILE; fork or detach -; sleep MS.
-READER = r"""
-#include <fcntl.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
-static char buffer[1 << 20];
-int main(int count, char **words) {
-    for (int i = 1; i + 1 < count; i += 2) {
-        char step = *words[i];
-        if (step == 's') { usleep(1000 * atoi(words[i + 1])); continue; }
-        if (step == 'f') { if (fork()) return wait(0) < 0; continue; }
-        if (step == 'd') { if (fork()) return 0; continue; }
-        int fd = open(words[i + 1], O_RDONLY);
-        posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
-        if (step == 'e') posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-        else if (step == 'm') {
-            volatile char *map = mmap(0, 16 << 20, PROT_READ, MAP_PRIVATE, fd, 0);
-            madvise((void *)map, 16 << 20, MADV_RANDOM);
-            posix_fadvise(fd, 2 << 20, 1 << 20, POSIX_FADV_WILLNEED);
-            for (int at = 2 << 20; at < 3 << 20; at += 4096) map[at];
-        } else if (pread(fd, buffer, 1 << 20, 2 << 20) < 0) return 1;
-        if (step != 'h') close(fd);
-    }
-}
-"""
-
-
-@pytest.fixture(scope="module")
-def reader(tmp_path_factory):
-    need_programs("cc")
-    program = tmp_path_factory.mktemp("bin") / "reader"
-    subprocess.run(["cc", "-xc", "-", "-o", program], input=READER, text=True, check=True)
-    return program
-
-
-def need_fanotify():
-    with OpenRecorder(PathFilter(())) as opens:
-        need(opens.is_complete, "fanotify")
-
-
-def record(*words, **options):
-    return trio.run(functools.partial(record_command, "app", list(map(str, words)), **options))
-
-
-def of(files, path):
-    return next((file.ranges for file in files if file.path == str(path)), None)
-
-
-def is_about(ranges, expected, slack=MIB // 4):
-    return not subtract(expected, ranges) and total(ranges) <= total(expected) + slack
+from tests.support.reader import MIB, THIRD_MIB, is_about, of, record
 
 
 def test_only_touched_pages_are_proof_even_if_the_whole_file_is_cached(reader, tmp_path):
@@ -96,7 +36,6 @@ def test_only_touched_pages_are_proof_even_if_the_whole_file_is_cached(reader, t
     recorded = record(reader, "fork", "-", "map", file, "sleep", 500)
     seen = recorded.observation
     assert is_about(of(seen.files, file), THIRD_MIB)
-    assert of(seen.cached, file) == ((0, 16 * MIB),)
     assert (recorded.status, seen.executable) == (0, str(reader))
 
 
@@ -107,13 +46,13 @@ def test_a_helper_that_leaves_its_parent_is_followed(reader, tmp_path):
 
 
 def test_the_reads_of_an_instant_child_are_seen_and_a_strangers_are_not(reader, tmp_path):
-    need_fanotify()
+    need_root()
     file, other = cold_file(tmp_path / "read", 8 * MIB), cold_file(tmp_path / "other", 4096)
     loop = f"while :; do cat {other}; sleep 0.01; done"
     with subprocess.Popen(["sh", "-c", loop], stdout=subprocess.DEVNULL) as stranger:
         seen = record("sh", "-c", f"{reader} fork - read {file}; sleep 0.2").observation
         stranger.kill()
-    assert (of(seen.files, file), of(seen.cached, file)) == ((), THIRD_MIB)
+    assert (of(seen.files, file), of(seen.cached, file)) == (THIRD_MIB, THIRD_MIB)
     assert of(seen.files, other) is None
     assert seen.read_bytes >= MIB and seen.saw_every_open
 
@@ -214,38 +153,13 @@ def test_a_reused_pid_is_not_sampled():
     assert footprint.progress == 0
 
 
-@pytest.fixture
-async def watched(nursery):
-    """A profiler on this process's descendants, and what it has reported."""
-    with AppTracker(scope=os.getpid()) as tracker:
-        profiler, feed = LaunchProfiler(tracker), RecordingFeed()
-        seen = start_profiler(nursery, profiler)
-        nursery.start_soon(ProcSource(tracker).run, feed)
-        await until(lambda: feed.active and tracker._watchers)
-
-        async def start(*words):
-            process = await trio.lowlevel.open_process(list(map(str, words)))
-            tracker.executed(process.pid)
-            return process
-
-        yield tracker, profiler, seen, start
-        nursery.cancel_scope.cancel()
-
-
-async def test_an_ordinary_launch_is_reported_early_and_counted_once(
-    watched, nursery, reader, tmp_path
-):
-    tracker, profiler, seen, start = watched
+async def test_an_ordinary_launch_is_reported_early_and_counted_once(watched, reader, tmp_path):
+    _, profiler, seen, start = watched
     mapped, read = cold_file(tmp_path / "mapped", 16 * MIB), cold_file(tmp_path / "read", 8 * MIB)
-    files = RecordingFeed()
-    if os.geteuid() == 0:
-        nursery.start_soon(FanotifyMonitor(tracker, recorder=profiler).run, files)
-        await until(lambda: files.active)
     began_ms = time.time() * 1000
     process = await start(reader, "fork", "-", "read", read, "map", mapped, "sleep", 50_000)
     await until(lambda: seen)
     assert seen[0].provisional and is_about(of(seen[0].files, mapped), THIRD_MIB)
-    assert profiler.wants(process.pid) and not profiler.wants(os.getpid())
     os.kill(*procfs.children(process.pid), signal.SIGKILL)
     await process.wait()
     await until(lambda: not profiler.recording)
@@ -253,7 +167,7 @@ async def test_an_ordinary_launch_is_reported_early_and_counted_once(
     assert (final.app, final.executable) == ("reader", str(reader))
     assert final.started_ms == pytest.approx(began_ms, abs=2000)
     assert final.read_bytes >= 2 * MIB
-    if files.active and not files.note:
+    if os.geteuid() == 0:
         assert of(final.cached, read) == THIRD_MIB
 
 
@@ -272,11 +186,12 @@ async def test_a_launch_that_stops_reading_is_over_while_the_app_runs_on(
 
 @pytest.mark.parametrize("has_entry", [False, True])
 async def test_a_short_launch_is_learned_only_with_a_desktop_entry(
-    watched, reader, monkeypatch, has_entry
+    watched, learned, reader, monkeypatch, has_entry
 ):
     monkeypatch.setattr(launch, "SHORT_LIVED_SECS", 40)
     tracker, profiler, seen, start = watched
     monkeypatch.setattr(tracker, "has_entry", lambda _: has_entry)
+    learned["reader"] = LaunchProfile()
     process = await start(reader, "sleep", 50_000)
     await until(lambda: any(each.cpu_secs for each in profiler._sessions))
     await trio.sleep(0.3)
@@ -308,52 +223,47 @@ async def test_a_command_that_runs_through_many_helpers_is_a_job_and_not_learned
         await process.wait()
 
 
-async def test_a_crowd_of_commands_leaves_room_for_an_app(watched, monkeypatch):
+async def test_a_crowd_of_unknown_commands_leaves_room_for_an_app(watched, monkeypatch):
     tracker, profiler, _, _ = watched
     monkeypatch.setattr(tracker, "has_entry", lambda pid: pid == 2**30)
-    own = ProcessId(0, start_ticks=0)
-    pids = range(2**30 + 50, 2**30 - 1, -1)
-    for pid in pids:
-        root = AppProcess(id=attrs.evolve(own, pid=pid), app=f"cc{pid}", uid=0, executable=None)
+    for pid in range(2**30 + 50, 2**30 - 1, -1):
+        root = AppProcess(id=ProcessId(pid, 0), app=f"cc{pid}", uid=0, executable=None)
         tracker._watchers[0].send_nowait(root)
     while not profiler.recording:
         await trio.lowlevel.checkpoint()
-    wanted = [pid for pid in pids if profiler.wants(pid)]
-    assert wanted == [*pids[: profiler_module.MAX_SPECULATIVE], 2**30]
+    assert [session.root.id.pid for session in profiler._sessions] == [2**30]
 
 
-async def test_a_command_that_found_no_room_is_recorded_once_it_has_lasted(
-    watched, reader, monkeypatch
-):
-    monkeypatch.setattr(profiler_module, "MAX_SPECULATIVE", 0)
-    _, _, seen, start = watched
-    process = await start(reader, "sleep", 50_000)
-    await until(lambda: seen)
-    process.kill()
-    await process.wait()
-    assert of(seen[0].files, reader)
-
-
-async def test_an_app_that_keeps_starting_warm_is_only_counted_until_it_starts_cold(
-    watched, reader, tmp_path, monkeypatch
+@pytest.mark.parametrize("change", ["none", "cold", "read ahead", "upgrade", "refresh"])
+async def test_a_well_learned_app_is_recorded_only_if_it_may_teach_something(
+    watched, learned, reader, tmp_path, monkeypatch, change
 ):
     for name in ("MIN_SECS", "QUIET_SECS"):
-        monkeypatch.setattr(launch, name, 0.5)
-    for module in (launch, profiler_module):
-        monkeypatch.setattr(module, "WARM_BYTES", 3 * MIB)
-    monkeypatch.setattr(profiler_module, "STABLE_LAUNCHES", 1)
+        monkeypatch.setattr(launch, name, 0.3)
+    monkeypatch.setattr(launch, "WARM_BYTES", 3 * MIB)  # tests import modules meanwhile
+    monkeypatch.setattr(profiler_module, "REFRESH_LAUNCHES", 1 if change == "refresh" else 9)
     _, profiler, seen, start = watched
-    cold = [word for n in "abcd" for word in ("map", cold_file(tmp_path / n, 3 * MIB))]
-    finals = []
-    for steps in ([], [], cold):
+    program = shutil.copy(reader, tmp_path)
+    cold = [cold_file(tmp_path / name, 3 * MIB) for name in "abcd"]
+    learned["reader"] = LaunchProfile()
+    for is_last in (False, False, True):
         seen.clear()
-        process = await start(reader, *steps, "sleep", 50_000)
-        await until(lambda: seen and not profiler.recording)
-        finals.append(seen[-1])
+        steps = [word for file in cold for word in ("map", file) if is_last and change == "cold"]
+        if is_last and change == "upgrade":
+            os.utime(program, (1, 1))
+        process = await start(program, *steps, "sleep", 50_000)
+        await until(lambda: profiler.recording)
+        if is_last and change == "read ahead":
+            await trio.sleep(0.1)
+            for file in cold:
+                file.read_bytes()
+        await until(lambda: not profiler.recording)
+        await trio.testing.wait_all_tasks_blocked()
         process.kill()
         await process.wait()
-    assert [bool(final.files) for final in finals] == [True, False, True]
-    assert finals[1].read_bytes is not None
+        learned["reader"] = functools.reduce(refine, seen, learned["reader"])
+    assert learned["reader"].launches == (2 if change == "none" else 3)
+    assert learned["reader"].entry_points == (program,)
 
 
 async def test_a_process_that_becomes_another_app_takes_its_files_along(watched, reader, tmp_path):

@@ -7,7 +7,6 @@ import threading
 
 import attrs
 import pytest
-import trio.testing
 
 from dipecs_collector.files import monitor
 from dipecs_collector.files.classify import FileEvent, FileEventFilter
@@ -56,30 +55,13 @@ def process(uid, app="viewer", pid=1):
 
 
 async def test_launches_past_a_users_share_are_counted_as_theirs(recorded, start, monkeypatch):
-    for name in ("MAX_RECORDINGS", "MAX_SPECULATIVE", "_MAX_WAITING"):
+    for name in ("MAX_RECORDINGS", "_MAX_WAITING"):
         monkeypatch.setattr(profiler_module, name, 1)
     tracker, profiler, seen = recorded
     for number, uid in enumerate([ONE] * 4 + [OTHER]):
-        tracker.find(pid := start(f"app{number}", uid).pid)
-    await trio.testing.wait_all_tasks_blocked()
-    assert profiler.wants(pid)
+        tracker.find(start(f"app{number}", uid).pid)
     await until(lambda: {each.app for each in seen if each.files} == {"app0", "app4"})
     await until(lambda: profiler.unrecorded == {ONE: 3})
-
-
-async def test_brief_commands_use_up_their_own_users_budget(recorded, start, monkeypatch):
-    monkeypatch.setattr(profiler_module, "WASTE_BURST_SECS", 1e-9)
-    monkeypatch.setattr(profiler_module, "WASTE_SHARE", 1e-9)
-    tracker, profiler, _ = recorded
-    tracker.find((brief := start("brief", ONE)).pid)
-    await trio.testing.wait_all_tasks_blocked()
-    brief.kill()
-    await until(lambda: not profiler.recording)
-    pids = [start(f"app{uid}", uid).pid for uid in (ONE, OTHER)]
-    assert all(map(tracker.find, pids))
-    await trio.testing.wait_all_tasks_blocked()
-    assert [profiler.wants(pid) for pid in pids] == [False, True]
-    assert not profiler.unrecorded
 
 
 def test_a_flood_of_opens_pushes_out_only_its_own_users(start, monkeypatch):

@@ -10,9 +10,12 @@ from dipecs_spec.host.ranges import merge, subtract, total, within
 from dipecs_spec.profiles import (
     MAX_PROFILE_BYTES,
     MAX_PROFILE_FILES,
+    MAX_PROFILE_LOOKUPS,
+    AppLayout,
     FileRanges,
     LaunchObservation,
     LaunchProfile,
+    in_order_of_use,
 )
 
 MIB = 1 << 20
@@ -157,3 +160,72 @@ def test_any_history_gives_a_storable_profile_that_holds_what_was_last_touched(h
         assert not subtract(
             within(used.ranges, used.size), merge(ranges(profile).get(used.path, ()))
         )
+
+
+def test_parts_of_files_come_in_the_order_of_use_averaged_over_launches():
+    def ranked(start, end, library):
+        app = attrs.evolve(file("/app", (0, 2 * MIB)), first_use=((0, start), (MIB, end)))
+        return launch(app, attrs.evolve(LIBRARY, first_use=((0, library),)), file("/new", (0, 1)))
+
+    parts = in_order_of_use(learn(ranked(0, 9000, 1000), ranked(0, 4000, 5000)))
+    assert [(file.path, part) for file, part in parts] == [
+        ("/app", ((0, MIB),)),
+        ("/library", ((0, MIB),)),
+        ("/app", ((MIB, MIB),)),
+        ("/new", ((0, 1),)),
+    ]
+
+
+def test_folders_and_probes_go_after_two_launches_without_them():
+    looking = attrs.evolve(COLD, folders=("/usr/share/fonts",), probes=("/etc/app.conf",))
+    for history in ([looking, COLD], [looking, COLD, looking, COLD], [looking, *[launch(APP)] * 2]):
+        profile = learn(*history)
+        assert (profile.folders, profile.probes) == (looking.folders, looking.probes)
+    profile = learn(looking, COLD, COLD)
+    assert profile.folders == profile.probes == profile.unconfirmed == ()
+
+
+def test_only_the_apps_own_folders_and_probes_are_kept():
+    layout = AppLayout(homes=("/home/a",), base_folders=("/home/a/.config",))
+    own = ("/home/a/.config/app", "/usr/share/app")
+    private = ("/home/a", "/home/a/Taxes", "/home/a/.config/other", "/home/a/.ssh")
+    typed = ("/usr/share/app/divorce.pdf", "/home/a/.config/app/plan.xcf.lock2", "/home/a/new")
+    seen = launch(
+        APP,
+        file("/home/a/plan.xcf", (0, 1)),
+        folders=own + private,
+        probes=("/home/a/.config/app/rc", *typed),
+        layout=layout,
+    )
+    profile = learn(seen)
+    assert (profile.folders, profile.probes) == (own, ("/home/a/.config/app/rc",))
+
+
+def test_folders_and_probes_are_bounded():
+    paths = tuple(f"/usr/{number}" for number in range(5000))
+    profile = learn(launch(APP, folders=paths, probes=paths))
+    assert len(profile.folders) + len(profile.probes) == MAX_PROFILE_LOOKUPS
+
+
+def test_a_large_range_that_only_we_read_decays():
+    large = attrs.evolve(COLD, cached=(file("/data", (0, 40 * MIB)),), read_bytes=40 * MIB)
+    hidden = attrs.evolve(large, read_bytes=0, copied_bytes=40 * MIB)
+    assert ranges(learn(large, *[hidden] * 7))["/data"] == ((0, 40 * MIB),)
+    assert "/data" not in ranges(learn(large, *[attrs.evolve(hidden, copied_bytes=MIB)] * 7))
+
+
+def test_a_file_that_is_no_longer_opened_goes_soon_unless_it_came_first():
+    def after_two_launches_without(rank):
+        brief = attrs.evolve(DATA, elusive=True, first_use=((0, rank),))
+        cold = attrs.evolve(COLD, files=(APP, brief))
+        return ranges(learn(cold, *[launch(APP, heard_opens=True)] * 2))
+
+    assert "/data" in after_two_launches_without(rank=10)
+    assert "/data" not in after_two_launches_without(rank=5000)
+
+
+def test_a_launch_from_a_compressed_disk_counts_as_cold():
+    more = attrs.evolve(COLD, cached=(file("/data", (0, 38 * MIB)),), read_bytes=8 * MIB)
+    assert ranges(learn(COLD, more))["/data"] == ((MIB, MIB),)
+    compressed = attrs.evolve(more, compressed=("/data",))
+    assert ranges(learn(COLD, compressed))["/data"] == ((0, 38 * MIB),)

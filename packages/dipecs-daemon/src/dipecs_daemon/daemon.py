@@ -14,7 +14,7 @@ import trio
 from dipecs_collector import AppTracker, EventFilePosition, LaunchProfiler
 from dipecs_core import ActionBus
 from dipecs_core.stores import ResilientDatabase
-from dipecs_daemon.config.schema import Config
+from dipecs_daemon.config.schema import Config, SourceName
 from dipecs_daemon.control.client import daemon_answers
 from dipecs_daemon.errors import BadInput, Failure
 from dipecs_daemon.lifecycle.health import HealthMonitor
@@ -198,11 +198,18 @@ async def _write_outputs(
 async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Options) -> None:
     settings, pipelines = runtime.config.current.sources, runtime.pipelines
     tracker, database = runtime.machine.tracker, runtime.machine.database
-    profiler = LaunchProfiler(tracker, exclude=settings.excluded, was_warmed=pipelines.was_warmed)
+    profiler = LaunchProfiler(
+        tracker,
+        exclude=settings.excluded,
+        was_warmed=pipelines.was_warmed,
+        learned=pipelines.learned,
+        use_ebpf=SourceName.EBPF not in settings.disabled,
+        use_fanotify=SourceName.FANOTIFY not in settings.disabled,
+    )
     runtime.sources.unrecorded_launches = profiler.unrecorded
     await nursery.start(dispatch_launches, tracker, profiler, pipelines)
     positions = database.table("switches", pipelines.uid, EventFilePosition)
-    sources = all_sources(settings, tracker, profiler, options.events_file, positions)
+    sources = all_sources(settings, tracker, None, options.events_file, positions)
     if options.phone:
         own = options.phone.attach(pipelines, runtime.config, database, dry_run=options.dry_run)
         sources = list({source.name: source for source in [*sources, *own]}.values())

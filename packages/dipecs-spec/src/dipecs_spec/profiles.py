@@ -130,6 +130,12 @@ class LaunchObservation:
     read_bytes: Unsigned | None
     cached: tuple[FileRanges, ...] = ()
     copied: tuple[FileRanges, ...] = attrs.field(default=(), metadata=OPTIONAL)
+    #: All that read() calls returned, from any file or pipe.
+    copied_bytes: Unsigned | None = attrs.field(default=None, metadata=OPTIONAL)
+    #: The paths among ``files`` of which ``read_bytes`` may count compressed bytes.
+    compressed: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
+    #: Whether even brief opens were seen, after the launch's first moments.
+    heard_opens: bool = attrs.field(default=False, metadata=OPTIONAL)
     saw_every_open: bool = False
     provisional: bool = False
     #: What DiPECS read from storage ahead of this launch. ``read_bytes`` leaves it out.

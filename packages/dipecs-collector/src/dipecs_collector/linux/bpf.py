@@ -17,7 +17,7 @@ from dipecs_spec.protocols.sources import Unavailable
 
 log = logging.getLogger(__name__)
 
-Program = Literal["tasks", "processes", "binder"]
+Program = Literal["tasks", "processes", "binder", "launches"]
 
 _KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
 _SYS_ADMIN, _PERFMON, _BPF = 1 << 21, 1 << 38, 1 << 39
@@ -62,11 +62,8 @@ def _read_object(program: Program) -> bytes:
         ) from None
 
 
-@contextmanager
-def attached(
-    program: Program, ring: Any = ffi.NULL, maps: Sequence[str] = ()
-) -> Iterator[list[int]]:
-    """Attach a program, and yield the descriptors of its links and then of ``maps``. Blocks."""
+def _load(program: Program, load: Any, *arguments: object) -> int:
+    """Call one of the two loaders in C. Blocks for tens of milliseconds."""
     _check_privilege()
     if not os.access(_KERNEL_BTF, os.R_OK):
         raise Unavailable(
@@ -74,26 +71,50 @@ def attached(
             "use a kernel built with CONFIG_DEBUG_INFO_BTF, and have /sys mounted",
         )
     code = _read_object(program)
-    links, warnings = ffi.new("int[16]"), ffi.new("char[16384]")
-    names = [*(ffi.new("char[]", name.encode()) for name in maps), ffi.NULL]
+    warnings = ffi.new("char[16384]")
     with _loading:
-        count = lib.dp_bpf_attach(
-            code,
-            len(code),
-            pid_namespace(),
-            ring,
-            names,
-            links,
-            len(links),
-            warnings,
-            len(warnings),
-        )
-    if count < 0:
+        result: int = load(code, len(code), pid_namespace(), *arguments, warnings, len(warnings))
+    if result < 0:
         log.debug("libbpf did not load %s: %r", program, ffi.string(warnings))
-        raise explain(-count)
-    descriptors = list(links[0:count])
+        raise explain(-result)
+    return result
+
+
+@contextmanager
+def _closing(descriptors: list[int]) -> Iterator[list[int]]:
     try:
         yield descriptors
     finally:
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+@contextmanager
+def attached(
+    program: Program, ring: Any = ffi.NULL, maps: Sequence[str] = ()
+) -> Iterator[list[int]]:
+    """Attach a program, and yield the descriptors of its links and then of ``maps``."""
+    links = ffi.new("int[16]")
+    names = [*(ffi.new("char[]", name.encode()) for name in maps), ffi.NULL]
+    count = _load(program, lib.dp_bpf_attach, ring, names, links, len(links))
+    with _closing(list(links[0:count])) as descriptors:
+        yield descriptors
+
+
+@contextmanager
+def loaded(program: Program, names: Sequence[str]) -> Iterator[dict[str, int]]:
+    """Load the named functions without attaching them. Yields those and the named maps."""
+    found = ffi.new("int[]", len(names))
+    texts = [ffi.new("char[]", name.encode()) for name in names]
+    _load(program, lib.dp_bpf_load, texts, found, len(names))
+    with _closing(list(found)) as descriptors:
+        yield dict(zip(names, descriptors, strict=True))
+
+
+@contextmanager
+def linked(descriptor: int) -> Iterator[None]:
+    """Attach a loaded function to its tracepoint, or raise ``OSError``."""
+    if (link := lib.dp_bpf_link(descriptor)) < 0:
+        raise OSError(-link, os.strerror(-link))
+    with _closing([link]):
+        yield

@@ -7,6 +7,7 @@ and it cannot be installed on Android.
 import mmap
 import os
 import re
+import resource
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,6 +23,8 @@ INITIAL_PID_NAMESPACE = 0xEFFFFFFC
 
 _MAX_MAPS_BYTES = 1 << 20
 _MAX_DESCRIPTORS = 1024
+_MAX_THREADS = 4
+_PREAD = {"x86_64": b"17", "aarch64": b"67"}.get(os.uname().machine)
 _FILE_MAPPING = re.compile(rb"^(\w+)-(\w+) r... (\w+) \S+ (\d+) +(/.*)$", re.MULTILINE)
 _FOLDER_VARIABLE = re.compile(rb"(?:^|\0)(HOME|XDG_[A-Z]+_HOME)=(/[^\0]*)(?=\0)")
 # The top byte of a pagemap entry has one bit for "present" and one for "swapped". Only the frame
@@ -55,8 +58,16 @@ def children(pid: int) -> list[int]:
     found: list[int] = []
     for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
         with suppress(OSError):
-            found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+            found += children_of_thread(pid, int(thread))
     return found
+
+
+def children_of_thread(pid: int, thread: int) -> list[int]:
+    return list(map(int, _read(f"/proc/{pid}/task/{thread}/children").split()))
+
+
+def own_read_bytes() -> int:
+    return 512 * resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 
 def read_bytes(pid: int) -> int:
@@ -71,6 +82,18 @@ def copied_bytes(pid: int) -> int:
 
 def file_offset(pid: int, fd: str) -> int:
     return int(_read(f"/proc/{pid}/fdinfo/{fd}", 64).split()[1])
+
+
+def waiting_preads(pid: int) -> Iterator[tuple[str, int, int]]:
+    """Yield the path, offset and length of each pread() in which a thread now sleeps.
+
+    Yama's ``ptrace_scope`` may hide that from a plain user.
+    """
+    for thread in os.listdir(f"/proc/{pid}/task")[:_MAX_THREADS]:  # noqa: PTH208
+        number, *words = _read(f"/proc/{pid}/task/{thread}/syscall", 256).split()
+        if number == _PREAD:
+            fd, _, length, offset = (int(word, 16) for word in words[:4])
+            yield os.readlink(f"/proc/{pid}/fd/{fd}"), offset, length  # noqa: PTH115
 
 
 def executable(pid: int) -> str:

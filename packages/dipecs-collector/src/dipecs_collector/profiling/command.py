@@ -17,9 +17,10 @@ from dipecs_collector.linux import libc, procfs
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.profiling.footprint import MAX_PROCESSES, Footprint
 from dipecs_collector.profiling.layout import LayoutFinder
-from dipecs_collector.profiling.opens import OpenRecorder
+from dipecs_collector.profiling.trace import loaded_tracer
 from dipecs_spec.host.processes import ProcessId
 from dipecs_spec.profiles import LaunchObservation
+from dipecs_spec.protocols.sources import Unavailable
 
 MAX_COMMAND_SECS = 60.0
 #: How long what the command leaves behind is followed after it has stopped reading.
@@ -59,16 +60,21 @@ async def record_command(
     it cannot be started.
     """
     path_filter = PathFilter(exclude)
-    footprint = Footprint(path_filter)
     started_ms = now_ms()
     read_before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
     interrupted = False
     with (
         trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals,
         _adopting_orphans(),
-        OpenRecorder(path_filter) as opens,
+        Footprint(path_filter) as footprint,
     ):
-        tree = _Tree(footprint, opens)
+        try:
+            footprint.start_trace(footprint.enter_context(loaded_tracer()), os.geteuid())
+        except Unavailable:
+            footprint.start_watch()
+        if footprint.trace:
+            footprint.trace.add(os.getpid(), only_children=True)
+        tree = _Tree(footprint)
         root = os.posix_spawnp(  # noqa: ASYNC221 (a Popen could not be left running)
             command[0],
             list(command),
@@ -78,7 +84,6 @@ async def record_command(
         )
         program = os.path.realpath(shutil.which(command[0]) or command[0])
         tree.root, tree.executable = root, program
-        opens.pids.add(root)
 
         async def stop_on_signal() -> None:
             nonlocal interrupted
@@ -91,11 +96,9 @@ async def record_command(
 
         with trio.move_on_after(MAX_COMMAND_SECS):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(opens.follow)
                 nursery.start_soon(stop_on_signal)
                 await trio.to_thread.run_sync(tree.follow)
                 nursery.cancel_scope.cancel()
-        await opens.finish()
         status = tree.reap()
         read = 512 * (resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock - read_before)
         footprint.read_bytes = max(footprint.read_bytes or 0, read)
@@ -106,22 +109,23 @@ async def record_command(
             executable=None if path_filter.is_excluded(tree.executable or "") else tree.executable,
             files=(),
             read_bytes=None,
-            saw_every_open=opens.is_complete and not interrupted,
+            saw_every_open=bool(
+                footprint.trace and footprint.trace.is_complete() and not interrupted
+            ),
             layout=tree.finder.layout(path_filter),
         )
-        seen = await trio.to_thread.run_sync(footprint.observe, launch, [program, *opens.paths])
+        seen = await trio.to_thread.run_sync(footprint.observe, launch, [program])
     return RecordedCommand(seen, status, interrupted)
 
 
 class _Tree:
     """Follows the command's process tree, including orphans reparented to this process."""
 
-    def __init__(self, footprint: Footprint, opens: OpenRecorder) -> None:
+    def __init__(self, footprint: Footprint) -> None:
         self.root = 0
         self.executable: str | None = None
         self.finder = LayoutFinder(os.geteuid())
         self._footprint = footprint
-        self._opens = opens
         self._earlier_children = set(procfs.children(os.getpid()))
 
     def reap(self) -> int | None:
@@ -143,7 +147,6 @@ class _Tree:
             for pid in (children | orphans) - {process.pid for process in alive}:
                 with suppress(OSError):
                     status = procfs.status(pid)
-                    self._opens.pids.add(pid)
                     if not status.has_ended and len(alive) < MAX_PROCESSES:
                         alive.add(status.id)
             if not alive:
@@ -160,7 +163,7 @@ class _Tree:
             elif now > busy_at + QUIET_SECS:
                 return
             secs = max(min((now - began) / 50, 0.1), 0.001, time.thread_time() - cpu)
-            if not self._opens.is_complete:
+            if not self._footprint.trace:
                 self._footprint.catch_reads(alive, secs, sleep_ratio=2)
             elif alive:
                 time.sleep(secs)

@@ -1,89 +1,110 @@
 """Collect the files and pages that one launch uses. The methods block."""
 
-import functools
+import itertools
 import os
-import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import TypeAlias
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, suppress
 
 import attrs
 
-from dipecs_collector.files.path_filter import PathFilter, is_personal
+from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.linux import procfs
 from dipecs_collector.linux.procfs import PAGE, Mapping
+from dipecs_collector.profiling.folder_watch import FolderWatch
+from dipecs_collector.profiling.host_paths import HostPaths, Names
+from dipecs_collector.profiling.observation import MAX_FILES, Findings, observe
 from dipecs_collector.profiling.offsets import ReadOffsets
-from dipecs_collector.profiling.residency import ResidencyEstimator, cached_ranges
-from dipecs_spec.host.mounts import MountTable
+from dipecs_collector.profiling.order import FirstUses
+from dipecs_collector.profiling.trace import CHUNK_BYTES, Kind, Trace, Tracer
 from dipecs_spec.host.processes import ProcessId
-from dipecs_spec.host.ranges import from_flags, within
-from dipecs_spec.profiles import MAX_PROFILE_FILES, FileRanges, LaunchObservation
+from dipecs_spec.host.ranges import from_flags
+from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 
 MAX_PROCESSES = 256
-MAX_FILES = 2 * MAX_PROFILE_FILES
 
 _MAX_MAPPED_PAGES = 2 << 20
-_SETTINGS_FILE_BYTES = 1 << 20
-
-_Names: TypeAlias = Callable[[str], str | None]
-
-
-def _translation(ours: MountTable, mountinfo: bytes) -> _Names:
-    theirs = MountTable(mountinfo)
-
-    @functools.lru_cache(MAX_FILES)
-    def here(path: str) -> str | None:
-        if ours.holder(path) == theirs.holder(path):
-            return path
-        return next(ours.aliases(path, theirs), None)
-
-    return here
+#: Start times are known to a clock tick.
+_TICK_SECS = 0.02
 
 
-class Footprint:
-    """Accumulates samples of a launch's page tables and open files while its processes run."""
+class Footprint(ExitStack):
+    """Accumulates samples of a launch's page tables and open files while its processes run.
 
-    def __init__(self, path_filter: PathFilter) -> None:
+    After ``start_trace`` or ``start_watch`` it also hears of what is open too briefly for a
+    sample, until it is closed. ``known`` is what the app's earlier launches used.
+    """
+
+    def __init__(self, path_filter: PathFilter, known: LaunchProfile | None = None) -> None:
+        super().__init__()
         #: Grows whenever a sample finds that the launch has got further.
         self.progress = 0
         self.read_bytes: int | None = None
+        self.trace: Trace | None = None
+        self._watch: FolderWatch | None = None
         self._path_filter = path_filter
-        self._own_namespace = procfs.mount_namespace("self")
-        self._translation = functools.lru_cache(4)(
-            functools.partial(_translation, path_filter.mounts)
-        )
+        self._known = known or LaunchProfile()
+        self._host_paths = HostPaths(path_filter.mounts)
+        self._pids: set[int] = set()
+        self._left: set[int] = set()
         self._faults: dict[ProcessId, int] = {}
-        self._opened: set[str] = set()
+        self._copied_bytes = 0
+        self._opened: dict[str, None] = {}
+        self._overheard: dict[str, None] = {}
+        self._first_uses = FirstUses()
+        self._preads: set[tuple[str, int, int]] = set()
         self._offsets = ReadOffsets()
         # One byte for each page, in one number, so that adding a sample is a single OR.
         self._touched: dict[Mapping, int] = {}
         self._mapped_pages = 0
 
-    def sample(
-        self, processes: Iterable[ProcessId], with_pages: bool = True
-    ) -> tuple[set[ProcessId], set[int]]:
+    def start_trace(self, tracer: Tracer, uid: int) -> None:
+        with suppress(OSError):
+            self.trace = self.enter_context(tracer.trace(uid))
+
+    def start_watch(self) -> None:
+        with suppress(OSError):
+            self._watch = watch = FolderWatch(self._path_filter)
+            self.callback(watch.close)
+            folders = {*_folders(file.path for file in self._known.files), *self._known.folders}
+            watch.add(sorted(folders))
+            if self._known.launches == 1:  # the first launch could only be sampled
+                watch.add_siblings(folders)
+
+    def leave(self, pid: int) -> None:
+        """Note that a process has become another app."""
+        self._left.add(pid)
+        self._pids.discard(pid)
+        if self.trace:
+            self.trace.remove(pid)
+
+    def sample(self, processes: Iterable[ProcessId]) -> tuple[set[ProcessId], set[int]]:
         """Sample these processes, and return those still running and their children's pids."""
-        alive, children, read = set(), set(), None
+        alive, children, read, copied = set(), set(), None, 0
         for process in processes:
             with suppress(OSError):
                 status = procfs.status(process.pid)
                 if status.id != process or status.has_ended:
                     continue
                 alive.add(process)
+                if self.trace and process.pid not in self._pids:
+                    self.trace.add(process.pid)
+                self._pids.add(process.pid)
                 children.update(procfs.children(process.pid))
-                if with_pages:
-                    self._sample_process(process, status.minor_faults + status.major_faults)
+                self._sample_process(process, status.minor_faults + status.major_faults)
                 read = procfs.read_bytes(process.pid) + (read or 0)
+                copied += procfs.copied_bytes(process.pid)
+        self._copied_bytes = max(copied, self._copied_bytes)
         if read is not None and (self.read_bytes is None or read > self.read_bytes):
             self.progress += (read - (self.read_bytes or 0)) // PAGE
             self.read_bytes = read
+        self._take_watched_opens()
         return alive, children
 
     def _sample_process(self, process: ProcessId, faults: int) -> None:
-        pid = process.pid
-        here = self._names_of(pid)
+        pid, now = process.pid, time.monotonic()
+        here = self._host_paths.of_process(pid)
         self._note_open_files(pid, here)
         self._offsets.sample(process, here)
         if self._faults.get(process) == faults:
@@ -98,10 +119,15 @@ class Footprint:
                 if self._mapped_pages > _MAX_MAPPED_PAGES:
                     continue
                 self._mapped_pages += mapping.pages + 128  # and the entry itself
+                self._note_open(path, now)
             old = self._touched.get(mapping, 0)
             new = self._touched[mapping] = old | int.from_bytes(flags, "little")
             if new != old:
                 self.progress += new.bit_count() - old.bit_count()
+                added, page = (new ^ old).to_bytes(mapping.pages, "little"), 0
+                while (page := added.find(1, page)) >= 0:
+                    self._first_uses.note(path, offset := mapping.offset + page * PAGE, now)
+                    page += (CHUNK_BYTES - offset % CHUNK_BYTES) // PAGE
 
     def catch_reads(self, processes: Iterable[ProcessId], secs: float, sleep_ratio: float) -> None:
         """For some seconds, note the open files of each process that has just read from storage.
@@ -111,10 +137,10 @@ class Footprint:
         It sleeps ``sleep_ratio`` times as long as it works.
         """
         end = time.monotonic() + secs
-        watched: dict[int, _Names] = {}
+        watched: dict[int, Names] = {}
         for process in processes:
             with suppress(OSError):
-                watched[process.pid] = self._names_of(process.pid)
+                watched[process.pid] = self._host_paths.of_process(process.pid)
         read: dict[int, int] = {}
         while watched and time.monotonic() < end:
             began = time.thread_time()
@@ -123,77 +149,87 @@ class Footprint:
                     if read.get(pid) != (now := procfs.read_bytes(pid)):
                         read[pid] = now
                         self._note_open_files(pid, here)
+                        self._note_preads(pid, here)
                 except OSError:
                     del watched[pid]
             time.sleep(sleep_ratio * (time.thread_time() - began))
 
-    def _names_of(self, pid: int) -> _Names:
-        """Return a function that maps paths from the process's mount namespace to ours."""
-        if procfs.mount_namespace(pid) == self._own_namespace:
-            return str
-        return self._translation(procfs.mountinfo(pid))
-
-    def _note_open_files(self, pid: int, here: _Names) -> None:
+    def _note_open_files(self, pid: int, here: Names) -> None:
         for _, name in procfs.open_files(pid):
-            if (path := here(name)) and len(self._opened) < MAX_FILES:
-                self._opened.add(path)
+            if path := here(name):
+                self._note_open(path, time.monotonic())
 
-    def observe(self, launch: LaunchObservation, opened: Iterable[str]) -> LaunchObservation:
+    def _note_preads(self, pid: int, here: Names) -> None:
+        with suppress(OSError):
+            for name, offset, length in procfs.waiting_preads(pid):
+                if (path := here(name)) and len(self._preads) < MAX_FILES:
+                    self._preads.add((path, offset, length))
+                    self._first_uses.note(path, offset, time.monotonic())
+
+    def _note_open(self, path: str, now: float) -> None:
+        if path not in self._opened and len(self._opened) < MAX_FILES:
+            self._opened[path] = None
+            self._first_uses.note(path, 0, now)
+            if self._watch:
+                self._watch.add([*_folders([path]), path])
+
+    def _take_watched_opens(self) -> None:
+        for path in self._watch.opened(self._pids) if self._watch else ():
+            if path not in self._overheard and len(self._overheard) < MAX_FILES:
+                self._overheard[path] = None
+                self._first_uses.note(path, 0, time.monotonic())
+
+    def observe(self, launch: LaunchObservation, opened: Iterable[str] = ()) -> LaunchObservation:
         """Fill in the files. ``opened`` are further paths that the launch is known to have used."""
-        pages: defaultdict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
+        self._take_watched_opens()
+        mapped: defaultdict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
         for mapping, flags in self._touched.items():
-            pages[mapping.path, mapping.inode] += from_flags(
+            mapped[mapping.path, mapping.inode] += from_flags(
                 flags.to_bytes(mapping.pages, "little"), mapping.offset, PAGE
             )
-        paths = dict.fromkeys([*(path for path, _ in pages), *self._opened, *opened])
-        files, cached, copied, estimator = [], [], [], ResidencyEstimator()
-        for path in list(paths)[:MAX_FILES]:
-            with suppress(OSError), self._open(path) as (fd, status):
-                size = status.st_size
-                touched = within(pages.get((path, status.st_ino), ()), size)
-                was_written = status.st_mtime_ns > launch.started_ms * 1_000_000
-                if was_written and not touched and size > _SETTINGS_FILE_BYTES:
-                    continue  # its pages are cached because they are the app's output
-                if (resident := cached_ranges(fd, size)) is None:
-                    resident = estimator.guess(fd, size, touched)
-                file = FileRanges(
-                    path=path,
-                    size=size,
-                    mtime_ns=status.st_mtime_ns,
-                    inode=status.st_ino,
-                    elusive=not (touched or is_personal(path.rpartition("/")[0])),
-                    ranges=touched,
-                )
-                files.append(file)
-                cached.append(attrs.evolve(file, ranges=resident))
-                if read := within(self._offsets.ranges.get(path, ()), size):
-                    copied.append(attrs.evolve(file, ranges=read))
-        return attrs.evolve(
-            launch,
-            files=tuple(files),
-            cached=tuple(cached),
-            copied=tuple(copied),
-            read_bytes=self.read_bytes,
+        findings = Findings(
+            opened=dict.fromkeys(itertools.chain(opened, self._opened)),
+            overheard=self._overheard,
+            known={*(file.path for file in self._known.files), *self._known.folders},
+            mapped=mapped,
+            copied=self._offsets.ranges,
+            first_uses=self._first_uses,
         )
+        for path, offset, length in self._preads:
+            findings.preads.setdefault(path, []).append((offset, length))
+        if self.trace:
+            age = time.time() - launch.started_ms / 1000
+            self._add_trace(findings, self.trace, since=time.monotonic() - age - _TICK_SECS)
+        launch = attrs.evolve(
+            launch,
+            read_bytes=self.read_bytes,
+            copied_bytes=self._copied_bytes,
+            heard_opens=bool(self.trace or self._watch),
+        )
+        return observe(launch, findings, self._path_filter)
 
-    @contextmanager
-    def _open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
-        """Open a regular file on a local disk without following links, or raise ``OSError``."""
-        mount = self._path_filter.mounts.holder(path)
-        if not self._path_filter.allows(path) or (mount and not mount.is_disk):
-            raise PermissionError
-        handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-        try:
-            fd_path = f"/proc/self/fd/{handle}"
-            if os.readlink(fd_path) != path:  # noqa: PTH115
-                raise PermissionError
-            status = os.fstat(handle)
-            if not (stat.S_ISREG(status.st_mode) and status.st_size):
-                raise PermissionError
-            fd = os.open(fd_path, os.O_RDONLY | os.O_NONBLOCK)
-        finally:
-            os.close(handle)
-        try:
-            yield fd, status
-        finally:
-            os.close(fd)
+    def _add_trace(self, findings: Findings, trace: Trace, since: float) -> None:
+        findings.probes = []
+        early = trace.loaded_earlier(self._pids, since)
+        for use in sorted((*early, *trace.uses()), key=lambda use: use.time):
+            path = self._host_paths.of_use(use, findings.opened)
+            if not (path and self._left.isdisjoint(use.lineage)):
+                continue
+            if use.kind is Kind.PROBE:
+                findings.probes.append(path)
+            elif use.kind is Kind.FOLDER:
+                findings.listed.append(path)
+            elif use.chunks is None:
+                findings.opened[path] = None
+                findings.partly_traced.add(path)
+                self._first_uses.note(path, 0, use.time)
+            else:
+                findings.opened[path] = None
+                ranges = findings.traced.setdefault(path, [])
+                for when, more in use.chunks:
+                    ranges += more
+                    self._first_uses.note(path, more[0][0], when)
+
+
+def _folders(paths: Iterable[str]) -> Collection[str]:
+    return dict.fromkeys(map(os.path.dirname, paths))

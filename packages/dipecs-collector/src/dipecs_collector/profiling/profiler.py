@@ -1,34 +1,32 @@
 """Learn which files each launch reads during normal use, without ptrace or cache eviction."""
 
 import logging
-import time
+import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import attrs
 import trio
 
 from dipecs_collector.linux import procfs
 from dipecs_collector.processes.launches import SHORT_LIVED_SECS
 from dipecs_collector.processes.tracker import AppTracker
-from dipecs_collector.profiling.session import MAX_SECS, WARM_BYTES, ProfilingSession
+from dipecs_collector.profiling.session import MAX_SECS, Means, ProfilingSession
+from dipecs_collector.profiling.trace import Tracer, loaded_tracer
 from dipecs_spec.host.processes import AppProcess
-from dipecs_spec.profiles import LaunchObservation
+from dipecs_spec.profiles import FileOrigin, LaunchObservation, LaunchProfile
+from dipecs_spec.protocols.sources import Unavailable
 
 _log = logging.getLogger(__name__)
 
 #: Users whose launches are recorded at one time. Each other limit here is for one user.
 MAX_USERS = 32
 MAX_RECORDINGS = 6
-#: Concurrent sessions for unknown commands that may yet be short-lived, as in a build.
-MAX_SPECULATIVE = 2
-#: The CPU budget for commands that turn out short-lived: a share of a core, and a burst.
-WASTE_SHARE = 0.002
-WASTE_BURST_SECS = 0.3
-#: After this many warm launches in a row, only one in ``REFRESH_LAUNCHES`` is profiled in full.
-STABLE_LAUNCHES = 3
-REFRESH_LAUNCHES = 8
+#: After this many recorded launches, only one warm launch in ``REFRESH_LAUNCHES`` is recorded.
+STABLE_LAUNCHES = 2
+REFRESH_LAUNCHES = 32
 
 _MAX_WAITING = 64
 _MAX_UNREAD = 256
@@ -41,53 +39,34 @@ class _UserQuota:
     def __init__(self) -> None:
         self.sessions: dict[str, ProfilingSession] = {}
         self.waiting: set[ProfilingSession] = set()
-        #: For each app that has been recorded, its warm launches since the last cold one.
+        #: For each app, its warm launches since the last recorded one.
         self.warm_streaks: dict[str, int] = {}
         #: Apps of which a launch was reported without being recorded.
         self.announced: deque[str] = deque(maxlen=_REMEMBERED_APPS)
         # Reading a stuck process's maps blocks, so each user's threads are capped.
         self.threads = trio.CapacityLimiter(MAX_RECORDINGS)
-        self._waste_repaid_at = 0.0
 
     @property
     def is_idle(self) -> bool:
         return not (self.sessions or self.waiting or self.threads.borrowed_tokens)
 
-    def _is_speculative(self, session: ProfilingSession) -> bool:
-        is_known = session.has_entry or session.root.app in self.warm_streaks
-        return not is_known and session.age < SHORT_LIVED_SECS
-
-    def is_worth_starting(self, session: ProfilingSession) -> bool:
-        wasted_secs = (self._waste_repaid_at - time.monotonic()) * WASTE_SHARE
-        return not self._is_speculative(session) or (
-            wasted_secs < WASTE_BURST_SECS
-            and sum(map(self._is_speculative, self.sessions.values())) < MAX_SPECULATIVE
-        )
-
-    def begin(self, session: ProfilingSession, *, in_full: bool) -> bool:
-        app = session.root.app
-        earlier = self.sessions.get(app)
+    def begin(self, session: ProfilingSession) -> bool:
+        earlier = self.sessions.get(session.root.app)
         if earlier.alive if earlier else len(self.sessions) >= MAX_RECORDINGS:
             return False
-        streak = self.warm_streaks.get(app, 0)
-        session.counts_only = (
-            not in_full and streak >= STABLE_LAUNCHES and streak % REFRESH_LAUNCHES > 0
-        )
-        self.sessions[app] = session
+        self.sessions[session.root.app] = session
         return True
 
-    def end(self, session: ProfilingSession, seen: LaunchObservation | None) -> None:
-        app = session.root.app
-        if self.sessions.get(app) is session:
-            del self.sessions[app]
-        streak = self.warm_streaks.pop(app, 0)
-        if seen is None:
-            since = max(self._waste_repaid_at, time.monotonic())
-            self._waste_repaid_at = since + min(session.cpu_secs, 0.05) / WASTE_SHARE
-            return
-        self.warm_streaks[app] = streak + 1 if (seen.read_bytes or 0) < WARM_BYTES else 0
+    def end(self, session: ProfilingSession) -> None:
+        if self.sessions.get(session.root.app) is session:
+            del self.sessions[session.root.app]
+
+    def is_refresh_due(self, app: str) -> bool:
+        """Count a launch that need not be recorded, and say whether to record it all the same."""
+        streak = self.warm_streaks[app] = (self.warm_streaks.pop(app, 0) + 1) % REFRESH_LAUNCHES
         if len(self.warm_streaks) > _REMEMBERED_APPS:
             del self.warm_streaks[next(iter(self.warm_streaks))]
+        return not streak
 
     def enqueue(self, session: ProfilingSession) -> bool:
         if len(self.waiting) >= _MAX_WAITING:
@@ -102,7 +81,8 @@ class LaunchProfiler:
 
     The first launch of an app that is not recorded is reported as provisional, without files.
     Files under ``exclude`` are never part of an observation. A launch that ``was_warmed`` is
-    always recorded in full, since only that shows what it used of the warm-up.
+    always recorded, since only that shows what it used of the warm-up. Otherwise a warm launch of
+    an app that is well ``learned`` is not reported at all.
     """
 
     def __init__(
@@ -111,12 +91,17 @@ class LaunchProfiler:
         *,
         exclude: Sequence[Path] = (),
         was_warmed: Callable[[AppProcess], bool] = lambda root: False,
+        learned: Callable[[AppProcess], LaunchProfile | None] = lambda root: None,
+        use_ebpf: bool = True,
+        use_fanotify: bool = True,
     ) -> None:
         #: By uid, the launches that found no room or whose recording failed.
         self.unrecorded: Counter[int] = Counter()
         self._tracker = tracker
         self._results, self.observations = trio.open_memory_channel[LaunchObservation](_MAX_UNREAD)
-        self._exclude = exclude
+        self._means = Means(exclude=exclude, tracer=None, may_watch=use_fanotify)
+        self._use_ebpf = use_ebpf
+        self._learned = learned
         self._was_warmed = was_warmed
         self._quotas: dict[int, _UserQuota] = {}
 
@@ -128,24 +113,11 @@ class LaunchProfiler:
     def recording(self) -> bool:
         return bool(self._sessions)
 
-    def wants(self, pid: int) -> bool:
-        """Whether this process is part of a launch that is being recorded."""
-        sessions = self._sessions
-        if undecided := [each for each in sessions if pid not in each.pids]:
-            with suppress(OSError):
-                parent = procfs.status(pid).parent
-                for session in undecided:
-                    if session.pids.get(parent):
-                        session.consider([pid])
-        return any(each.pids.get(pid) for each in sessions)
-
-    def opened(self, pid: int, path: str) -> None:
-        for session in self._sessions:
-            if session.pids.get(pid):
-                session.opened(path)
-
     async def run(self) -> None:
-        with self._tracker.watch_launches() as launches:
+        with self._tracker.watch_launches() as launches, ExitStack() as stack:
+            if self._use_ebpf:
+                tracer = await trio.to_thread.run_sync(_load_tracer, stack)
+                self._means = attrs.evolve(self._means, tracer=tracer)
             async with trio.open_nursery() as nursery:
                 async for root in launches:
                     self._start(nursery, root)
@@ -157,8 +129,12 @@ class LaunchProfiler:
         if (quota := self._quota_of(root.uid)) is None:
             self.unrecorded[root.uid] += 1
             return
-        session = ProfilingSession(root, self._tracker, quota.threads)
-        if quota.is_worth_starting(session) and self._begin(quota, session):
+        known = None
+        with suppress(OSError):
+            known = self._learned(root)
+        session = ProfilingSession(root, known, self._tracker, quota.threads)
+        # An unknown command is recorded only once it has lasted.
+        if (session.has_entry or known) and quota.begin(session):
             nursery.start_soon(self._record, quota, session)
         elif quota.enqueue(session):
             nursery.start_soon(self._record_if_it_lasts, quota, session)
@@ -181,9 +157,6 @@ class LaunchProfiler:
             del self._quotas[idle]
         return self._quotas.setdefault(uid, quota or _UserQuota())
 
-    def _begin(self, quota: _UserQuota, session: ProfilingSession) -> bool:
-        return quota.begin(session, in_full=self._was_warmed(session.root))
-
     def _count_unrecorded(self, quota: _UserQuota, root: AppProcess) -> None:
         """Count a missed launch, unless another launch of the app is being profiled."""
         if root.app not in quota.sessions:
@@ -197,7 +170,7 @@ class LaunchProfiler:
         with _logging_errors(session):
             now = self._tracker.find(root.id.pid)
             has_lasted = now is not None and now.id == root.id
-            if has_lasted and self._begin(quota, session):
+            if has_lasted and quota.begin(session):
                 await self._record(quota, session)
                 return
             if has_lasted or was_crowded_out:
@@ -208,9 +181,11 @@ class LaunchProfiler:
         seen, has_failed = None, True
         try:
             with _logging_errors(session), trio.move_on_after(2 * MAX_SECS):
-                seen, has_failed = await session.run(self._exclude, self._publish_early), False
+                if await self._teaches_nothing(quota, session):
+                    return
+                seen, has_failed = await session.run(self._means, self._publish_early), False
         finally:
-            quota.end(session, seen)
+            quota.end(session)
         if has_failed:
             self.unrecorded[session.root.uid] += 1
         if seen and (seen.files or seen.read_bytes is not None):
@@ -218,6 +193,17 @@ class LaunchProfiler:
         else:
             with _logging_errors(session):
                 await self._publish_unrecorded(quota, session)
+
+    async def _teaches_nothing(self, quota: _UserQuota, session: ProfilingSession) -> bool:
+        known = session.known
+        return (
+            known is not None
+            and _is_stable(known)
+            and not self._was_warmed(session.root)
+            and not quota.is_refresh_due(session.root.app)
+            and await session.stays_warm()
+            and not await trio.to_thread.run_sync(_was_upgraded, known, limiter=quota.threads)
+        )
 
     async def _publish_unrecorded(self, quota: _UserQuota, session: ProfilingSession) -> None:
         """Report an unprofiled launch: the first, to prune the profile, or one after a warm-up."""
@@ -227,11 +213,38 @@ class LaunchProfiler:
             if is_first:
                 quota.announced.append(app)
             with trio.move_on_after(MAX_SECS):
-                self._publish(await session.describe_start(self._exclude))
+                self._publish(await session.describe_start(self._means.exclude))
 
     def _publish_early(self, seen: LaunchObservation) -> None:
         if seen.files:
             self._publish(seen)
+
+
+def _load_tracer(stack: ExitStack) -> Tracer | None:
+    try:
+        return stack.enter_context(loaded_tracer())
+    except Unavailable as why_not:
+        _log.debug("launches are sampled and not traced: %s", why_not)
+        return None
+
+
+def _is_stable(profile: LaunchProfile) -> bool:
+    """A profile of release 0.4.0 or of ``dipecs learn`` may hold documents to be pruned."""
+    return (
+        profile.launches >= STABLE_LAUNCHES
+        and any(file.first_use for file in profile.files)
+        and all(file.origin in (FileOrigin.APP, FileOrigin.PROGRAM) for file in profile.files)
+    )
+
+
+def _was_upgraded(profile: LaunchProfile) -> bool:
+    """An upgrade leaves the new files cached, so the next launch is warm and yet differs."""
+    for file in profile.files:
+        if file.path == profile.executable:
+            with suppress(OSError):
+                return os.lstat(file.path).st_mtime_ns != file.mtime_ns
+            return True
+    return False
 
 
 def _is_running(process: AppProcess) -> bool:

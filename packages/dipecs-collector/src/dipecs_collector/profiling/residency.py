@@ -63,6 +63,12 @@ class ResidencyEstimator:
         return within(merge(found), size)
 
 
+def seems_cached(fd: int, size: int) -> bool:
+    """A first look, which costs a cold file two reads where a guess costs 64."""
+    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
+    return any(_holds_cached_data(fd, random.randrange(size)) for _ in range(2))
+
+
 def _holds_cached_data(fd: int, offset: int) -> bool:
     """Whether the byte is cached: it is not in a hole, and reading it causes no disk I/O."""
     try:

@@ -7,15 +7,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+import attrs
 import trio
 
 from dipecs_collector.files.path_filter import PathFilter
+from dipecs_collector.linux import procfs
 from dipecs_collector.processes.launches import SHORT_LIVED_SECS
 from dipecs_collector.processes.tracker import AppTracker
-from dipecs_collector.profiling.footprint import MAX_FILES, MAX_PROCESSES, Footprint
+from dipecs_collector.profiling.footprint import MAX_PROCESSES, Footprint
 from dipecs_collector.profiling.layout import LayoutFinder
+from dipecs_collector.profiling.trace import Tracer
 from dipecs_spec.host.processes import AppProcess
-from dipecs_spec.profiles import LaunchObservation
+from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 
 T = TypeVar("T")
 
@@ -23,12 +26,12 @@ T = TypeVar("T")
 MIN_SECS = 6.0
 QUIET_SECS = 3.0
 MAX_SECS = 45.0
-#: Opens are reported a little after they happen.
-LINGER_SECS = 0.5
 #: A launch that has cost this much is sampled only every other second.
 MAX_CPU_SECS = 1.0
-#: A launch that reads less than this from storage was warm.
-WARM_BYTES = 1 << 20
+#: A launch is warm while it and DiPECS read less than this from storage, compressed or not.
+WARM_BYTES = 256 << 10
+#: The pauses between the checks of whether a launch is still warm.
+WARM_CHECK_SECS = (0.01, 0.04, 0.25, 2.0)
 #: A command that has run through this many helpers is a job, such as a build, and is ignored.
 JOB_HELPERS = 16
 
@@ -38,15 +41,28 @@ _SAMPLE_SLEEP_RATIO, _CATCH_SLEEP_RATIO = 5, 15
 _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
 
+@attrs.frozen(kw_only=True)
+class Means:
+    """What a recording leaves out, and how it may hear of opens."""
+
+    exclude: Sequence[Path]
+    tracer: Tracer | None
+    may_watch: bool
+
+
 class ProfilingSession:
-    """Samples one launch. With ``counts_only`` it skips files, unless the launch is cold."""
+    """Records one launch. ``known`` is the profile that the app has so far."""
 
     def __init__(
-        self, root: AppProcess, tracker: AppTracker, threads: trio.CapacityLimiter
+        self,
+        root: AppProcess,
+        known: LaunchProfile | None,
+        tracker: AppTracker,
+        threads: trio.CapacityLimiter,
     ) -> None:
         self.root = root
         self.has_entry = tracker.has_entry(root.id.pid)
-        self.counts_only = False
+        self.known = known
         self.cpu_secs = 0.0
         self.alive = {root.id}
         #: Every pid that was ever asked about, and whether it is part of the launch.
@@ -56,20 +72,15 @@ class ProfilingSession:
         self._executable = root.executable
         self._helpers: set[str] = set()
         self._finder = LayoutFinder(root.uid)
-        self._opened: set[str] = set()
         self._was_running = False
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - root.id.start_ticks / _TICKS_PER_SEC
         # An old process has only now become this app, by exec.
-        age = age if age < SHORT_LIVED_SECS else 0
+        age = age if age < 2 * SHORT_LIVED_SECS else 0
         self._began, self._started_ms = time.monotonic() - age, round((time.time() - age) * 1000)
 
     @property
     def age(self) -> float:
         return time.monotonic() - self._began
-
-    def opened(self, path: str) -> None:
-        if len(self._opened) < MAX_FILES:
-            self._opened.add(path)
 
     def consider(self, pids: Iterable[int]) -> None:
         """Add those of these pids that the tracker assigns to this launch's app."""
@@ -90,23 +101,56 @@ class ProfilingSession:
             self.pids[process.id.pid] = True
             self.alive.add(process.id)
 
+    async def stays_warm(self) -> bool:
+        """Watch the launch's first seconds, at next to no cost, until anything is read for it."""
+        pid, own_before = self.root.id.pid, procfs.own_read_bytes()
+        for secs in WARM_CHECK_SECS:
+            await trio.sleep(secs)
+            # What is read ahead of the launch is counted for this process.
+            if procfs.own_read_bytes() - own_before >= WARM_BYTES:
+                return False
+            if (read := await self._in_thread(_read_by_tree, pid)) is None or read >= WARM_BYTES:
+                return read is None
+        return True
+
     async def run(
-        self, exclude: Sequence[Path], report: Callable[[LaunchObservation], None]
+        self, means: Means, report: Callable[[LaunchObservation], None]
     ) -> LaunchObservation | None:
         """Pass provisional observations to ``report``, and return the final one, if any."""
-        path_filter = await self._in_thread(PathFilter, exclude)
-        footprint, inspected = Footprint(path_filter), None
+
+        def prepare() -> tuple[PathFilter, Footprint]:
+            self._finder.inspect(self.root.id.pid)  # a launch script soon execs
+            path_filter = PathFilter(means.exclude)
+            return path_filter, Footprint(path_filter, self.known)
+
+        path_filter, footprint = await self._in_thread(prepare)
+        try:
+            if means.tracer:
+                await self._in_thread(footprint.start_trace, means.tracer, self.root.uid)
+            if means.may_watch and not footprint.trace:
+                await self._in_thread(footprint.start_watch)
+            return await self._follow(path_filter, footprint, report)
+        finally:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(footprint.close)
+
+    async def _follow(
+        self,
+        path_filter: PathFilter,
+        footprint: Footprint,
+        report: Callable[[LaunchObservation], None],
+    ) -> LaunchObservation | None:
+        inspected = self._executable
         progress, busy_at, adopted_at, is_reported = 0, 0.0, 0.0, False
         while True:
-            self._follow_execs()
+            self._follow_execs(footprint)
             if inspected != self._executable:
                 inspected = self._executable
                 await self._in_thread(self._finder.inspect, self.root.id.pid)
             asked, read_bytes, cpu_secs = set(self.alive), footprint.read_bytes or 0, self.cpu_secs
-            alive, children = await self._in_thread(footprint.sample, asked, not self.counts_only)
+            alive, children = await self._in_thread(footprint.sample, asked)
             self.alive -= asked - alive
             self.consider(children)
-            self.counts_only &= (footprint.read_bytes or 0) < WARM_BYTES
             if not self.has_entry and sum(self.pids.values()) - len(self.alive) >= JOB_HELPERS:
                 return None
             age = self.age
@@ -118,25 +162,21 @@ class ProfilingSession:
             if not self.alive or age >= min(MAX_SECS, max(MIN_SECS, busy_at + QUIET_SECS)):
                 break
             secs = min(max(age / 6, 0.05, _SAMPLE_SLEEP_RATIO * (self.cpu_secs - cpu_secs)), 1)
-            if age >= SHORT_LIVED_SECS and not (is_reported or self.counts_only):
+            if age >= SHORT_LIVED_SECS and self.alive <= asked and not (is_reported or self.known):
                 is_reported = True
                 report(await self._observe(path_filter, footprint, provisional=True))
             if self.cpu_secs > MAX_CPU_SECS:
                 await self._pause(2)
-            elif not self._opened and (footprint.read_bytes or 0) > read_bytes:
+            elif not footprint.trace and (footprint.read_bytes or 0) > read_bytes:
                 await self._in_thread(
                     footprint.catch_reads, set(self.alive), secs, _CATCH_SLEEP_RATIO
                 )
             else:  # a new helper may not last
                 await self._pause(secs if self.alive <= asked else secs / 5)
 
-        if not self.alive:
-            # A short launch beside a running instance has only handed over, as `firefox URL` does.
-            if age < SHORT_LIVED_SECS and (self._was_running or not self.has_entry):
-                return None
-            if not self.counts_only:
-                report(await self._observe(path_filter, footprint, provisional=True))
-                await trio.sleep(LINGER_SECS)
+        # A short launch beside a running instance has only handed over, as `firefox URL` does.
+        if not self.alive and age < SHORT_LIVED_SECS and (self._was_running or not self.has_entry):
+            return None
         return await self._observe(path_filter, footprint, provisional=False)
 
     async def describe_start(self, exclude: Sequence[Path]) -> LaunchObservation:
@@ -150,9 +190,7 @@ class ProfilingSession:
         self, path_filter: PathFilter, footprint: Footprint, *, provisional: bool
     ) -> LaunchObservation:
         launch = await self._describe(path_filter, footprint.read_bytes, provisional=provisional)
-        if self.counts_only:
-            return launch
-        return await self._in_thread(footprint.observe, launch, list(self._opened))
+        return await self._in_thread(footprint.observe, launch)
 
     async def _describe(
         self, path_filter: PathFilter, read_bytes: int | None, *, provisional: bool
@@ -171,13 +209,14 @@ class ProfilingSession:
             layout=await self._in_thread(self._finder.layout, path_filter, list(self._helpers)),
         )
 
-    def _follow_execs(self) -> None:
+    def _follow_execs(self, footprint: Footprint) -> None:
         """Update the members after an exec: a wrapper starts the app, or a helper leaves it."""
         for member in list(self.alive):
             if process := self._tracker.find(member.pid):
                 if process.app != self.root.app:
                     self.alive.discard(member)
                     self.pids[member.pid] = False
+                    footprint.leave(member.pid)
                 elif member == self.root.id:
                     self._executable = process.executable or self._executable
                 elif process.executable and len(self._helpers) < MAX_PROCESSES:
@@ -213,3 +252,13 @@ class ProfilingSession:
         )
         self.cpu_secs += secs
         return result
+
+
+def _read_by_tree(root: int) -> int | None:
+    """What a process and its descendants have read from storage. None if it has ended."""
+    read, pids = None, [root]
+    for pid in pids:
+        with suppress(OSError):
+            read = procfs.read_bytes(pid) + (read or 0)
+            pids += procfs.children_of_thread(pid, pid)[: MAX_PROCESSES - len(pids)]
+    return read

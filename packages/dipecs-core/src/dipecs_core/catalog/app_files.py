@@ -127,6 +127,13 @@ class AppFiles:
         parts = [path[len(folder) :] for folder in self._own_folders(path)]
         return bool(parts) and not self._names_a_document(max(parts, key=len))
 
+    def includes_lookup(self, path: str) -> bool:
+        """The same for a probe, or a folder with a final slash. It may be a name the user typed."""
+        if any(document in _base_name(path) for document in self._documents):
+            return False
+        file = FileRanges(path=path, size=0, mtime_ns=0, ranges=())
+        return not _DOCUMENT.search(path) and self.includes(file)
+
     def _install_folders(self, program: str) -> Iterator[str]:
         """Yield what belongs to a program. Users also keep programs among their documents."""
         if package := _PACKAGE_FOLDER.match(program):

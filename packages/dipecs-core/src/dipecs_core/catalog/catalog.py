@@ -117,8 +117,13 @@ class Catalog:
 
     def possibly_private_paths(self, app: str) -> set[str]:
         """The paths in an app's profile that are not system files."""
-        files = (self._learned(app) or LaunchProfile()).files if self.has_learned(app) else ()
-        return {file.path for file in files if not is_system_file(file.path)}
+        profile = self._learned(app) if self.has_learned(app) else None
+        paths = (
+            (*(file.path for file in profile.files), *profile.folders, *profile.probes)
+            if profile
+            else ()
+        )
+        return set(filterfalse(is_system_file, paths))
 
     def exclude(self, folders: Sequence[str]) -> bool:
         """Replace the user's excluded folders and files, and purge them from profiles.

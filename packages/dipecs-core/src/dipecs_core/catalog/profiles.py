@@ -7,10 +7,12 @@ import attrs
 from dipecs_core.catalog.app_files import AppFiles
 from dipecs_spec.host.ranges import Ranges, first, intersect, merge, subtract, total, widen, within
 from dipecs_spec.profiles import (
+    LAST_RANK,
     MAX_ENTRY_POINTS,
     MAX_FILE_BYTES,
     MAX_PROFILE_BYTES,
     MAX_PROFILE_FILES,
+    MAX_PROFILE_LOOKUPS,
     FileOrigin,
     FileRanges,
     LaunchObservation,
@@ -26,6 +28,11 @@ _MAX_CREDIT = 12
 # A page fault reads about this far to each side, and the next launch never touches quite the
 # same pages as the last.
 _READAROUND_BYTES = 256 << 10
+#: What a compressing file system is taken to achieve.
+_COMPRESSION_RATIO = 4
+_SMALL_FILE_BYTES = 1 << 20
+#: A file that is first used before this rank may be closed again before the recording starts.
+_EARLY_RANK = LAST_RANK // 10
 
 
 def refine(
@@ -60,7 +67,34 @@ def refine(
     classified = (attrs.evolve(file, origin=origin(file)) for file in profile.files)
     files = _within_limits(file for file in classified if file.origin and not is_excluded(file))
     entry_points = dict.fromkeys((*seen.layout.entry_points, *old.entry_points))
-    return attrs.evolve(profile, files=files, entry_points=tuple(entry_points)[:MAX_ENTRY_POINTS])
+    profile = attrs.evolve(
+        profile, files=files, entry_points=tuple(entry_points)[:MAX_ENTRY_POINTS]
+    )
+    return _with_lookups(profile, old, seen, app_files) if seen.files else profile
+
+
+def _with_lookups(
+    profile: LaunchProfile, old: LaunchProfile, seen: LaunchObservation, app_files: AppFiles
+) -> LaunchProfile:
+    """Add this launch's folders and probes, and drop those that two launches in a row missed."""
+    missed = {*old.folders, *old.probes}.difference(seen.folders, seen.probes)
+    if seen.provisional or 2 * len(seen.files) < len(old.files):  # as with --version
+        dropped, unconfirmed = set(), missed.intersection(old.unconfirmed)
+    else:
+        dropped, unconfirmed = missed.intersection(old.unconfirmed), missed
+
+    def kept(paths: Iterable[str], end: str) -> tuple[str, ...]:
+        used = (path for path in dict.fromkeys(paths) if path not in dropped)
+        return tuple(path for path in used if app_files.includes_lookup(path + end))
+
+    folders = kept((*seen.folders, *old.folders), "/")[: MAX_PROFILE_LOOKUPS // 2]
+    probes = kept((*seen.probes, *old.probes), "")[: MAX_PROFILE_LOOKUPS - len(folders)]
+    return attrs.evolve(
+        profile,
+        folders=folders,
+        probes=probes,
+        unconfirmed=tuple(path for path in (*folders, *probes) if path in unconfirmed),
+    )
 
 
 def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
@@ -76,6 +110,17 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
     was_cold = _was_read_by(seen, cached)
     read = cached if was_cold else new if _was_read_by(seen, new) else {}
 
+    # Nor does it prove that an open file was read, if all the launch's read() calls fall short.
+    unproved = {
+        path: intersect(file.ranges, cached.get(path, ()))
+        for path, file in before.items()
+        if not used[path].ranges
+    }
+    if seen.copied_bytes is not None and sum(map(total, unproved.values())) > 2 * seen.copied_bytes:
+        copied = {file.path: file.ranges for file in seen.copied}
+        large = (path for path, part in unproved.items() if total(part) > _SMALL_FILE_BYTES)
+        cached |= {path: copied.get(path, ()) for path in large}
+
     launches = old.launches + (not seen.provisional)
     files = []
     for path, file in before.items():
@@ -84,6 +129,7 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
             file,
             ranges=merge(file.ranges + confirmed),
             unconfirmed=subtract(file.unconfirmed, confirmed),
+            first_use=_mean_ranks(file, used[path]),
         )
         files.append(file if seen.provisional else _credited(file, launches))
 
@@ -97,7 +143,9 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
         if seen.provisional:
             files.append(file)
             continue
-        is_easily_missed = file.elusive or (seen.unattended and file.origin is FileOrigin.TAUGHT)
+        is_early = not file.first_use or min(rank for _, rank in file.first_use) < _EARLY_RANK
+        is_elusive = file.elusive and (is_early or not seen.heard_opens)
+        is_easily_missed = is_elusive or (seen.unattended and file.origin is FileOrigin.TAUGHT)
         if is_easily_missed and not saw_all_files:
             penalty = int(launches % ROUND_LAUNCHES == 0)
         else:
@@ -110,7 +158,19 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
 
 
 def _was_read_by(seen: LaunchObservation, parts: Mapping[str, Ranges]) -> bool:
-    return 0 < sum(map(total, parts.values())) <= 2 * (seen.read_bytes or 0)
+    compressed = set(seen.compressed)
+    stored = (
+        total(part) / (_COMPRESSION_RATIO if path in compressed else 1)
+        for path, part in parts.items()
+    )
+    return 0 < sum(stored) <= 2 * (seen.read_bytes or 0)
+
+
+def _mean_ranks(old: FileRanges, used: FileRanges) -> tuple[tuple[int, int], ...]:
+    ranks = dict(old.first_use)
+    for offset, rank in used.first_use:
+        ranks[offset] = (rank + ranks.get(offset, rank)) // 2
+    return tuple(sorted(ranks.items()))
 
 
 def _is_unchanged(old: FileRanges, new: FileRanges) -> bool:

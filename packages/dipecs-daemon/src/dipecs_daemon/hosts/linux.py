@@ -167,6 +167,9 @@ class LinuxHost:
     def has_learned(self, app: str) -> bool:
         return self._catalog.has_learned(app)
 
+    def learned(self, app: str) -> LaunchProfile | None:
+        return self._catalog.profile(app) if self._catalog.has_learned(app) else None
+
     def was_warmed(self, app: str) -> bool:
         return self._payoff.has_open_warm_up(app)
 
@@ -242,7 +245,7 @@ class LinuxHost:
         possibly_private = self._catalog.possibly_private_paths(seen.app)
         profile = self._catalog.learn(seen)
         self._watch_entry_points()
-        if possibly_private - {file.path for file in profile.files}:
+        if possibly_private - self._catalog.possibly_private_paths(seen.app):
             self._scrub.request()
         from_disk = (seen.read_bytes or 0) + seen.read_ahead_bytes
         if from_disk >= RELEARNED_BYTES or profile.launches <= 1 or not seen.unattended:

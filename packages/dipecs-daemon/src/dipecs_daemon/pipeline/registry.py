@@ -137,6 +137,9 @@ class Pipelines:
             if self._nursery and host.has_learned(root.app):
                 self._nursery.start_soon(self.of(root.uid).read_ahead, root.app)
 
+    def learned(self, root: AppProcess) -> LaunchProfile | None:
+        return self._hosts[root.uid].learned(root.app) if root.uid in self._hosts else None
+
     def was_warmed(self, root: AppProcess) -> bool:
         return root.uid in self._hosts and self._hosts[root.uid].was_warmed(root.app)
 

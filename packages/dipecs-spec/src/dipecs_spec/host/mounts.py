@@ -89,11 +89,15 @@ class MountTable:
         """Translate ``path`` from another mount namespace, such as a Flatpak's, to this one."""
         there = theirs.holder(path)
         if there and (inner := _moved(path, there.point, there.root)):
-            for mount in self:
-                if mount.device == there.device:
-                    alias = _moved(inner, mount.root, mount.point)
-                    if alias and self.holder(alias) is mount:
-                        yield alias
+            yield from self.on_device(there.device, inner)
+
+    def on_device(self, device: str, inner: str) -> Iterator[str]:
+        """Where a path below a file system's root appears, through its narrowest mount first."""
+        mounts = (mount for mount in self if mount.device == device)
+        for mount in sorted(mounts, key=lambda mount: -len(mount.root)):
+            alias = _moved(inner, mount.root, mount.point)
+            if alias is not None and self.holder(alias) is mount:
+                yield alias or "/"
 
     def resolve(self, path: str, readlink: Callable[[str], str]) -> str | None:
         """Like ``realpath``, but None where that would step onto a network or FUSE mount."""
