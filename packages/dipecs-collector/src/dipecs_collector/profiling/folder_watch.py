@@ -30,7 +30,7 @@ _SHARED = re.compile(
 )
 
 
-def is_shared(folder: str) -> bool:
+def _is_shared(folder: str) -> bool:
     """Whether all programs open files here, so that an open says nothing of one app."""
     return bool(_SHARED.fullmatch(folder.rstrip("/")))
 
@@ -39,15 +39,17 @@ class FolderWatch:
     """Marks hold no mount busy. Raises ``OSError`` without fanotify, as for a user before 5.13.
 
     A plain user is told only whether an open was this process's own, so what other programs open
-    in these folders meanwhile is reported too. The methods block.
+    in these folders meanwhile is reported too. In a shared folder, such as /etc, only ``known``
+    paths are. The methods block.
     """
 
-    def __init__(self, path_filter: PathFilter) -> None:
+    def __init__(self, path_filter: PathFilter, known: Container[str]) -> None:
         try:
             self._fd = libc.call("fanotify_init", _FLAGS, os.O_RDONLY)
         except AttributeError:  # Android's libc
             raise OSError("no fanotify") from None
         self._path_filter = path_filter
+        self._known = known
         self._tried: set[str] = set()
         self._folders: dict[tuple[int, bytes], str] = {}
 
@@ -56,7 +58,7 @@ class FolderWatch:
 
     def add(self, folders: Iterable[str]) -> None:
         for folder in folders:
-            if folder not in self._tried and len(self._tried) < MAX_FOLDERS:
+            if folder not in self._tried and len(self._folders) < MAX_FOLDERS:
                 self._tried.add(folder)
                 mount = self._path_filter.mounts.holder(folder)
                 if mount and mount.is_disk and self._path_filter.allows(folder):
@@ -68,7 +70,7 @@ class FolderWatch:
         for parent, count in Counter(map(os.path.dirname, folders)).items():
             if (
                 count >= _MANY_SIBLINGS
-                and not is_shared(parent)
+                and not _is_shared(parent)
                 and self._path_filter.allows(parent)
             ):
                 with suppress(OSError), os.scandir(parent) as entries:
@@ -101,5 +103,7 @@ class FolderWatch:
                     folder = self._folders.get((fsid, rest[:handle_bytes]))
                     if folder and (pid in pids if pid else hides_pids):
                         name = os.fsdecode(rest[handle_bytes:].partition(b"\0")[0])
-                        paths.append(folder if name == "." else f"{folder.rstrip('/')}/{name}")
+                        path = folder if name == "." else f"{folder.rstrip('/')}/{name}"
+                        if path in self._known or not _is_shared(folder):
+                            paths.append(path)
         return paths

@@ -45,6 +45,7 @@ class Footprint(ExitStack):
         self._watch: FolderWatch | None = None
         self._path_filter = path_filter
         self._known = known or LaunchProfile()
+        self._known_paths = {*(file.path for file in self._known.files), *self._known.folders}
         self._host_paths = HostPaths(path_filter.mounts)
         self._pids: set[int] = set()
         self._left: set[int] = set()
@@ -65,7 +66,7 @@ class Footprint(ExitStack):
 
     def start_watch(self) -> None:
         with suppress(OSError):
-            self._watch = watch = FolderWatch(self._path_filter)
+            self._watch = watch = FolderWatch(self._path_filter, self._known_paths)
             self.callback(watch.close)
             folders = {*_folders(file.path for file in self._known.files), *self._known.folders}
             watch.add(sorted(folders))
@@ -190,7 +191,7 @@ class Footprint(ExitStack):
         findings = Findings(
             opened=dict.fromkeys(itertools.chain(opened, self._opened)),
             overheard=self._overheard,
-            known={*(file.path for file in self._known.files), *self._known.folders},
+            known=self._known_paths,
             mapped=mapped,
             copied=self._offsets.ranges,
             first_uses=self._first_uses,

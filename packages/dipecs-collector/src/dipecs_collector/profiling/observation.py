@@ -11,7 +11,6 @@ from typing import TypeAlias
 import attrs
 
 from dipecs_collector.files.path_filter import PathFilter, is_personal
-from dipecs_collector.profiling.folder_watch import is_shared
 from dipecs_collector.profiling.lookups import few_entries, implied_probes, real_probes
 from dipecs_collector.profiling.order import FirstUses
 from dipecs_collector.profiling.residency import ResidencyEstimator, cached_ranges, seems_cached
@@ -66,8 +65,7 @@ def observe(
     for path in itertools.islice(findings.opened, MAX_FILES):
         inspector.add(path, is_certain=True)
     for path in findings.overheard:
-        if path in findings.known or not (is_shared(path) or is_shared(path.rpartition("/")[0])):
-            inspector.add(path, is_certain=path in findings.known)
+        inspector.add(path, is_certain=path in findings.known)
     if findings.probes is None and inspector.unexplained_bytes > _SMALL_FILE_BYTES:
         for path in _files_beside(launch.layout, inspector.unexplained_bytes // 4, path_filter):
             inspector.add(path, is_certain=False)
