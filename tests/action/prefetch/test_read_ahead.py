@@ -175,7 +175,7 @@ def test_with_little_memory_it_stays_just_ahead_of_the_app(tmp_path, either_disk
         await until(lambda: cached_bytes(file) >= 8 * MIB)
         await trio.sleep(0.3)
         assert cached_bytes(file) < 12 * MIB
-        app.use(file, 4)
+        app.use(file, 6)
         await until(lambda: cached_bytes(file) >= 12 * MIB)
 
     with App(profile_of(file), available_bytes=16 * MIB) as app:

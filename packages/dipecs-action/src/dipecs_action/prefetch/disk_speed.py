@@ -82,10 +82,10 @@ class DiskTimer:
     def __init__(self, mount: Mount | None, sysfs: Path = Path("/sys")) -> None:
         self._stat = mount and whole_disk(mount, sysfs) / "stat"
         self._speed = guess_speed(mount, sysfs)
-        self._began = _blocked_secs(), self._moved_bytes()
+        self._began = blocked_secs(), self._moved_bytes()
 
     def secs(self, read_bytes: int) -> float:
-        blocked, moved = _blocked_secs() - self._began[0], self._moved_bytes() - self._began[1]
+        blocked, moved = blocked_secs() - self._began[0], self._moved_bytes() - self._began[1]
         own_share = read_bytes / max(moved, read_bytes, 1)
         # At idle priority a few small reads by others can hold ours up for long. So no more counts
         # than this kind of disk needs to read as much in one run.
@@ -99,7 +99,7 @@ class DiskTimer:
         return 0
 
 
-def _blocked_secs() -> float:
+def blocked_secs() -> float:
     """A clock that advances only while this thread is blocked: not running or runnable."""
     queued_ns = 0
     with suppress(OSError):
@@ -116,7 +116,8 @@ class Disks:
 
     def head(self, mount: Mount | None) -> threading.Lock:
         """Held for a sweep, as two at once would make a rotating disk seek between them."""
-        return self._heads.setdefault(mount and whole_disk(mount, Path("/sys")), threading.Lock())
+        device = whole_disk(mount, Path("/sys")) if mount else None
+        return self._heads.setdefault(device, threading.Lock())
 
     def speed(self, mount: Mount | None) -> DiskSpeed:
         source = mount.source if mount else ""

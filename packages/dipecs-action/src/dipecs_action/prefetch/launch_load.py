@@ -6,12 +6,12 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain, repeat
+from itertools import chain
 
 from dipecs_action.linux.page_cache import disk_address
 from dipecs_action.linux.thread_settings import highest_io_priority
 from dipecs_action.linux.user_files import UserFiles
-from dipecs_action.prefetch.disk_speed import Disks
+from dipecs_action.prefetch.disk_speed import Disks, blocked_secs, guess_speed
 from dipecs_action.prefetch.loader import still_wanted
 from dipecs_action.prefetch.lookups import Lookup, lookups
 from dipecs_action.prefetch.read_queue import Piece, ReadQueue, cut
@@ -20,7 +20,7 @@ from dipecs_spec.host.ranges import Ranges, first, intersect, merge, subtract, t
 from dipecs_spec.profiles import MAX_PROFILE_BYTES, FileRanges, LaunchProfile, in_order_of_use
 
 #: The app works through the first sweep's bytes while the second is planned.
-FIRST_SWEEP_BYTES = 32 << 20
+FIRST_SWEEP_BYTES = 24 << 20
 _SWEEP_BYTES = 256 << 20  # another app's sweep waits for no more than this
 # A read by the app costs two seeks, and waits for what is in flight. So a deep queue lets few in.
 _SWEEP_DEPTH_BYTES = 16 << 20
@@ -63,36 +63,41 @@ class LaunchLoad:
     def saved_secs(self) -> float:
         """How long the app would have waited for what was read, less the time that this took."""
         speed = self._disks.speed(self._disk)
-        if not speed.is_measured:  # the guess may be far off
+        if not speed.is_measured:  # the guess may be far too slow
             return 0
-        return max(0, sum(map(speed.launch_secs, self._lengths[:])) - self._secs)
+        # So may a measurement on a busy machine.
+        speeds, lengths = (speed, guess_speed(self._disk)), self._lengths.copy()
+        return max(0, min(sum(map(each.launch_secs, lengths)) for each in speeds) - self._secs)
 
     def run(self, uid: int) -> None:
         with highest_io_priority(), UserFiles(uid).assumed() as files:
             largest = max(self._profile.files, key=lambda file: total(file.ranges))
             self._disk = files.mounts.holder(largest.path)
             parts = deque(in_order_of_use(self._profile))
+            pending, size = lookups(self._profile), FIRST_SWEEP_BYTES
             with ThreadPoolExecutor(_LOOKUP_THREADS) as pool:
-                if self._disks.speed(self._disk).rotates:
-                    self._sweep(parts, files, pool)
-                elif self._wait_for_room():
-                    pool.submit(self._look_up, lookups(self._profile), files)
+                # One sweep shows whether a disk that claims to rotate is slow at all.
+                while parts and self._disks.speed(self._disk).rotates and self._wait_for_room():
+                    stage = _take(parts, min(size, self._stage_bytes))
+                    if size == FIRST_SWEEP_BYTES and parts:
+                        self._sweep(stage, [], files, pool)
+                    else:
+                        self._sweep(stage, pending, files, pool)
+                        pending = []
+                    size = _SWEEP_BYTES
+                if parts and self._wait_for_room():
+                    pool.submit(self._look_up, pending, files)
                     self._read(self._pieces(parts, files), files)
 
-    def _sweep(self, parts: deque[_Part], files: UserFiles, pool: Executor) -> None:
-        """Read each stage's folders and inodes, and then its data in disk order."""
-        pending = lookups(self._profile)
-        for size in chain([FIRST_SWEEP_BYTES], repeat(_SWEEP_BYTES)):
-            if not (parts and self._wait_for_room()):
-                break
-            stage = _take(parts, min(size, self._stage_bytes))
-            # The first sweep does not wait for what the whole launch looks up.
-            now, pending = (pending, []) if size == _SWEEP_BYTES or not parts else ([], pending)
-            with self._disks.head(self._disk):
-                began = time.monotonic()
-                pieces = self._plan(stage, now, files, pool)
-                self._secs += time.monotonic() - began
-            self._read(pieces, files, rotates=True)
+    def _sweep(
+        self, stage: list[_Part], pending: list[Lookup], files: UserFiles, pool: Executor
+    ) -> None:
+        """Read the folders and inodes, and then the data in disk order."""
+        with self._disks.head(self._disk):
+            began = time.monotonic()
+            pieces = self._plan(stage, pending, files, pool)
+            self._secs += time.monotonic() - began
+        self._read(pieces, files, rotates=True)
 
     def _plan(
         self, stage: list[_Part], pending: list[Lookup], files: UserFiles, pool: Executor
@@ -139,18 +144,18 @@ class LaunchLoad:
         piece = next(ahead, None)
         while piece and self._wait_for_room():
             with head, ReadQueue(files, depth, self._note) as queue:
-                began, before = time.monotonic(), self.read_bytes
+                began, blocked, before = time.monotonic(), blocked_secs(), self.read_bytes
                 while piece and self.read_bytes < self._allowed_bytes and not self._is_stopped:
                     queue.submit(piece)
                     piece = next(ahead, None)
                 queue.drain()
-                secs = time.monotonic() - began
-            self._secs += secs
+            self._secs += time.monotonic() - began
+            secs = blocked_secs() - blocked
             self._disks.measured(self._disk, self.read_bytes - before, queue.seeks, secs)
 
     def _wait_for_room(self) -> bool:
         """Wait until a run of reads is allowed, as single ones would seek. False once stopped."""
-        run_bytes = min(_RUN_BYTES, self._stage_bytes)
+        run_bytes = min(_RUN_BYTES, self._stage_bytes // 2)
         with self._changed:
             self.is_waiting = True
             self._changed.wait_for(

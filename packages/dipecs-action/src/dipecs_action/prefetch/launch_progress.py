@@ -1,6 +1,7 @@
 """How far a starting app has come, by the counters of its processes."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import attrs
 
@@ -56,6 +57,15 @@ class LaunchProgress:
             has_older_instance=len(own) < len(processes),
         )
         return self.latest
+
+    def is_asleep(self) -> bool:
+        """Whether none of its threads runs or waits for the disk."""
+        for process in self._counts:
+            with suppress(OSError):  # it has ended
+                for thread in Path(f"/proc/{process.pid}/task").iterdir():
+                    if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith((b"R", b"D")):
+                        return False
+        return True
 
 
 def _counts(pid: int) -> tuple[int, ...]:

@@ -17,13 +17,14 @@ from dipecs_spec.profiles import MAX_PROFILE_BYTES, LaunchProfile
 from dipecs_spec.protocols.catalog import Resolver
 
 #: This much is read before the app has shown that it uses any of it.
-FIRST_BYTES = 32 << 20
-#: For each byte that the app uses, this many more may be read.
-LEAD = 16
+FIRST_BYTES = 40 << 20
+#: For each byte that the app uses, this many more may be read. It is many, because an app that
+#: waits behind a sweep cannot use much.
+LEAD = 64
 #: Beside a running instance, a start counts as a launch once it has read this much itself.
 HAND_OVER_BYTES = 4 << 20
 #: An app that has used nothing more for this long has finished starting.
-IDLE_SECS = 1.5
+IDLE_SECS = 1
 _POLL_SECS = 0.05
 
 
@@ -94,9 +95,11 @@ async def _pace(
     active_at = trio.current_time()
     while True:
         earlier, progress = launch.latest, launch.measure()
-        if progress != earlier or not (load.is_waiting or finished.is_set()):
+        if progress != earlier:
             active_at = trio.current_time()
         is_idle = trio.current_time() - active_at > IDLE_SECS
+        if is_idle and not (load.is_waiting or finished.is_set() or launch.is_asleep()):
+            active_at, is_idle = trio.current_time(), False  # it may be waiting for our reads
         if finished.is_set() and (
             is_idle or progress.has_ended or _used_share(load, progress) == 1
         ):
