@@ -46,25 +46,21 @@ class Version:
     def __init__(self, source: Path) -> None:
         #: One validation thread, so that restarts cannot pile up threads that hang.
         self.checker = trio.CapacityLimiter(1)
-        self._resources = contextlib.ExitStack()
         try:
-            copy = self._resources.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX))
-            self._resources.enter_context(_locked(Path(copy), fcntl.LOCK_SH))
-            self.folder = Path(copy, source.name)
-            link, source = source.absolute(), source.resolve()
-            _check_safe(source, link)
-            ignored = shutil.ignore_patterns(".git", "__pycache__")
-            shutil.copytree(source, self.folder, symlinks=True, ignore=ignored)
-            self.manifest = read_manifest(self.folder)
-            self.schema = read_schema(self.folder, self.manifest)
-        except BaseException as error:
-            self.close()
-            if isinstance(error, OSError):
-                raise PluginError(f"its folder cannot be copied: {error.strerror}") from None
-            raise
-
-    def close(self) -> None:
-        self._resources.close()
+            with contextlib.ExitStack() as stack:
+                copy = stack.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX))
+                stack.enter_context(_locked(Path(copy), fcntl.LOCK_SH))
+                self.folder = Path(copy, source.name)
+                link, source = source.absolute(), source.resolve()
+                _check_safe(source, link)
+                ignored = shutil.ignore_patterns(".git", "__pycache__")
+                shutil.copytree(source, self.folder, symlinks=True, ignore=ignored)
+                self.manifest = read_manifest(self.folder)
+                self.schema = read_schema(self.folder, self.manifest)
+                #: Deletes the copy.
+                self.close = stack.pop_all().close
+        except OSError as error:
+            raise PluginError(f"its folder cannot be copied: {error.strerror}") from None
 
 
 def remove_abandoned() -> None:
