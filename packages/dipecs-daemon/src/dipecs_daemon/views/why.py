@@ -102,11 +102,6 @@ def skip_sentences(record: DecisionRecord, app: str | None) -> Iterator[str]:
         yield f"Did not {verb_phrase(group, 'or')}: {SKIP_REASONS[group[0].reason]}{detail}."
 
 
-def _prediction_phrase(prediction: Prediction) -> str:
-    reasons = f" ({', '.join(prediction.reasons)})" if prediction.reasons else ""
-    return f"{prediction.app} {percent(prediction.probability)}{reasons}"
-
-
 def _is_about(target: str | None, app: str | None) -> bool:
     return target is not None and app in (None, target)
 
@@ -158,13 +153,12 @@ def _routes(batch: IntentBatch) -> Iterator[str]:
 
 def _candidates(forecast: tuple[Prediction, ...], app: str | None) -> str:
     """List the likely next apps, with reasons for ``app`` or else for the likeliest."""
-    phrases = [
-        _prediction_phrase(each)
-        if each.app == (app or forecast[0].app)
-        else f"{each.app} {percent(each.probability)}"
-        for rank, each in enumerate(forecast)
-        if rank < _MAX_CANDIDATES or each.app == app
-    ]
+    phrases = []
+    for rank, each in enumerate(forecast):
+        if rank < _MAX_CANDIDATES or each.app == app:
+            has_reasons = each.reasons and each.app == (app or forecast[0].app)
+            reasons = f" ({', '.join(each.reasons)})" if has_reasons else ""
+            phrases.append(f"{each.app} {percent(each.probability)}{reasons}")
     return f"Likely next: {', '.join(phrases)}."
 
 
