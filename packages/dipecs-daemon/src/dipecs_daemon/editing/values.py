@@ -13,7 +13,7 @@ from dipecs_daemon.config.schema import Config, config_keys
 from dipecs_daemon.config.spelling import key_name, match_choice, nearest_key
 from dipecs_daemon.config.toml_text import parse_toml
 from dipecs_daemon.editing.folders import full_path, split_folders
-from dipecs_spec import FormatError, structure
+from dipecs_spec import FormatError, parse_json, structure, to_json
 
 #: A string, number, boolean or list of strings. None for a key that is not set.
 Value: TypeAlias = Any
@@ -26,21 +26,14 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 def values_of(config: Config) -> dict[str, Value]:
+    """Map each dotted key to its value as plain data."""
     values = {}
     for key in KEYS:
         value: object = config
         for name in key.split("."):
             value = getattr(value, name, None)
-        values[key] = _plain(value)
+        values[key] = parse_json(to_json(value))
     return values
-
-
-def _plain(value: object) -> Value:
-    if isinstance(value, frozenset):
-        return sorted(map(_plain, value))
-    if isinstance(value, tuple):
-        return list(map(_plain, value))
-    return value.value if isinstance(value, Enum) else value
 
 
 def as_toml(value: Value) -> str:
