@@ -12,7 +12,7 @@ from dipecs_daemon.ask.conversation import MAX_REQUEST_CHARS, Proposal, propose
 from dipecs_daemon.cli.config import with_editor
 from dipecs_daemon.cli.llm_client import llm_client, llm_settings
 from dipecs_daemon.cli.output import show
-from dipecs_daemon.editing.app_names import AppNames
+from dipecs_daemon.editing.app_names import find_app
 from dipecs_daemon.editing.editor import Editor, Outcome
 from dipecs_daemon.editing.summary import outcome_lines, summary
 from dipecs_daemon.errors import BadInput, Failure
@@ -61,7 +61,7 @@ def _proposal(editor: Editor, request: str) -> Proposal:
     text = editor.read() or ""
     client = llm_client(editor.load())
     try:
-        return trio.run(propose, client, request, text, AppNames(editor).find)
+        return trio.run(propose, client, request, text, lambda name: find_app(editor, name))
     except LlmError as error:
         raise Failure(f"nothing was changed, since the model failed: {error.explained}") from None
     except FormatError as error:

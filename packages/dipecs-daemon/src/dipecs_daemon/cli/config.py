@@ -99,9 +99,9 @@ def check(editor: Editor, as_json: bool, syntax_only: bool) -> None:
 
 def _app_ids(editor: Editor, key: str, names: Any) -> list[str]:
     """Resolve names to ids. One that matches nothing stays, as the app may be installed later."""
-    from dipecs_daemon.editing.app_names import AppNames  # loads every layer
+    from dipecs_daemon.editing.app_names import find_app  # loads every layer
 
-    ids = {name: AppNames(editor).find(name) for name in names}
+    ids = {name: find_app(editor, name) for name in names}
     for name, app in ids.items():
         if app is None:
             warn(f"{key} has {name}, which names no single installed or known app")

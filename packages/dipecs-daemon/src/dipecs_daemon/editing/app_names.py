@@ -10,20 +10,14 @@ from dipecs_daemon.errors import BadInput
 from dipecs_daemon.offline import perform_offline
 
 
-class AppNames:
-    def __init__(self, editor: Editor) -> None:
-        self._editor = editor
-
-    def find(self, name: str) -> str | None:
-        """Return the app's id, or None unless exactly one installed or known app matches."""
-        request = Resolve(app=name)
-        try:
-            resolved = self._editor.call(request)
-            if resolved is None:
-                # In a thread, since the caller may be inside ``trio.run`` already.
-                with ThreadPoolExecutor(1) as pool:
-                    paths = self._editor.paths
-                    resolved = pool.submit(perform_offline, paths, Config(), request).result()
-        except (BadInput, ControlError, OSError):
-            return None
-        return resolved.app if resolved.is_known else None
+def find_app(editor: Editor, name: str) -> str | None:
+    """Return the app's id, or None unless exactly one installed or known app matches."""
+    request = Resolve(app=name)
+    try:
+        if (resolved := editor.call(request)) is None:
+            # In a thread, since the caller may be inside ``trio.run`` already.
+            with ThreadPoolExecutor(1) as pool:
+                resolved = pool.submit(perform_offline, editor.paths, Config(), request).result()
+    except (BadInput, ControlError, OSError):
+        return None
+    return resolved.app if resolved.is_known else None
