@@ -4,12 +4,12 @@ import contextlib
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
 
 from dipecs_daemon.editing.storage import read_text, replace_text
+from dipecs_daemon.lifecycle.lock import locked_folder
 from dipecs_daemon.paths import DaemonPaths
 
 MAX_SNAPSHOTS = 20
@@ -34,17 +34,11 @@ class Snapshots:
             for file in self._files()
         ]
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> contextlib.AbstractContextManager[int]:
         """Lock out other edits. The folder is private, so no other user can hold the lock."""
         self._paths.create()
         self._folder.mkdir(0o700, exist_ok=True)
-        descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+        return locked_folder(self._folder, fcntl.LOCK_EX)
 
     def save(self, text: str) -> int:
         number = max((int(file.stem) for file in self._files()), default=0) + 1

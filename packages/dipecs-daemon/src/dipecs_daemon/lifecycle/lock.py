@@ -40,6 +40,17 @@ def instance_lock(state_dir: Path) -> Iterator[None]:
         os.close(lock)
 
 
+@contextlib.contextmanager
+def locked_folder(folder: Path, how: int) -> Iterator[int]:
+    """Hold a flock on the folder, which also keeps systemd-tmpfiles from deleting it."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, how)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def is_locked(state_dir: Path) -> bool:
     """Whether a daemon is using this folder."""
     return any(map(_holder, filter(None, (state_dir, fallback_folder(state_dir)))))

@@ -6,12 +6,12 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 import trio
 
+from dipecs_daemon.lifecycle.lock import locked_folder
 from dipecs_daemon.plugins.manifest import PluginError, read_manifest, read_schema
 
 MAX_FILES = 1000
@@ -49,7 +49,7 @@ class Version:
         try:
             with contextlib.ExitStack() as stack:
                 copy = stack.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX))
-                stack.enter_context(_locked(Path(copy), fcntl.LOCK_SH))
+                stack.enter_context(locked_folder(Path(copy), fcntl.LOCK_SH))
                 self.folder = Path(copy, source.name)
                 link, source = source.absolute(), source.resolve()
                 _check_safe(source, link)
@@ -66,20 +66,9 @@ class Version:
 def remove_abandoned() -> None:
     """Delete copies left by a killed daemon, but not empty ones, which may be brand new."""
     for copy in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with contextlib.suppress(OSError), _locked(copy, fcntl.LOCK_EX | fcntl.LOCK_NB) as folder:
-            if os.fstat(folder).st_uid == os.geteuid() and os.listdir(folder):  # noqa: PTH208
+        with contextlib.suppress(OSError), locked_folder(copy, fcntl.LOCK_EX | fcntl.LOCK_NB) as fd:
+            if os.fstat(fd).st_uid == os.geteuid() and os.listdir(fd):  # noqa: PTH208
                 shutil.rmtree(copy)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path, how: int) -> Iterator[int]:
-    """Hold a flock on the folder, which also keeps systemd-tmpfiles from deleting it."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(descriptor, how)
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _check_safe(folder: Path, link: Path) -> None:
