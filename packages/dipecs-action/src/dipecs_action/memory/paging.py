@@ -84,7 +84,7 @@ def _mappings(process: ProcessHandle) -> list[_Mapping]:
 
 
 @contextmanager
-def _adviser(
+def _process_madvise(
     process: ProcessHandle, uid: int, advice: Advice
 ) -> Iterator[Callable[[int, int], None]]:
     pidfd = _pidfd_open(process.pid)
@@ -147,7 +147,7 @@ def page_out(process: ProcessHandle, uid: int, limit: int, *, swap: bool) -> int
     work = [(each, size) for each, size in work if size]
     work.sort(key=lambda item: (item[0].anonymous > 0, 4 * item[0].referenced // item[1]))
     before = reclaimable(process.check(uid), swap=swap)
-    with _adviser(process, uid, Advice.PAGEOUT) as advise:
+    with _process_madvise(process, uid, Advice.PAGEOUT) as advise:
         return _walk(
             advise, work, limit, lambda: before - reclaimable(process.check(uid), swap=swap)
         )
@@ -156,7 +156,7 @@ def page_out(process: ProcessHandle, uid: int, limit: int, *, swap: bool) -> int
 def cool(process: ProcessHandle, uid: int) -> int:
     """Mark its pages for early reclaim with ``MADV_COLD``. Returns the bytes so marked."""
     mappings = _mappings(process)
-    with _adviser(process, uid, Advice.COLD) as advise:
+    with _process_madvise(process, uid, Advice.COLD) as advise:
         for mapping in mappings:
             if mapping.clean or mapping.dirty:
                 for start in range(mapping.start, mapping.end, 1 << 30):
@@ -174,7 +174,7 @@ def page_in(process: ProcessHandle, uid: int, limit: int) -> int:
     work = [(each, each.swapped) for each in _mappings(process) if each.swapped]
     work.sort(key=lambda item: -item[1])
     before = _swapped_in()
-    with _adviser(process, uid, Advice.WILLNEED) as advise:
+    with _process_madvise(process, uid, Advice.WILLNEED) as advise:
         read = _walk(advise, work, limit, lambda: _swapped_in() - before)
     return min(read, sum(size for _, size in work))
 
