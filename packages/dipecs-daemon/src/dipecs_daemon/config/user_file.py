@@ -20,8 +20,7 @@ from dipecs_core.stores import Database
 from dipecs_daemon.config.restrictions import Restrictions, restricted, restrictions_in
 from dipecs_daemon.config.schema import Config
 from dipecs_daemon.config.toml_text import load_toml
-from dipecs_spec import FormatError
-from dipecs_spec.fields import OPTIONAL
+from dipecs_spec import OPTIONAL, FormatError
 
 MAX_FOLDERS = 100
 #: The file is parsed on the daemon's main thread, so a large one would hold up other users.
