@@ -52,7 +52,7 @@ def test_the_reads_of_an_instant_child_are_seen_and_a_strangers_are_not(reader, 
     with subprocess.Popen(["sh", "-c", loop], stdout=subprocess.DEVNULL) as stranger:
         seen = record("sh", "-c", f"{reader} fork - read {file}; sleep 0.2").observation
         stranger.kill()
-    assert (of(seen.files, file), of(seen.cached, file)) == (THIRD_MIB, THIRD_MIB)
+    assert is_about(of(seen.cached, file), THIRD_MIB)
     assert of(seen.files, other) is None
     assert seen.read_bytes >= MIB and seen.saw_every_open
 
@@ -168,7 +168,7 @@ async def test_an_ordinary_launch_is_reported_early_and_counted_once(watched, re
     assert final.started_ms == pytest.approx(began_ms, abs=2000)
     assert final.read_bytes >= 2 * MIB
     if os.geteuid() == 0:
-        assert of(final.cached, read) == THIRD_MIB
+        assert is_about(of(final.cached, read), THIRD_MIB)
 
 
 async def test_a_launch_that_stops_reading_is_over_while_the_app_runs_on(

@@ -50,6 +50,8 @@ class Footprint(ExitStack):
         self._pids: set[int] = set()
         self._left: set[int] = set()
         self._faults: dict[ProcessId, int] = {}
+        self._mappings: dict[ProcessId, set[str]] = {}
+        self._unmapped: set[str] = set()
         self._copied_bytes = 0
         self._opened: dict[str, None] = {}
         self._overheard: dict[str, None] = {}
@@ -111,6 +113,7 @@ class Footprint(ExitStack):
         if self._faults.get(process) == faults:
             return
         self._faults[process] = faults
+        present: set[str] = set()
         for mapping, flags in procfs.touched_pages(pid):
             if not (path := here(mapping.path)):
                 continue
@@ -121,6 +124,7 @@ class Footprint(ExitStack):
                     continue
                 self._mapped_pages += mapping.pages + 128  # and the entry itself
                 self._note_open(path, now)
+            present.add(mapping.path)
             old = self._touched.get(mapping, 0)
             new = self._touched[mapping] = old | int.from_bytes(flags, "little")
             if new != old:
@@ -129,6 +133,8 @@ class Footprint(ExitStack):
                 while (page := added.find(1, page)) >= 0:
                     self._first_uses.note(path, offset := mapping.offset + page * PAGE, now)
                     page += (CHUNK_BYTES - offset % CHUNK_BYTES) // PAGE
+        self._unmapped |= self._mappings.get(process, present) - present
+        self._mappings[process] = present
 
     def catch_reads(self, processes: Iterable[ProcessId], secs: float, sleep_ratio: float) -> None:
         """For some seconds, note the open files of each process that has just read from storage.
@@ -193,6 +199,7 @@ class Footprint(ExitStack):
             overheard=self._overheard,
             known=self._known_paths,
             mapped=mapped,
+            unmapped=self._unmapped,
             copied=self._offsets.ranges,
             first_uses=self._first_uses,
         )

@@ -14,7 +14,7 @@ from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.profiling.lookups import few_entries, implied_probes, real_probes
 from dipecs_collector.profiling.order import FirstUses
 from dipecs_collector.profiling.residency import ResidencyEstimator, cached_ranges, seems_cached
-from dipecs_spec.host.ranges import Ranges, intersect, merge, total, widen, within
+from dipecs_spec.host.ranges import Ranges, merge, total, widen, within
 from dipecs_spec.profiles import (
     MAX_PROFILE_FILES,
     AppLayout,
@@ -27,6 +27,7 @@ MAX_FILES = 2 * MAX_PROFILE_FILES
 _SMALL_FILE_BYTES = 1 << 20
 #: Other work than was traced uses the pages next to those that were.
 _MARGIN_BYTES = 128 << 10
+_UNMAPPED_MARGIN_BYTES = 384 << 10
 #: These may hold compressed data, which is what ``read_bytes`` then counts.
 _COMPRESSING = frozenset({"bcachefs", "btrfs", "erofs", "f2fs", "squashfs", "ubifs", "zfs"})
 _MAX_COMPRESSION = 32
@@ -46,6 +47,8 @@ class Findings:
     #: Ranges from page tables, by path and inode, and from descriptors' offsets, by path.
     mapped: Mapping[tuple[str, int], _Pairs]
     copied: Mapping[str, Ranges]
+    #: Files that were unmapped again, so that their last sample may be far from complete.
+    unmapped: Collection[str]
     first_uses: FirstUses
     #: Some of its pread() calls, by path.
     preads: dict[str, _Pairs] = attrs.Factory(dict)
@@ -143,6 +146,8 @@ class _Inspector:
                     if is_doubtful and not seems_cached(fd, size):
                         return
                     caught = widen(tuple(findings.preads.get(path, ())), _MARGIN_BYTES, size)
+                    if path in findings.unmapped:
+                        caught += widen(touched, _UNMAPPED_MARGIN_BYTES, size)
                     resident = merge(caught + self._estimator.guess(fd, size, touched))
         except IsADirectoryError:
             self.folders.append(path)
@@ -154,7 +159,7 @@ class _Inspector:
         if is_exact and (mapped or path not in findings.partly_traced):
             if not touched:
                 return
-            resident = intersect(resident, widen(touched, _MARGIN_BYTES, size))
+            resident = widen(touched, _MARGIN_BYTES, size)
         if is_doubtful and not _SMALL_FILE_BYTES < total(resident) <= 2 * self.unexplained_bytes:
             return
         if not mapped:
