@@ -72,7 +72,7 @@ class Footprint(ExitStack):
             self.callback(watch.close)
             folders = {*_folders(file.path for file in self._known.files), *self._known.folders}
             watch.add(sorted(folders))
-            if self._known.launches == 1:  # the first launch could only be sampled
+            if self._known.launches <= 1:  # the first launch could only be sampled
                 watch.add_siblings(folders)
 
     def leave(self, pid: int) -> None:

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 #: A launch is over when, past its first seconds, it has stopped reading for a while.
 MIN_SECS = 6.0
-QUIET_SECS = 3.0
+QUIET_SECS = 2.0
 MAX_SECS = 45.0
 #: A launch that has cost this much is sampled only every other second.
 MAX_CPU_SECS = 1.0
