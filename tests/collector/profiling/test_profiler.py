@@ -158,10 +158,11 @@ async def test_an_ordinary_launch_is_reported_early_and_counted_once(watched, re
     mapped, read = cold_file(tmp_path / "mapped", 16 * MIB), cold_file(tmp_path / "read", 8 * MIB)
     began_ms = time.time() * 1000
     process = await start(reader, "fork", "-", "read", read, "map", mapped, "sleep", 50_000)
-    await until(lambda: seen)
-    assert seen[0].provisional and is_about(of(seen[0].files, mapped), THIRD_MIB)
+    await until(lambda: any(each.app == "reader" for each in seen))
     os.kill(*procfs.children(process.pid), signal.SIGKILL)
     await process.wait()
+    first = next(each for each in seen if each.app == "reader")
+    assert first.provisional and is_about(of(first.files, mapped), THIRD_MIB)
     await until(lambda: not profiler.recording)
     [final] = [each for each in seen if not each.provisional]
     assert (final.app, final.executable) == ("reader", str(reader))
