@@ -1,7 +1,8 @@
 """The file monitor against the kernel, watching a process that the tests drive."""
 
-import errno
+import contextlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,8 @@ from pathlib import Path
 import pytest
 import trio
 
-from dipecs_collector.files import FanotifyMonitor, marks
+from dipecs_collector.files import FanotifyMonitor
 from dipecs_collector.files.path_filter import PathFilter
-from dipecs_collector.linux.fanotify import QUEUE_EVENTS, HandleGroup
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from dipecs_spec.protocols.sources import Unavailable
 from dipecs_spec.vocabulary import FsAccessType
@@ -19,6 +19,7 @@ from tests.support.feeds import RecordingFeed, until
 from tests.support.needs import need, need_programs, need_root
 from tests.support.plain_user import NOBODY, as_nobody, public_folder
 
+QUEUE_EVENTS = 16384
 PROGRAM = """
 import os, sys
 for line in sys.stdin:
@@ -28,15 +29,13 @@ for line in sys.stdin:
 
 
 class App:
-    """One process that runs the statements it is given. It is also its own tracker and recorder."""
+    """One process that runs the statements it is given. It is also its own tracker."""
 
     scope = 1
-    recording = True
+    users = (0,)
 
     def __init__(self, process):
         self.process = process
-        self.is_recognised = True
-        self.recorded = []
 
     def do(self, statement):
         print(statement, file=self.process.stdin, flush=True)
@@ -45,15 +44,12 @@ class App:
     def read(self, *paths):
         self.do(f"[open(path).close() for path in {list(map(str, paths))!r}]")
 
-    def wants(self, pid):
-        return self.is_recognised and pid in (self.process.pid, os.getpid())
-
     def find(self, pid):
         process = AppProcess(id=ProcessId(pid, 0), app="viewer", uid=0, executable=None)
-        return process if self.wants(pid) else None
+        return process if pid in (self.process.pid, os.getpid()) else None
 
-    def opened(self, pid, path):
-        self.recorded.append(path)
+    async def users_changed(self, known):
+        await until(lambda: set(self.users) != known, 600)
 
 
 def create(path):
@@ -95,21 +91,9 @@ def app(home):
         yield app
 
 
-@pytest.fixture(params=["handles", "descriptors"])
-def either_group(request, monkeypatch, tmp_path):
-    def refuse(*_):
-        raise OSError(errno.EXDEV, "as on a Btrfs subvolume")
-
-    if request.param == "descriptors":
-        monkeypatch.setattr(HandleGroup, "mark", refuse)
-        monkeypatch.setattr(
-            marks, "_PERMANENT", {PathFilter(()).mounts.holder(str(tmp_path)).point}
-        )
-
-
 async def watch(nursery, app, **options):
     feed = RecordingFeed()
-    nursery.start_soon(FanotifyMonitor(app, recorder=app, **options).run, feed)
+    nursery.start_soon(FanotifyMonitor(app, **options).run, feed)
     await until(lambda: feed.active)
     assert feed.note is None
     return feed
@@ -119,7 +103,7 @@ def paths(feed):
     return [Path(event.file_path) for event in feed.events]
 
 
-async def test_only_an_apps_opens_of_personal_files_are_emitted(nursery, home, app, either_group):
+async def test_only_an_apps_opens_of_personal_files_are_emitted(nursery, home, app):
     unemitted = [create(home / name) for name in (".cache/a.png", ".a.png", "a.c", "a")]
     unseen = [create(home / name) for name in ("private/a.pdf", "own.pdf", "strangers.pdf")]
     wanted = create(home / os.fsdecode(b"caf\xe9\n.PDF"))
@@ -130,26 +114,36 @@ async def test_only_an_apps_opens_of_personal_files_are_emitted(nursery, home, a
     [event] = await until(lambda: feed.events)
     assert (event.file_path, event.access_type) == (str(wanted), FsAccessType.OPEN_READ)
     assert (event.package_name, event.pid, feed.owners) == ("viewer", app.process.pid, [0])
-    assert set(app.recorded) == set(map(str, [*unemitted, wanted]))
 
 
-async def test_opens_from_before_a_launch_is_recognised_reach_the_profiler(nursery, home, app):
-    asked = []
-
-    def wants(pid):
-        asked.append(pid)
-        return pid == app.process.pid and asked.count(pid) > 1
-
-    app.wants, app.find = wants, lambda pid: None
-    library = create(home / "libearly.so")
-    await watch(nursery, app)
-    app.read(library)
-    assert await until(lambda: app.recorded) == [str(library)]
+def marked_inodes():
+    lines = []
+    for info in Path("/proc/self/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            lines += re.findall(r"^fanotify (?!flags:).*", info.read_text(), re.MULTILINE)
+    assert all(line.startswith("fanotify ino:") for line in lines)  # no mount or file system
+    return {int(line.split()[1][4:], 16) for line in lines if " mask:0 " not in line}
 
 
-async def test_a_download_is_reported_once_it_is_finished_with_its_handler(
-    nursery, home, app, either_group
-):
+async def test_only_personal_folders_are_marked(nursery, home, app):
+    for name in (".cache/a", "project/Makefile", "project/src/a.c", "private/a"):
+        create(home / name)
+    await watch(nursery, app, exclude=[home / "private"])
+    expected = "", "Documents", "Documents/deep", "Downloads", "share", "share/mime"
+    assert marked_inodes() == {
+        (home / name).stat().st_ino for name in (*expected, "share/applications")
+    }
+
+
+async def test_the_folders_of_a_user_who_comes_later_are_watched(nursery, home, app):
+    app.users = ()
+    feed = await watch(nursery, app)
+    assert not marked_inodes()
+    app.users = (0,)
+    await until(lambda: app.read(home / "Documents/deep/a.pdf") or feed.events)
+
+
+async def test_a_download_is_reported_once_it_is_finished_with_its_handler(nursery, home, app):
     os.utime(create(home / "Downloads/old.pdf"), (0, 0))
     feed = await watch(nursery, app)
     app.do("os.rename('Downloads/old.pdf', 'Downloads/renamed.pdf')")
@@ -164,9 +158,7 @@ async def test_a_download_is_reported_once_it_is_finished_with_its_handler(
     assert (event.opens_with, event.bytes_transferred) == ("org.demo.Reader", 5)
 
 
-async def test_without_a_scope_a_download_counts_after_its_program_has_ended(
-    nursery, home, app, either_group
-):
+async def test_without_a_scope_a_download_counts_after_its_program_has_ended(nursery, home, app):
     app.scope = None
     feed = await watch(nursery, app)
     await trio.run_process(["cp", home / "Documents/deep/a.pdf", home / "Downloads"])
@@ -178,12 +170,9 @@ async def test_a_flood_gives_few_events_and_its_overflow_is_counted(nursery, hom
     # Links cost no inodes, and the kernel does not merge events with different names.
     count = QUEUE_EVENTS + 500
     app.do(f"[os.link('Documents/deep/a.pdf', f'{{n}}.txt') for n in range({count})]")
-    library = create(home / "libafter.so")
     feed = await watch(nursery, app)
     app.do(f"[os.close(os.open(f'{{n}}.txt', 0)) for n in range({count})]")
     await until(lambda: feed.losses and feed.events)
-    app.read(library)
-    await until(lambda: str(library) in app.recorded[-1:])
     assert len(feed.events) <= 10
 
 
@@ -258,10 +247,3 @@ def test_a_plain_user_without_those_folders_learns_why_nothing_is_watched():
         return caught.value.remedy
 
     assert "CAP_SYS_ADMIN" in as_nobody(run)
-
-
-async def test_root_does_not_report_that_it_lacks_privilege(nursery, app, monkeypatch):
-    monkeypatch.setattr("dipecs_collector.files.monitor.mark_disks", lambda *_: 0)
-    feed = RecordingFeed()
-    nursery.start_soon(FanotifyMonitor(app).run, feed)
-    assert (await until(lambda: feed.note)).startswith("fanotify can mark no disk here: inotify")

@@ -12,7 +12,7 @@ from dipecs_collector.files.mime import opens_with
 from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_collector.linux.clock import now_ms
-from dipecs_collector.linux.fanotify import CLOSE_WRITE, MOVED_TO, OPEN
+from dipecs_collector.linux.inotify import Mask
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.raw import FileSystemAccess
 from dipecs_spec.vocabulary import EXTENSIONS, ExtensionCategory, FsAccessType
@@ -59,7 +59,7 @@ class FileEventFilter:
             path = f"{seen.folder.rstrip('/')}/{seen.name}"
             if seen.name.startswith(".") or self.path_filter.is_excluded(path):
                 continue
-            if seen.mask & (CLOSE_WRITE | MOVED_TO):
+            if seen.mask & (Mask.CLOSE_WRITE | Mask.MOVED_TO):
                 if seen.folder not in downloaders:
                     downloaders[seen.folder] = self._downloader(seen.folder)
                 uid = downloaders[seen.folder]
@@ -100,7 +100,7 @@ class FileEventFilter:
         # Firefox reserves the final name with an empty file.
         if not found or not stat.S_ISREG(found.st_mode) or not found.st_size:
             return None
-        if not seen.mask & CLOSE_WRITE and time.time() - found.st_mtime > _FRESH_SECS:
+        if not seen.mask & Mask.CLOSE_WRITE and time.time() - found.st_mtime > _FRESH_SECS:
             return None  # An old file has got a new name.
         return attrs.evolve(
             _event(seen, path, uid, FsAccessType.CREATE),
@@ -110,7 +110,7 @@ class FileEventFilter:
 
     def _opening(self, seen: FileEvent, path: str) -> FileSystemAccess | None:
         uid = seen.process.uid if seen.process else self._uid
-        if uid is None or not seen.mask & OPEN or not is_personal(seen.folder):
+        if uid is None or not seen.mask & Mask.OPEN or not is_personal(seen.folder):
             return None
         stem, _, extension = os.fsencode(seen.name).rpartition(b".")
         if not stem or extension.lower() not in PERSONAL_EXTENSIONS:
@@ -118,7 +118,7 @@ class FileEventFilter:
         found = _status(path)
         if not found or not stat.S_ISREG(found.st_mode) or not found.st_size:
             return None
-        wrote = seen.mask & CLOSE_WRITE
+        wrote = seen.mask & Mask.CLOSE_WRITE
         return _event(seen, path, uid, FsAccessType.OPEN_WRITE if wrote else FsAccessType.OPEN_READ)
 
 

@@ -6,9 +6,10 @@ and ends when its file system is unmounted.
 
 import contextlib
 import ctypes
+import errno
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 import attrs
@@ -20,10 +21,11 @@ from dipecs_collector.linux.inotify import Inotify, Mask
 _NOTIFY_ONLY = 0x1 | 0x2  # FAN_CLOEXEC and FAN_NONBLOCK; FAN_CLASS_NOTIF is 0
 _REPORT_FID, _REPORT_DFID_NAME = 0x200, 0xC00
 _MARK_ADD, _MARK_REMOVE = 0x1, 0x2
+_MARK_IGNORE = 0x20 | 0x40  # FAN_MARK_IGNORED_MASK, which survives a write
 _EVENT_ON_CHILD = 0x800_0000
 _AT_FDCWD, _AT_SYMLINK_FOLLOW = -100, 0x400
 _MAX_HANDLE_BYTES = 128
-_READ_BYTES = 1 << 16
+_READ_BYTES = 1 << 18
 _METADATA = struct.Struct("I4xQ4xi")
 #: After the metadata come a record's header, the fsid, and a ``struct file_handle``.
 _FSID_AT, _HANDLE_AT = 28, 36
@@ -39,6 +41,20 @@ class Event:
     pid: int = 0
 
 
+def check_names_processes() -> None:
+    """Raise ``OSError`` unless fanotify will say which process caused an event."""
+    # Only a privileged process may ask for events with descriptors.
+    os.close(_new_group(0))
+    os.close(_new_group(_REPORT_DFID_NAME))
+
+
+def _new_group(report: int) -> int:
+    try:
+        return libc.call("fanotify_init", _NOTIFY_ONLY | report, os.O_RDONLY)
+    except AttributeError:  # Android's libc has no fanotify
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS)) from None
+
+
 class InodeMarks:
     """A context manager. ``replace`` blocks on the disk, and may be called from another thread.
 
@@ -46,16 +62,14 @@ class InodeMarks:
     """
 
     def __init__(self, *, of_folders: bool = False, use_fanotify: bool = True) -> None:
-        self.has_fanotify_marks = False
         self._on_child = _EVENT_ON_CHILD if of_folders else 0
         self._group: int | None = None
         self._paths: dict[bytes | int, str] = {}
         self._masks: dict[str, tuple[bytes | int, Mask]] = {}
         self._inotify = Inotify()
         if use_fanotify:
-            report = _REPORT_DFID_NAME if of_folders else _REPORT_FID
-            with contextlib.suppress(OSError, AttributeError):  # Android's libc has no fanotify
-                self._group = libc.call("fanotify_init", _NOTIFY_ONLY | report, os.O_RDONLY)
+            with contextlib.suppress(OSError):
+                self._group = _new_group(_REPORT_DFID_NAME if of_folders else _REPORT_FID)
 
     def __enter__(self) -> Self:
         return self
@@ -77,14 +91,18 @@ class InodeMarks:
                 masks[path] = self._add(path, mask), mask
         paths = {key: path for path, (key, _) in masks.items()}
         self._paths, self._masks = paths, masks
-        self.has_fanotify_marks = any(isinstance(key, bytes) for key in paths)
+        self._inotify.keep_only(paths)
         for path, (key, mask) in old.items():
-            if isinstance(key, int) and key not in paths:
-                self._inotify.unwatch(key)
-            elif key not in paths and path not in masks:
+            if isinstance(key, bytes) and key not in paths and path not in masks:
                 # The mark of a replaced file cannot be named. It ends with the file.
                 with contextlib.suppress(OSError):
                     self._mark(_MARK_REMOVE, mask, path)
+
+    def ignore(self, files: Iterable[str], mask: Mask) -> None:
+        """Have the kernel drop these events for these files of watched folders."""
+        for path in files:
+            with contextlib.suppress(OSError):
+                self._mark(_MARK_ADD | _MARK_IGNORE, mask, path)
 
     def _add(self, path: str, mask: Mask) -> bytes | int:
         # This fails on most overlays, and on a Btrfs subvolume before Linux 6.8.
@@ -93,10 +111,10 @@ class InodeMarks:
                 key = _key_of(path)
                 self._mark(_MARK_ADD, mask, path)
                 return key
-        return self._inotify.watch(path, mask & ~Mask.ISDIR)
+        return self._inotify.watch(path, mask)
 
     def _mark(self, flags: int, mask: Mask, path: str) -> None:
-        events = ctypes.c_uint64(mask | self._on_child)
+        events = ctypes.c_uint64(mask if flags & _MARK_IGNORE else mask | self._on_child)
         libc.call("fanotify_mark", self._group, flags, events, _AT_FDCWD, os.fsencode(path))
 
     async def events(self) -> list[Event]:

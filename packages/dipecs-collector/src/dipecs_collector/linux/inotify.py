@@ -4,6 +4,7 @@ import ctypes
 import enum
 import os
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -50,6 +51,7 @@ class Inotify:
 
     def __init__(self) -> None:
         self.fd = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self._watches: set[int] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -60,9 +62,16 @@ class Inotify:
 
     def watch(self, path: Path | str, mask: Mask) -> int:
         """Add a watch and return its descriptor, which is the same for the same inode."""
-        return libc.call("inotify_add_watch", self.fd, os.fsencode(path), ctypes.c_uint32(mask))
+        watch = libc.call("inotify_add_watch", self.fd, os.fsencode(path), ctypes.c_uint32(mask))
+        self._watches.add(watch)
+        return watch
+
+    def keep_only(self, watches: Iterable[object]) -> None:
+        for watch in self._watches.difference(watches):
+            self.unwatch(watch)
 
     def unwatch(self, watch: int) -> None:
+        self._watches.discard(watch)
         try:
             libc.call("inotify_rm_watch", self.fd, watch)
         except OSError:

@@ -76,13 +76,12 @@ class EntryPoints:
         self._opened: set[str] = set()
         self._has_opens = trio.Event()
         self._next_rest_end = math.inf
-        apps.on_change = self._update_soon
 
     def replace(self, uid: int, paths: Mapping[str, str]) -> None:
         if self._learned.get(uid, {}) != paths:
             self._learned[uid] = dict(paths)
             self._set_names()
-            self._update_soon()
+            self.update_soon()
 
     @contextlib.contextmanager
     def matched_by(self, kernel: ProcessFilter) -> Iterator[None]:
@@ -90,11 +89,11 @@ class EntryPoints:
         self._filter = kernel
         try:
             self._set_names()
-            self._update_soon()
+            self.update_soon()
             yield
         finally:
             self._filter = None
-            self._update_soon()
+            self.update_soon()
 
     async def run(self, find_starts: FindStarts) -> None:
         with contextlib.ExitStack() as stack:
@@ -118,7 +117,7 @@ class EntryPoints:
                     with trio.move_on_at(self._next_rest_end):
                         await self._is_outdated.wait()
 
-    def _update_soon(self) -> None:
+    def update_soon(self) -> None:
         self._is_outdated.set()
 
     def _set_names(self) -> None:
@@ -134,7 +133,7 @@ class EntryPoints:
             try:
                 self._apps.fresh(uid)
             except Pending:
-                self._update_soon()
+                self.update_soon()
         self._set_names()
         now = trio.current_time()
         rests = {
@@ -147,7 +146,7 @@ class EntryPoints:
         )
         if self._names.keys() - known:  # they may have changed before they were watched
             self._apps.expire()
-            self._update_soon()
+            self.update_soon()
         wanted = {path: Mask.OPEN for path in files if not (self._filter or path in rests)}
         await trio.to_thread.run_sync(marks.replace, wanted)
 
@@ -188,8 +187,7 @@ class EntryPoints:
                 for step in _steps(path):
                     watch(*os.path.split(step))
                 files.append(real)
-        for old in self._names.keys() - names.keys():
-            folders.unwatch(old)
+        folders.keep_only(names)
         self._names = dict(names)
         return files
 
@@ -200,13 +198,13 @@ class EntryPoints:
                 is_program = change.name != _ANY_NAME and change.name in names
                 if is_program or _ANY_NAME in names or change.mask & Mask.OVERFLOW:
                     self._apps.expire(programs_changed=is_program)
-                    self._update_soon()
+                    self.update_soon()
             await trio.sleep(_UPDATE_SECS)
 
     async def _follow_mounts(self, mountinfo: int) -> None:
         while True:
             await wait_priority([mountinfo])
-            self._update_soon()
+            self.update_soon()
             await trio.sleep(_UPDATE_SECS / 5)
 
     async def _follow_opens(self, marks: InodeMarks) -> None:
@@ -220,7 +218,7 @@ class EntryPoints:
                     self._opened.add(path)
                     self._has_opens.set()
                 else:
-                    self._update_soon()
+                    self.update_soon()
 
     async def _search(self, find_starts: FindStarts) -> None:
         """Find who opened a file, which the kernel does not tell a plain user."""

@@ -58,6 +58,7 @@ class AppTracker:
         self._sources: list[str] = []
         self._filter: ProcessFilter | None = None
         self._source_changed = trio.Event()
+        self._apps_changed = trio.Event()
         self._schedule = ScanSchedule()
         self._scanned = -math.inf
         self._prune_due = time.monotonic() + PRUNE_SECS
@@ -79,6 +80,7 @@ class AppTracker:
             self._tree = ProcessTree(self.reader, str(self.proc_root), scope, self._uid)
             self._tree.reads.wait_secs = STUCK_SECS  # nothing else is waiting yet
             self.entry_points = EntryPoints(self._tree.apps)
+            self._tree.apps.on_change = self._note_apps_change
             self._tree.apps.latest(os.geteuid() if self._uid is None else self._uid)
             self._scanner = ProcScanner(self._tree, self.reader, self.proc_root)
             self._scanner.scan(is_first=True)
@@ -153,6 +155,20 @@ class AppTracker:
             if launch.uid == uid and launch.members:
                 apps.setdefault(launch.app, []).extend(launch.members.values())
         return apps
+
+    @property
+    def users(self) -> Collection[int]:
+        """This process's user, and those who have run an app."""
+        return self._tree.apps.users
+
+    async def users_changed(self, known: Collection[int]) -> None:
+        while set(self.users) == set(known):
+            await self._apps_changed.wait()
+
+    def _note_apps_change(self) -> None:
+        self.entry_points.update_soon()
+        self._apps_changed.set()
+        self._apps_changed = trio.Event()
 
     def app_named(self, name: str, uid: int) -> str:
         """Map a window class, Wayland app id, desktop-entry hint or display name to an app id."""
