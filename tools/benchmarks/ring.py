@@ -1,96 +1,57 @@
-"""Whether the eBPF source misses short-lived processes, and how fast its ring is drained."""
+"""Whether the eBPF filter counts every short-lived process, and how fast its ring is drained."""
 
 import ctypes
+import os
 import statistics
+import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import cffi
 import trio
 
 from dipecs_collector._native import lib
+from dipecs_collector.linux.process_filter import MAPS, ProcessFilter
 from dipecs_collector.linux.ring import Ring
-from dipecs_collector.processes.ebpf import EbpfSource
 from dipecs_spec.protocols.sources import Unavailable
-from dipecs_spec.raw import RawEvent
 
 PROCESSES = 10_000
 ROUNDS = 21
+_EXECS = 100
+_RECORD_BYTES = 16
 _STORM = """
 import os, shutil, sys
 true = shutil.which("true")
 for _ in range(int(sys.argv[1])):
-    print(os.waitpid(os.posix_spawn(true, ["true"], {}), 0)[0])
+    os.waitpid(os.posix_spawn(true, ["true"], {}), 0)
 """
 
 
-class Tally:
-    """Stands in for the tracker and the feed, to count what the source reports of each pid."""
-
-    def __init__(self) -> None:
-        self.execs: Counter[int] = Counter()
-        self.exits: Counter[int] = Counter()
-        self.batches = self.losses = 0
-        self.is_ready = trio.Event()
-
-    def using_source(self, name: str) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def executed(self, pid: int) -> None:
-        self.execs[pid] += 1
-
-    def exited(self, pid: int) -> None:
-        self.exits[pid] += 1
-
-    def ready(self, note: str | None = None, remedy: str | None = None) -> None:
-        self.is_ready.set()
-
-    def count(self, records: int) -> None:
-        self.batches += 1
-
-    def lost(self, records: int) -> None:
-        self.losses += records
-
-    def rescan(self) -> None: ...
-    def standby(self, reason: str) -> None: ...
-    def emit(self, event: RawEvent, owner: object = None) -> None: ...
-
-
-async def storm(count: int) -> list[int]:
-    command = [sys.executable, "-IS", "-c", _STORM, str(count)]
-    done = await trio.run_process(command, capture_stdout=True)
-    return [int(pid) for pid in done.stdout.split()]
-
-
-async def report_misses() -> None:
-    tally = Tally()
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(EbpfSource(tally).run, tally)
-        await tally.is_ready.wait()
-        start = time.monotonic()
-        halves: list[int] = []
-
-        async def half() -> None:
-            halves.extend(await storm(PROCESSES // 2))
-
-        async with trio.open_nursery() as storms:
-            storms.start_soon(half)
-            storms.start_soon(half)
-        seconds = time.monotonic() - start
-        await trio.sleep(0.5)
-        nursery.cancel_scope.cancel()
-    pids = Counter(halves)
-    execs, exits = (pids - tally.execs).total(), (pids - tally.exits).total()
-    print("| Processes | A second | Batches | Execs missed | Exits missed | Overflow | Target |")
-    print("|---|---|---|---|---|---|---|")
+async def report_misses(ring: Ring, kernel: ProcessFilter) -> None:
+    command = [sys.executable, "-IS", "-c", _STORM, str(PROCESSES // 2)]
+    kernel.take_short_lived()
+    start, position = time.monotonic(), ring.mapped.producer[0]
+    async with trio.open_nursery() as storms:
+        storms.start_soon(trio.run_process, command)
+        storms.start_soon(trio.run_process, command)
+    seconds, counted = time.monotonic() - start, kernel.take_short_lived()
+    records = (ring.mapped.producer[0] - position) // _RECORD_BYTES
+    print("| Processes | A second | Counted | Records sent | Target |")
+    print("|---|---|---|---|---|")
     print(
-        f"| {len(halves):,} | {len(halves) / seconds:,.0f} | {tally.batches} | {execs} | {exits} "
-        f"| {tally.losses} | none missed: {'missed' if execs or exits else 'met'} |\n"
+        f"| {PROCESSES:,} | {PROCESSES / seconds:,.0f} | {counted:,} | {records} "
+        f"| none missed: {'missed' if counted < PROCESSES else 'met'} |\n"
     )
+
+
+def fill_ring(kernel: ProcessFilter) -> None:
+    """Each exec of a followed process is a record."""
+    command = ["sh", "-c", f"read line; exec {'env ' * _EXECS} true"]
+    for _ in range(PROCESSES // _EXECS):
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
+            kernel.followed.add(child.pid)
 
 
 def per_record_reader(fd: int, pids: list[int], callback: int) -> Callable[[], Awaitable[int]]:
@@ -108,7 +69,6 @@ def per_record_reader(fd: int, pids: list[int], callback: int) -> Callable[[], A
 
 async def report_rates(ring: Ring) -> None:
     """Every reader turns the same real records into a list of ints: the ring is wound back."""
-    await storm(PROCESSES // 2)
     pids: list[int] = []
 
     def on_record(context: object, pid: list[int], size: int) -> int:
@@ -138,7 +98,6 @@ async def report_rates(ring: Ring) -> None:
                 sys.exit("Other processes filled the ring. Run this on a quieter machine.")
             ring.mapped.consumer[0] = 0
             pids.clear()
-            await trio.sleep(0.03)  # longer than the reader lets records gather
             start = time.process_time()
             count = await read()
             samples[name].append(count / (time.process_time() - start))
@@ -156,13 +115,15 @@ async def report_rates(ring: Ring) -> None:
 async def main() -> None:
     ring = Ring()
     try:
-        async with ring.written_by("processes"):
+        async with ring.written_by("processes", MAPS) as descriptors:
+            kernel = ProcessFilter(descriptors)
+            kernel.limit_to_scope()
+            kernel.in_scope.add(os.getpid())
+            await report_misses(ring, kernel)
+            fill_ring(kernel)
             await report_rates(ring)
     except Unavailable as why:
         print(f"Not measured: {why.reason}.")
-        return
-    print()
-    await report_misses()
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ class ProcessTree:
         self.stale: dict[int, float | None] = {}
         #: The scope's descendants, according to fork events.
         self.descendants: PidSet = set()
-        #: The processes whose every exec and exit must be reported: all that are in ``nodes``.
+        #: The processes whose every exec and exit must be reported: those of ``nodes`` in scope.
         self.followed: PidSet = set()
         self._reader = reader
         self._proc_root = proc_root
@@ -83,10 +83,14 @@ class ProcessTree:
     def share(self, followed: PidSet, descendants: PidSet) -> None:
         """From now on keep these two sets, which may be the kernel's."""
         self.followed, self.descendants = followed, descendants
-        for pid, node in self.nodes.items():
-            followed.add(pid)
-            if self._scope and self.leads_into_scope(node):
-                descendants.add(pid)
+        for node in self.nodes.values():
+            self._follow(node)
+
+    def _follow(self, node: Node) -> None:
+        if self.leads_into_scope(node):
+            self.followed.add(node.id.pid)
+            if self._scope:
+                self.descendants.add(node.id.pid)
 
     def is_outdated(self, node: Node, process: ProcessChange) -> bool:
         """Whether the process shows signs of an exec, a new user or a reused pid."""
@@ -139,7 +143,6 @@ class ProcessTree:
         if node is None:
             node = Node(id=process_id, uid=process.uid, comm=process.name, in_scope=False)
             self.nodes[process.pid] = node
-            self.followed.add(process.pid)
         changed_user, node.uid, node.comm = node.uid != process.uid, process.uid, process.name
         if process.is_kernel_thread:
             return
@@ -149,8 +152,7 @@ class ProcessTree:
             parent = None
         ancestry = read_ancestry(directory) if parent is None or parent.adopts_orphans else None
         node.in_scope = node.in_scope or self._is_in_scope(node, parent, ancestry)
-        if self._scope and self.leads_into_scope(node):
-            self.descendants.add(process.pid)
+        self._follow(node)
         is_our_child = self.ignores_children and parent is not None and parent.is_ours
         node.is_ours |= process.pid == os.getpid() or is_our_child
         unit = self._unit_if_eligible(node, directory)
