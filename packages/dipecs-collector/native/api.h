@@ -69,12 +69,9 @@ int dp_bpf_link(int program);
 /* Both return 0 or a negative errno. A NULL `value` deletes the key. dp_map_read takes up to
  * `count` entries of a hash map from `bucket` on and updates both; -ENOENT marks the last batch. */
 int dp_map_set(int map, const char *key, const char *value);
+/* Copies out a value. Returns 0 or a negative errno. */
+int dp_map_get(int map, const char *key, char *value);
 int dp_map_read(int map, uint32_t *bucket, char *keys, char *values, uint32_t *count);
 
 /* Starts one pass of an iterator. Returns a descriptor or a negative errno. */
 int dp_bpf_iterate(int link);
-
-/* Looks up, sets or deletes an element of a map of 32-bit numbers. Returns the value that was found
- * or set, or a negative errno. */
-enum dp_map_command { DP_MAP_LOOKUP = 1, DP_MAP_UPDATE = 2, DP_MAP_DELETE = 3 };
-int64_t dp_bpf_element(enum dp_map_command command, int map, uint32_t key, uint32_t value);

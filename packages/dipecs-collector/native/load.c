@@ -27,16 +27,6 @@ int dp_bpf_iterate(int link)
     return fd < 0 ? -errno : fd;
 }
 
-int64_t dp_bpf_element(enum dp_map_command command, int map, uint32_t key, uint32_t value)
-{
-    struct {
-        uint32_t map, padding;
-        uint64_t key, value;
-    } attributes = {(uint32_t)map, 0, (uintptr_t)&key,
-                    command == DP_MAP_DELETE ? 0 : (uintptr_t)&value};
-    return syscall(__NR_bpf, command, &attributes, sizeof attributes) ? -errno : (int64_t)value;
-}
-
 /* The part of libbpf 1.0's interface in use. Its calls set errno when they fail. */
 #define LIBBPF_CALLS(X)                                                                            \
     X(void *, libbpf_set_print, (void *))                                                          \

@@ -5,7 +5,8 @@
 
 #include "native.h"
 
-enum { MAP_UPDATE = 2, MAP_DELETE = 3, RAW_TRACEPOINT_OPEN = 17, MAP_LOOKUP_BATCH = 24 };
+enum { MAP_LOOKUP = 1, MAP_UPDATE = 2, MAP_DELETE = 3, MAP_LOOKUP_BATCH = 24 };
+enum { RAW_TRACEPOINT_OPEN = 17 };
 
 static int bpf_command(int command, void *attributes, size_t size)
 {
@@ -19,11 +20,21 @@ int dp_bpf_link(int program)
     return bpf_command(RAW_TRACEPOINT_OPEN, &attributes, sizeof attributes);
 }
 
-int dp_map_set(int map, const char *key, const char *value)
+static int on_element(int command, int map, const char *key, const char *value)
 {
     struct { uint32_t map, padding; uint64_t key, value; } attributes = {
         (uint32_t)map, 0, (uintptr_t)key, (uintptr_t)value};
-    return bpf_command(value ? MAP_UPDATE : MAP_DELETE, &attributes, sizeof attributes);
+    return bpf_command(command, &attributes, sizeof attributes);
+}
+
+int dp_map_set(int map, const char *key, const char *value)
+{
+    return on_element(value ? MAP_UPDATE : MAP_DELETE, map, key, value);
+}
+
+int dp_map_get(int map, const char *key, char *value)
+{
+    return on_element(MAP_LOOKUP, map, key, value);
 }
 
 int dp_map_read(int map, uint32_t *bucket, char *keys, char *values, uint32_t *count)

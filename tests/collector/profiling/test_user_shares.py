@@ -8,12 +8,11 @@ import threading
 import attrs
 import pytest
 
-from dipecs_collector.files import monitor
 from dipecs_collector.files.classify import FileEvent, FileEventFilter
 from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.files.rate_limit import OCCASION_GAP_SECS, RateLimiter
 from dipecs_collector.linux import blocking_reads
-from dipecs_collector.linux.fanotify import OPEN
+from dipecs_collector.linux.inotify import Mask
 from dipecs_collector.processes import launches
 from dipecs_collector.processes.tracker import AppTracker
 from dipecs_collector.profiling import profiler as profiler_module
@@ -64,14 +63,6 @@ async def test_launches_past_a_users_share_are_counted_as_theirs(recorded, start
     await until(lambda: profiler.unrecorded == {ONE: 3})
 
 
-def test_a_flood_of_opens_pushes_out_only_its_own_users(start, monkeypatch):
-    monkeypatch.setattr(monitor, "_MAX_DEFERRED", 10)
-    quiet, busy = start("quiet", OTHER).pid, start("busy", ONE).pid
-    held = [monitor._Deferred(pid, 1, [(OPEN, b"/", b"a")] * 5, []) for pid in [quiet, *[busy] * 9]]
-    kept, pushed_out = monitor._still_waiting(held, now=0)
-    assert ([each.pid for each in kept], pushed_out) == ([quiet, busy, busy], 35)
-
-
 def test_a_users_files_stay_remembered_beside_anothers_thousands():
     activity, mine = RateLimiter(), attrs.evolve(events.accessed("/a.pdf"), uid=OTHER)
     for occasion in range(3):
@@ -86,7 +77,7 @@ def test_two_users_of_one_app_and_file_each_get_their_event(tmp_path):
     for name in names:
         (tmp_path / name).write_text("text")
     opens = [(ONE, name) for name in names] + [(OTHER, names[0])]
-    file_events = (FileEvent(OPEN, str(tmp_path), name, process(uid)) for uid, name in opens)
+    file_events = (FileEvent(Mask.OPEN, str(tmp_path), name, process(uid)) for uid, name in opens)
     assert FileEventFilter(PathFilter(())).select(file_events)[-1].uid == OTHER
 
 

@@ -209,7 +209,7 @@ async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Optio
     runtime.sources.unrecorded_launches = profiler.unrecorded
     await nursery.start(dispatch_launches, tracker, profiler, pipelines)
     positions = database.table("switches", pipelines.uid, EventFilePosition)
-    sources = all_sources(settings, tracker, None, options.events_file, positions)
+    sources = all_sources(settings, tracker, options.events_file, positions)
     if options.phone:
         own = options.phone.attach(pipelines, runtime.config, database, dry_run=options.dry_run)
         sources = list({source.name: source for source in [*sources, *own]}.values())

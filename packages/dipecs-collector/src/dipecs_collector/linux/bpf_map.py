@@ -17,6 +17,10 @@ class HashMap:
     key_bytes: int
     value_bytes: int
 
+    def get(self, key: bytes) -> bytes | None:
+        value = ffi.new("char[]", self.value_bytes)
+        return None if lib.dp_map_get(self.fd, key, value) else ffi.buffer(value)[:]
+
     def set(self, key: bytes, value: bytes) -> None:
         if error := -lib.dp_map_set(self.fd, key, value):
             raise OSError(error, os.strerror(error))

@@ -1,12 +1,17 @@
 """The maps that tell processes.bpf.c which processes to report."""
 
+import contextlib
 import os
+import struct
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from dipecs_collector._native import lib
+from dipecs_collector.linux.bpf_map import HashMap
 
 MAPS = ("variables", "names", "followed", "in_scope", "processes")
+_NUMBER = struct.Struct("I")
 
 
 class PidSet(Protocol):
@@ -15,20 +20,24 @@ class PidSet(Protocol):
     def discard(self, pid: int, /) -> None: ...
 
 
-class _PidMap:
-    """A full map takes no more pids. The next scan then finds what became of those."""
+class _NumberMap:
+    """A map of 32-bit numbers. What a full one leaves out is found later, by a scan or a timer."""
 
     def __init__(self, fd: int) -> None:
-        self._fd = fd
+        self._map = HashMap(fd, _NUMBER.size, _NUMBER.size)
 
-    def __contains__(self, pid: int) -> bool:
-        return bool(lib.dp_bpf_element(lib.DP_MAP_LOOKUP, self._fd, pid, 0) >= 0)
+    def __contains__(self, key: int) -> bool:
+        return self._map.get(_NUMBER.pack(key)) is not None
 
-    def add(self, pid: int) -> None:
-        lib.dp_bpf_element(lib.DP_MAP_UPDATE, self._fd, pid, 1)
+    def __getitem__(self, key: int) -> int:
+        return int.from_bytes(self._map.get(_NUMBER.pack(key)) or b"", sys.byteorder)
 
-    def discard(self, pid: int) -> None:
-        lib.dp_bpf_element(lib.DP_MAP_DELETE, self._fd, pid, 0)
+    def add(self, key: int, value: int = 1) -> None:
+        with contextlib.suppress(OSError):
+            self._map.set(_NUMBER.pack(key), _NUMBER.pack(value))
+
+    def discard(self, key: int) -> None:
+        self._map.discard(_NUMBER.pack(key))
 
 
 def name_hash(path: str) -> int:
@@ -44,16 +53,18 @@ class ProcessFilter:
     """``descriptors`` end with those of ``MAPS``."""
 
     def __init__(self, descriptors: Sequence[int]) -> None:
-        self._variables, self._names, followed, in_scope, _ = descriptors[-len(MAPS) :]
+        self._variables, self._names, followed, in_scope, _ = map(
+            _NumberMap, descriptors[-len(MAPS) :]
+        )
         #: Each exec and the exit of these processes are reported.
-        self.followed = _PidMap(followed)
+        self.followed = followed
         #: The kernel adds the children of these processes as they fork.
-        self.in_scope = _PidMap(in_scope)
+        self.in_scope = in_scope
         self._kinds: dict[int, int] = {}
         self._counted = 0
 
     def limit_to_scope(self) -> None:
-        lib.dp_bpf_element(lib.DP_MAP_UPDATE, self._variables, lib.DP_IS_SCOPED, 1)
+        self._variables.add(lib.DP_IS_SCOPED)
 
     def set_names(self, apps: Iterable[str], interpreters: Iterable[str]) -> None:
         """Report an exec of these apps at once, and look for them in interpreters' arguments."""
@@ -61,13 +72,13 @@ class ProcessFilter:
         kinds |= dict.fromkeys(map(name_hash, interpreters), lib.DP_NAMES_INTERPRETER)
         kinds.pop(0, None)
         for name in self._kinds.keys() - kinds.keys():
-            lib.dp_bpf_element(lib.DP_MAP_DELETE, self._names, name, 0)
+            self._names.discard(name)
         for name, kind in kinds.items() - self._kinds.items():
-            lib.dp_bpf_element(lib.DP_MAP_UPDATE, self._names, name, kind)
+            self._names.add(name, kind)
         self._kinds = kinds
 
     def take_short_lived(self) -> int:
         """How many commands have ended unreported since the last call."""
-        total: int = lib.dp_bpf_element(lib.DP_MAP_LOOKUP, self._variables, lib.DP_SHORT_LIVED, 0)
+        total = self._variables[lib.DP_SHORT_LIVED]
         new, self._counted = (total - self._counted) % 2**32, total
         return new

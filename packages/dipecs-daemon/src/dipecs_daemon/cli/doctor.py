@@ -61,7 +61,7 @@ async def _probe(settings: SourceSettings) -> dict[str, SourceStatus]:
     """Start each source as the daemon would, but watching this process's children only."""
     with AppTracker(scope=os.getpid()) as tracker:
         async with trio.open_nursery() as nursery:
-            sources = all_sources(settings, tracker, None, None)
+            sources = all_sources(settings, tracker, None)
             supervisors = await start_sources(nursery, sources, ActionBus())
             statuses = {each.name: each.status() for each in supervisors}
             nursery.cancel_scope.cancel()

@@ -10,7 +10,6 @@ from dipecs_collector import (
     EventFileSource,
     FanotifyMonitor,
     FocusSource,
-    LaunchProfiler,
     NotificationSource,
     PressureSource,
     ProcEventsSource,
@@ -31,7 +30,6 @@ def desktop_sources(settings: SourceSettings, tracker: AppTracker) -> list[Sourc
 def all_sources(
     settings: SourceSettings,
     tracker: AppTracker,
-    recorder: LaunchProfiler | None,
     events_file: Path | None,
     positions: Table[EventFilePosition] | None = None,
 ) -> list[Source]:
@@ -42,7 +40,7 @@ def all_sources(
         ProcEventsSource(tracker, ebpf.has_tried if tries_ebpf else None),
         ebpf,
         BinderProbe(ebpf.ring, tracker, is_scoped=tracker.scope is not None),
-        FanotifyMonitor(tracker, exclude=settings.excluded, recorder=recorder),
+        FanotifyMonitor(tracker, exclude=settings.excluded),
         PressureSource(tracker.scope),
         SystemSource(tracker.scope),
     ]
