@@ -145,7 +145,8 @@ class FanotifyMonitor:
         for event in events:
             mask = Mask.OPEN if event.mask == Mask.CLOSE_NOWRITE else event.mask
             masks[event.pid, event.path, event.name] |= mask
-        processes = {pid: self._tracker.find(pid) for pid in {event.pid for event in events}}
+        pids = {event.pid for event in events}
+        processes = {pid: self._tracker.find(pid) if pid else None for pid in pids}
         # curl ends as soon as its download does. That is a download all the same.
         takes_writes = self._tracker.scope is None
         return [
