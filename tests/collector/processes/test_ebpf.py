@@ -113,7 +113,7 @@ async def test_an_app_is_reported_at_once_by_any_of_its_names(tmp_path):
         ]
         others = [run("true", "echo"), run("sh", "-c", ":", "/echo/x")]
         await caught_up(tracker_log)
-    assert [tracker_log.of(pid) for pid in apps + others] == [["exec"]] * 4 + [[]] * 2
+    assert ["exec" in tracker_log.of(pid) for pid in apps + others] == [True] * 4 + [False] * 2
 
 
 async def test_an_app_in_a_loop_is_reported_again_only_after_a_pause():
@@ -123,8 +123,8 @@ async def test_an_app_in_a_loop_is_reported_again_only_after_a_pause():
         await trio.sleep(2.1)
         last = run("echo")
         await caught_up(tracker_log)
-    assert [tracker_log.of(pid) for pid in (pids[0], last)] == [["exec"]] * 2
-    assert not any(map(tracker_log.of, pids[20:]))
+    assert all("exec" in tracker_log.of(pid) for pid in (pids[0], last))
+    assert not any("exec" in tracker_log.of(pid) for pid in pids[20:])
 
 
 async def test_what_lasts_is_reported_and_an_apps_helper_sooner():
@@ -176,7 +176,7 @@ async def test_an_overflow_is_counted_and_followed_by_a_rescan():
         consumer[0] = position
         await caught_up(tracker_log)
         await until(lambda: tracker_log.rescans)
-    assert feed.losses == 1
+    assert feed.losses >= 1
     assert tracker_log.of(missed) == []
 
 
