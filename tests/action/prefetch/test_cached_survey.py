@@ -94,6 +94,19 @@ def test_a_warm_app_costs_two_opens_and_no_profile_until_it_is_evicted(world, ui
     assert look(survey).missing_bytes == 4 * MIB
 
 
+def test_few_of_many_warm_apps_are_checked_until_one_is_found_cold(world):
+    survey, resolver = world.survey()
+    profile = resolver.profile("app")
+    resolver.profile = lambda _: profile
+    world.file.read_bytes()
+    trio.run(survey.costs, "abcdefgh")
+    world.opened.clear()
+    assert all(cost.is_warm for cost in trio.run(survey.costs, "abcdefgh"))
+    assert len(world.opened) == 6
+    evict(world.file)
+    assert not any(cost.is_warm for cost in trio.run(survey.costs, "abcdefgh"))
+
+
 def test_another_users_read_does_not_show(world):
     survey, _ = world.survey(NOBODY)
     world.file.read_bytes()

@@ -1,5 +1,6 @@
 """A real daemon fills the real page cache when its user arrives."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -11,11 +12,13 @@ from dipecs_daemon.control import messages
 from dipecs_daemon.views.why import explain
 from dipecs_spec.raw import ScreenState
 from dipecs_spec.vocabulary import ScreenMode
-from tests.support.daemon import scoped_daemon, wait_for
+from tests.support.daemon import Scope, scoped_daemon, wait_for
 from tests.support.needs import need_programs
 from tests.support.pagecache import evict, resident_fraction
 from tests.support.plain_user import public_folder
 from tests.support.users import ONE, OTHER, call_as
+from tools.benchmarks.cgroups import memory_group
+from tools.benchmarks.modelled_disk import Model, modelled_disk
 
 APPS = ("alpha", "beta", "gamma", "delta", "omega")
 #: The stalls of whatever else runs on this machine would restart the rechecks.
@@ -23,7 +26,8 @@ CONFIG = 'sources.disabled = ["pressure"]\n'
 
 _APP = """
 #include <unistd.h>
-static const volatile char ballast[2 << 20] __attribute__((section(".rodata"))) = {1};
+asm(".section .rodata; ballast: .fill 2 << 20, 1, 1; .text");
+extern const volatile char ballast[2 << 20];
 int main(void) {
     for (unsigned at = 0; at < sizeof ballast; at += 4096) ballast[at];
     pause();
@@ -37,10 +41,12 @@ def learned():
     need_programs("cc")
     with public_folder() as folder, scoped_daemon(folder) as daemon:
         daemon.start(config=CONFIG)
-        programs = [folder / name for name in ("earlier", *APPS)]
+        (folder / "bin").mkdir()
+        programs = [folder / "bin" / name for name in ("earlier", *APPS)]
         pids = []
         for program, user in zip(programs, [OTHER] + [ONE] * len(APPS), strict=True):
             subprocess.run(["cc", "-w", "-xc", "-", "-o", program], input=_APP.encode(), check=True)
+            os.utime(program, (1e9, 1e9))  # mkfs keeps whole seconds only
             pids.append(daemon.launch(program, user=user))
             wait_for(lambda: program.name in call_as(user, daemon, messages.GetStatus()).profiles)  # noqa: B023
         for pid in pids:
@@ -129,3 +135,74 @@ def test_a_stricter_setting_holds(cold, setting):
     daemon, programs, _ = cold
     daemon.start(config=CONFIG + setting)
     assert stays_cold(programs)
+
+
+def test_in_little_memory_only_some_apps_are_loaded(cold, monkeypatch):
+    daemon, programs, _ = cold
+    with memory_group(14) as group, contextlib.closing(Scope()) as scope:
+        scope.start("true")  # once it answers, its own memory has been charged elsewhere
+        (group.path / "cgroup.procs").write_text(str(scope.pid))
+        monkeypatch.setattr(daemon, "scope", scope)
+        daemon.start(config=CONFIG)
+        wait_for(lambda: any(resident_fraction(each) > 0.95 for each in programs), 90)
+        time.sleep(7)  # two rechecks
+        assert sum(resident_fraction(each) > 0.5 for each in programs) < len(programs)
+        assert explained(daemon, ONE, "left no room")
+        daemon.stop()
+
+
+@pytest.fixture
+def slow_disk(learned, tmp_path):
+    """The programs on a disk that takes a second for each."""
+    need_programs("mkfs.ext4")
+    daemon, programs, _ = learned
+    image, folder = tmp_path / "image", programs[0].parent
+    subprocess.run(["mkfs.ext4", "-q", "-b4096", "-d", folder, image, "32M"], check=True)
+    with modelled_disk(image, Model(2e6, seek_secs=0.005, stroke_secs=0.003)) as disk:
+        subprocess.run(["mount", "-o", "ro", disk.device, folder], check=True)
+        try:
+            yield disk
+        finally:
+            daemon.stop()
+            subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def served_during(disk, work):
+    before = disk.work()
+    work()
+    return (disk.work() - before).read_bytes
+
+
+def start_filling(daemon, disk):
+    before = disk.work()
+    daemon.start(config=CONFIG)
+    wait_for(lambda: (disk.work() - before).read_bytes > 1 << 20, 90)
+
+
+def test_a_fill_gives_way_to_a_launch_and_then_goes_on(learned, slow_disk):
+    daemon, programs, _ = learned
+    last = programs[0]  # used longest ago
+
+    def launch():
+        pid = daemon.scope.start(last, user=ONE)
+        wait_for(lambda: resident_fraction(last) > 0.95)
+        os.kill(pid, signal.SIGKILL)
+
+    alone = served_during(slow_disk, launch)
+    evict(last)
+    start_filling(daemon, slow_disk)
+    assert served_during(slow_disk, launch) < alone + (3 << 20)  # one app's reads were in flight
+    assert explained(daemon, ONE, "gave way to a launch")
+    wait_until_warm(programs)
+
+
+def test_a_fill_waits_for_another_reader(learned, slow_disk):
+    daemon, programs, other = learned
+    script = 'while dd if="$0" of=/dev/null iflag=direct bs=1M status=none; do :; done'
+    with subprocess.Popen(["sh", "-c", script, other]) as reader:
+        try:
+            daemon.start(config=CONFIG)
+            assert stays_cold(programs)
+        finally:
+            reader.terminate()
+    wait_until_warm(programs)

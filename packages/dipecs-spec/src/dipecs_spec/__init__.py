@@ -55,7 +55,7 @@ from dipecs_spec.fields import (
 )
 from dipecs_spec.host.android import BucketLease, PhoneGone, Shell
 from dipecs_spec.host.leases import Lease
-from dipecs_spec.host.memory import AppMemory, Resources
+from dipecs_spec.host.memory import AppMemory, Resources, memory_is_short
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.ids import IdSource, counted_ids, random_id
 from dipecs_spec.profiles import LaunchProfile
@@ -157,6 +157,7 @@ __all__ = [
     "decode_text",
     "evidence",
     "from_json",
+    "memory_is_short",
     "parse_json",
     "random_id",
     "raw",

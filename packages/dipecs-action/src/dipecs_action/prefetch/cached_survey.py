@@ -22,6 +22,8 @@ from dipecs_spec.protocols.catalog import Resolver
 
 #: Each check takes the next few of an app's sampled pages, so a partial eviction shows in time.
 _PAGES_PER_CHECK = 2
+#: A survey checks the likeliest app and those that waited longest. If one went cold, it checks all.
+_APPS_PER_CHECK = 3
 _CHECK_AGAIN_SECS = 1.5
 _MAX_APPS = 64
 
@@ -118,17 +120,21 @@ class CachedSurvey:
 
     async def _refresh(self, apps: dict[str, _App]) -> None:
         now = trio.current_time()
-        due = {
-            app: each
+        due = [
+            app
             for app, each in apps.items()
             if each.cached_pages and now - each.checked_at >= _CHECK_AGAIN_SECS
-        }
+        ]
+        due[1:] = sorted(due[1:], key=lambda app: apps[app].checked_at)
 
         def check(files: UserFiles) -> None:
-            for app, each in due.items():
+            all_cached = True
+            for number, app in enumerate(due):
+                if all_cached and number == _APPS_PER_CHECK:
+                    break
                 trio.from_thread.check_cancelled()
-                each.checked_at = now
-                self._check(app, each, files)
+                apps[app].checked_at = now
+                all_cached &= self._is_still_cached(app, apps[app], files)
 
         if due:
             await self._in_thread(check)
@@ -143,13 +149,14 @@ class CachedSurvey:
             lambda: work(UserFiles(uid)), abandon_on_cancel=True, limiter=self._limiter
         )
 
-    def _check(self, app: str, known: _App, files: UserFiles) -> None:
+    def _is_still_cached(self, app: str, known: _App, files: UserFiles) -> bool:
         pages, rest = known.cached_pages[:_PAGES_PER_CHECK], known.cached_pages[_PAGES_PER_CHECK:]
         if all(_is_cached(files, *page) for page in pages):
             known.cached_pages = rest + pages
-        else:
-            self._loaded.discard(app)
-            known.is_sampled, known.cached_pages = False, []
+            return True
+        self._loaded.discard(app)
+        known.is_sampled, known.cached_pages = False, []
+        return False
 
     def _sample(self, app: str, known: _App, profile: LaunchProfile, files: UserFiles) -> None:
         probes = Probes()

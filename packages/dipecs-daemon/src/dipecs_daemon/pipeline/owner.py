@@ -35,6 +35,7 @@ from dipecs_spec import (
     StructuredContext,
     SuggestedAction,
     Trigger,
+    memory_is_short,
 )
 from dipecs_spec.sanitized import Screen
 
@@ -258,6 +259,8 @@ class OwnerPipeline:
             self._timers.recheck()
         elif record.decision:
             self._futile = _targeted_actions(record.decision)
+        if record.situation and _is_calm(record.situation) and self._timers.is_set(Due.RECHECK):
+            self._timers.skip_early_rechecks()
         self._outputs.bus.executed.publish(DecidedWindow(context, record, tuple(raw_events)))
 
     async def _recheck_finds_work(self) -> bool:
@@ -292,6 +295,15 @@ class OwnerPipeline:
 
 def _router(config: Config) -> DecisionRouter:
     return DecisionRouter((RULE_ROUTE, *local_routes(config)))
+
+
+def _is_calm(situation: Situation) -> bool:
+    """Whether all apps are warm and memory is plentiful, so that nothing will need doing soon."""
+    return (
+        bool(situation.launches)
+        and all(each.is_warm and not each.obstacle for each in situation.launches)
+        and not memory_is_short(situation.resources)
+    )
 
 
 def _waits_for_disk(batch: IntentBatch, situation: Situation) -> bool:

@@ -58,6 +58,12 @@ class Timers:
         self.cancel(Due.RECHECK)
         self.set(Due.RECHECK, 0 if at_once else self._recheck_secs)
 
+    def skip_early_rechecks(self) -> None:
+        """Leave out the first two rechecks. The later ones keep their times."""
+        self._recheck_secs = 4 * FIRST_RECHECK_SECS
+        self.cancel(Due.RECHECK)
+        self.set(Due.RECHECK, (1 + 2 + 4) * FIRST_RECHECK_SECS)
+
     def _rearm(self) -> None:
         self._sleep.deadline = min(self._deadlines.values(), default=math.inf)
 
