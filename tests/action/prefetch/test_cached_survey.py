@@ -52,6 +52,15 @@ def test_a_hard_disk_may_be_in_standby_unless_it_was_used_lately(tmp_path):
     assert states(tmp_path / "vda", *readings) == [None] * 3
 
 
+def test_a_minor_disk_holds_a_guess_up_only_if_it_sleeps(tmp_path):
+    disks, activity = [tmp_path / "vda", tmp_path / "vdb"], DiskActivity(lambda: BOOT_SECS)
+    set_disk(disks[0])
+    set_disk(disks[1], in_flight=1)
+    assert activity.obstacle(disks) is None
+    set_disk(disks[1], status="suspended")
+    assert activity.obstacle(disks) is ASLEEP
+
+
 def test_flash_is_never_asleep(tmp_path):
     assert states(tmp_path / "sda", (5000, {"rotational": 0, "status": "suspended"})) == [None]
 

@@ -17,7 +17,7 @@ from tests.support.needs import need_programs
 from tests.support.pagecache import evict, resident_fraction
 from tests.support.plain_user import public_folder
 from tests.support.users import ONE, OTHER, call_as
-from tools.benchmarks.cgroups import memory_group
+from tools.benchmarks.cgroups import memory_group, unified_group
 from tools.benchmarks.modelled_disk import Model, modelled_disk
 
 APPS = ("alpha", "beta", "gamma", "delta", "omega")
@@ -39,7 +39,9 @@ int main(void) {
 def learned():
     """A stopped daemon. One user has launched five apps, after another launched a sixth."""
     need_programs("cc")
-    with public_folder() as folder, scoped_daemon(folder) as daemon:
+    with public_folder() as folder, unified_group() as group, scoped_daemon(folder) as daemon:
+        # In a cgroup of its own, the stalls of whatever else runs on this machine do not count.
+        (group.path / "cgroup.procs").write_text(str(daemon.scope.pid))
         daemon.start(config=CONFIG)
         (folder / "bin").mkdir()
         programs = [folder / "bin" / name for name in ("earlier", *APPS)]
@@ -139,9 +141,10 @@ def test_a_stricter_setting_holds(cold, setting):
 
 def test_in_little_memory_only_some_apps_are_loaded(cold, monkeypatch):
     daemon, programs, _ = cold
-    with memory_group(14) as group, contextlib.closing(Scope()) as scope:
+    with memory_group(14) as memory, unified_group() as own, contextlib.closing(Scope()) as scope:
         scope.start("true")  # once it answers, its own memory has been charged elsewhere
-        (group.path / "cgroup.procs").write_text(str(scope.pid))
+        for group in (memory, own):
+            (group.path / "cgroup.procs").write_text(str(scope.pid))
         monkeypatch.setattr(daemon, "scope", scope)
         daemon.start(config=CONFIG)
         wait_for(lambda: any(resident_fraction(each) > 0.95 for each in programs), 90)

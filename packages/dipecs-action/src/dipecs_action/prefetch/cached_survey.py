@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -16,6 +17,7 @@ from dipecs_action.prefetch.launch_cost import Probes, estimate
 from dipecs_action.prefetch.survey import SURVEY_SECS, Wanted
 from dipecs_spec.decisions.intents import SkipReason
 from dipecs_spec.decisions.warming import LaunchCost
+from dipecs_spec.host.mounts import Mount
 from dipecs_spec.host.ranges import total
 from dipecs_spec.profiles import LaunchProfile
 from dipecs_spec.protocols.catalog import Resolver
@@ -32,7 +34,8 @@ _MAX_APPS = 64
 class _App:
     """What is known of one app. It holds no profile."""
 
-    disks: frozenset[Path]
+    #: The disk that holds most of it comes first.
+    disks: tuple[Path, ...]
     #: Until the app has been sampled, it counts as cold.
     cost: LaunchCost
     is_sampled: bool = False
@@ -73,9 +76,9 @@ class CachedSurvey:
     def would_wake_a_disk(self, target: str) -> bool:
         """Whether loading this app or file handle would."""
         if path := self._resolver.path(target):
-            disks = self._disks_of([path])
+            disks = self._disks_of({path: 1})
         else:
-            disks = known.disks if (known := self._known(target)) else frozenset()
+            disks = known.disks if (known := self._known(target)) else ()
         return self._activity.obstacle(disks) is SkipReason.DISK_ASLEEP
 
     async def costs(
@@ -107,16 +110,22 @@ class CachedSurvey:
         if app not in self._apps:
             self._apps[app] = None
             if profile := self._resolver.profile(app):
-                size = sum(total(file.ranges) for file in profile.files)
-                paths = filter(None, (profile.executable, *(file.path for file in profile.files)))
+                sizes = {file.path: total(file.ranges) for file in profile.files}
+                size = sum(sizes.values())
+                if profile.executable:
+                    sizes.setdefault(profile.executable, 0)
                 cold = LaunchCost(app=app, profile_bytes=size, missing_bytes=size, wait_ms=0)
-                self._apps[app] = _App(self._disks_of(paths), cold)
+                self._apps[app] = _App(self._disks_of(sizes), cold)
         return self._apps[app]
 
-    def _disks_of(self, paths: Iterable[str]) -> frozenset[Path]:
-        table = UserFiles(self._resolver.uid).mounts
-        mounts = set(map(table.holder, {path.rpartition("/")[0] for path in paths}))
-        return frozenset(whole_disk(each, self._sysfs) for each in mounts if each and each.is_disk)
+    def _disks_of(self, sizes: Mapping[str, int]) -> tuple[Path, ...]:
+        holder = functools.cache(UserFiles(self._resolver.uid).mounts.holder)
+        mounts: Counter[Mount] = Counter()
+        for path, size in sizes.items():
+            if (mount := holder(path.rpartition("/")[0])) and mount.is_disk:
+                mounts[mount] += size
+        disks = (whole_disk(mount, self._sysfs) for mount, _ in mounts.most_common())
+        return tuple(dict.fromkeys(disks))
 
     async def _refresh(self, apps: dict[str, _App]) -> None:
         now = trio.current_time()

@@ -7,7 +7,7 @@ unless it has served a request lately.
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import attrs
@@ -40,12 +40,12 @@ class DiskActivity:
         self._clock = clock
         self._readings: dict[Path, _Reading] = {}
 
-    def obstacle(self, disks: Iterable[Path]) -> SkipReason | None:
-        """Why a guess must not touch these disks now, if there is a reason."""
-        reasons = {self._obstacle(disk) for disk in disks}
-        return next(
-            (r for r in (SkipReason.DISK_ASLEEP, SkipReason.IO_PRESSURE) if r in reasons), None
-        )
+    def obstacle(self, disks: Sequence[Path]) -> SkipReason | None:
+        """Why a guess must wait: one of the disks is asleep, or the first and main one is busy."""
+        reasons = [self._obstacle(disk) for disk in disks]
+        if SkipReason.DISK_ASLEEP in reasons:
+            return SkipReason.DISK_ASLEEP
+        return reasons[0] if reasons else None
 
     def _obstacle(self, disk: Path) -> SkipReason | None:
         if len(fields := _text(disk / "stat").split()) < 10:
