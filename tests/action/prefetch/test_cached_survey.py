@@ -1,5 +1,6 @@
 """Real files and the real page cache. A disk's state comes from a made-up sysfs."""
 
+import itertools
 import math
 import os
 from unittest.mock import Mock
@@ -31,6 +32,10 @@ def set_disk(disk, *, requests=0, busy_ms=0, in_flight=0, rotational=1, status="
         (disk / name).write_text(f"{text}\n")
 
 
+def ticking():
+    return itertools.count(BOOT_SECS).__next__
+
+
 def states(disk, *readings):
     """The obstacle at each reading, which is a time since boot and the disk's state."""
     clock = Mock()
@@ -49,27 +54,29 @@ def test_a_boot_is_over_when_its_io_ends(tmp_path):
 def test_a_hard_disk_may_be_in_standby_unless_it_was_used_lately(tmp_path):
     readings = (5000, {}), (5002, {"requests": 1}), (5200, {"requests": 1})
     assert states(tmp_path / "sda", *readings) == [ASLEEP, None, ASLEEP]
-    assert states(tmp_path / "vda", *readings) == [None] * 3
+    assert states(tmp_path / "vda", *readings) == [BUSY, None, None]
 
 
 def test_a_minor_disk_holds_a_guess_up_only_if_it_sleeps(tmp_path):
-    disks, activity = [tmp_path / "vda", tmp_path / "vdb"], DiskActivity(lambda: BOOT_SECS)
+    disks, activity = [tmp_path / "vda", tmp_path / "vdb"], DiskActivity(ticking())
     set_disk(disks[0])
     set_disk(disks[1], in_flight=1)
+    activity.obstacle(disks)
     assert activity.obstacle(disks) is None
     set_disk(disks[1], status="suspended")
     assert activity.obstacle(disks) is ASLEEP
 
 
 def test_flash_is_never_asleep(tmp_path):
-    assert states(tmp_path / "sda", (5000, {"rotational": 0, "status": "suspended"})) == [None]
+    flash = {"rotational": 0, "status": "suspended"}
+    assert states(tmp_path / "sda", (5000, flash), (5002, flash)) == [BUSY, None]
 
 
 @pytest.fixture
 def world(tmp_path, monkeypatch):
     monkeypatch.setattr(cached_survey, "_CHECK_AGAIN_SECS", -math.inf)  # each run has its own clock
     monkeypatch.setattr(cached_survey, "SURVEY_SECS", 60)
-    monkeypatch.setattr(cached_survey, "DiskActivity", lambda: DiskActivity(lambda: BOOT_SECS))
+    monkeypatch.setattr(cached_survey, "DiskActivity", lambda: DiskActivity(ticking()))
     opened, real_open = [], UserFiles.open
     monkeypatch.setattr(UserFiles, "open", lambda *args: opened.append(1) or real_open(*args))
     with public_folder() as folder:

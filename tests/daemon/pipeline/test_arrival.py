@@ -71,7 +71,7 @@ def wait_until_warm(programs):
 
 
 def stays_cold(programs):
-    time.sleep(3)  # past the first recheck
+    time.sleep(4)  # past the first recheck
     return not any(map(resident_fraction, programs))
 
 
@@ -146,7 +146,7 @@ def test_in_little_memory_only_some_apps_are_loaded(cold, monkeypatch):
         for group in (memory, own):
             (group.path / "cgroup.procs").write_text(str(scope.pid))
         monkeypatch.setattr(daemon, "scope", scope)
-        daemon.start(config=CONFIG)
+        daemon.start(config=CONFIG + "warming.hourly_budget_mb = 1000")
         wait_for(lambda: any(resident_fraction(each) > 0.95 for each in programs), 90)
         time.sleep(7)  # two rechecks
         assert sum(resident_fraction(each) > 0.5 for each in programs) < len(programs)

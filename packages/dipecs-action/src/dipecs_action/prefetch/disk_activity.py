@@ -14,7 +14,7 @@ import attrs
 
 from dipecs_spec.decisions.intents import SkipReason
 
-#: For this long after boot, a disk counts as busy until it has been seen idle.
+#: For this long after boot, which spins every disk up, the machine may still be starting.
 BOOT_SECS = 600
 #: A disk that had requests for this share of the time is busy.
 _BUSY_SHARE = 0.5
@@ -65,9 +65,8 @@ class DiskActivity:
 
     def _update(self, disk: Path, requests: int, busy_ms: int) -> _Reading:
         now, last = self._clock(), self._readings.get(disk)
-        if last is None:
-            is_boot = now < BOOT_SECS
-            reading = _Reading(now, requests, busy_ms, is_boot, 0 if is_boot else -math.inf)
+        if last is None:  # it counts as busy until it has been seen idle
+            reading = _Reading(now, requests, busy_ms, True, 0 if now < BOOT_SECS else -math.inf)
         elif (secs := now - last.at) < _MIN_INTERVAL_SECS:
             return last
         else:
