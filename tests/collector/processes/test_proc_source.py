@@ -233,6 +233,17 @@ async def test_the_connector_stands_by_for_ebpf_and_then_takes_over(machine, con
         await until(lambda: watch.launched and watch.source_feed.counted)
 
 
+async def test_the_connector_listens_only_after_ebpf_has_been_tried(machine, connector, nursery):
+    has_tried, feed = trio.Event(), RecordingFeed()
+    with AppTracker(scope=os.getpid()) as tracker:
+        nursery.start_soon(connector(tracker, has_tried).run, feed)
+        await trio.sleep(0.5)
+        assert not feed.active
+        has_tried.set()
+        await until(lambda: feed.active)
+        nursery.cancel_scope.cancel()
+
+
 async def test_an_orphan_whose_parent_was_never_seen_is_in_scope(machine, connector):
     async with watching(connector) as watch:
         machine.start("sh", "-c", "viewer 60 &").wait()

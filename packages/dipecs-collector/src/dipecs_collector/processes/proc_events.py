@@ -31,7 +31,7 @@ class ProcEventsSource:
     async def run(self, feed: Feed) -> None:
         tracker = self._tracker
         check_permitted()
-        if self._after:
+        if self._after is not None:
             await self._after.wait()
         while True:
             while self._has_better_source():
