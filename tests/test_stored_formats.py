@@ -36,8 +36,8 @@ def test_each_format_opens_whole(tmp_path, version):
         assert in_order_of_use(catalog.profile("editor")) == [(file, file.ranges)]
         [score] = database.table("leases", 0, Lease).get("1000:score:5:editor").change.scores
         assert (score.process.pid, score.old, score.new) == (77, 0, 44)
-        habits = ModelStore(database.table("models", 1000, StoredModel), 0)
-        assert habits.forecast(1_700_002_000_000)[0].app == "mail"
+        model = ModelStore(database.table("models", 1000, StoredModel), 0)
+        assert model.forecast(1_700_002_000_000)[0].app == "mail"
         totals = Payoff(database.table("payoffs", 1000, Ledger), WarmingSettings()).totals()
         assert (totals.hits, totals.saved_ms) == (1, 250)
         assert database.table("switches", 1000, bool).get("paused") is True

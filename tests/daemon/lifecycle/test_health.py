@@ -107,9 +107,9 @@ def test_the_model_goes_on_learning_after_the_clock_is_set_back(monkeypatch):
     before = ModelStore(table, start_ms)
     before.train([("kate", start_ms)])
     before.save()
-    habits = ModelStore(table, start_ms)
+    model = ModelStore(table, start_ms)
     monkeypatch.setattr(time, "time_ns", lambda: (start_ms - 10**9) * 10**6)
-    habits.learn(
+    model.learn(
         SanitizedEvent(
             event_id="e",
             timestamp_ms=now_ms(),
@@ -118,7 +118,7 @@ def test_the_model_goes_on_learning_after_the_clock_is_set_back(monkeypatch):
             app_package="gimp",
         )
     )
-    assert [each.app for each in habits.forecast(now_ms())] == ["kate"]
+    assert [each.app for each in model.forecast(now_ms())] == ["kate"]
 
 
 def test_an_undo_goes_on_when_the_journal_cannot_be_read():

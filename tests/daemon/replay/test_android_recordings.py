@@ -124,14 +124,14 @@ def test_the_hour_that_repeats_in_autumn_stays_in_order(saved):
 def test_a_switch_is_learned_once_however_often_it_is_taught_or_seen():
     uses = [(f"org.a{n % 3}", n * 60_000) for n in range(1, 41)]
     table = {}
-    habits = ModelStore(table, 0)
+    model = ModelStore(table, 0)
     for app, time in uses[30:]:
         switch = AppTransition(
             package_name=app, activity_class=None, transition=Transition.FOREGROUND
         )
-        habits.learn(SimpleNamespace(event_type=switch, timestamp_ms=time))
-    assert [habits.train(part) for part in (uses[10:20], uses[10:20], uses)] == [10, 0, 20]
-    habits.save()
+        model.learn(SimpleNamespace(event_type=switch, timestamp_ms=time))
+    assert [model.train(part) for part in (uses[10:20], uses[10:20], uses)] == [10, 0, 20]
+    model.save()
     restarted = ModelStore(table, 0)
     assert restarted.train(uses) == 0
     restarted.forget(None)
@@ -139,10 +139,10 @@ def test_a_switch_is_learned_once_however_often_it_is_taught_or_seen():
 
 
 def test_an_old_recording_is_learned_in_parts_after_many_later_periods():
-    habits = ModelStore({}, 0)
+    model = ModelStore({}, 0)
     for day in range(100, 200):
-        habits.train([("org.a", day * 86_400_000)])
-    assert [habits.train([("org.b", minute * 60_000)]) for minute in (1, 2, 3)] == [1, 1, 1]
+        model.train([("org.a", day * 86_400_000)])
+    assert [model.train([("org.b", minute * 60_000)]) for minute in (1, 2, 3)] == [1, 1, 1]
 
 
 def test_a_bug_report_gives_its_year_and_zone_and_each_switch_once(saved, tmp_path, capsys):

@@ -9,7 +9,7 @@ from dipecs_daemon.wiring import forwarder
 from tests.support.feeds import until
 
 
-async def test_a_hangup_gives_the_feeder_the_new_config_unless_it_is_bad(
+async def test_a_hangup_gives_the_forwarder_the_new_config_unless_it_is_bad(
     tmp_path, monkeypatch, caplog
 ):
     sent, config = [], tmp_path / "config.toml"

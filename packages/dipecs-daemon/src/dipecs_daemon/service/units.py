@@ -56,7 +56,7 @@ def units_of(user: bool) -> tuple[Unit, Unit]:
         )
     return (
         Unit(Scope.SYSTEM, ETC / "system" / NAME, "system"),
-        Unit(Scope.EVERY_USER, ETC / "user" / NAME, "feeder"),
+        Unit(Scope.EVERY_USER, ETC / "user" / NAME, "forwarder"),
     )
 
 

@@ -32,7 +32,7 @@ _SLACK_SECS = 5
 log = logging.getLogger(__name__)
 
 
-async def run_adviser(
+async def run_language_model(
     config: LiveConfig,
     pipelines: Pipelines,
     bus: ActionBus,
@@ -49,13 +49,13 @@ async def run_adviser(
     backend = LlmBackend(
         client, database.table("switches", pipelines.uid, DailyRequests), random_id
     )
-    adviser = _Adviser(settings, backend, pipelines, bus, records, database)
+    requests = _RequestQueue(settings, backend, pipelines, bus, records, database)
     with bus.authorized.subscribe() as windows:
         log.info("%s will be asked where the local model is unsure", settings.provider)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(adviser.ask_in_turn)
+            nursery.start_soon(requests.ask_in_turn)
             async for window in windows:
-                adviser.queue(window.context, window.record)
+                requests.queue(window.context, window.record)
 
 
 @attrs.frozen
@@ -68,7 +68,7 @@ class _Case:
 
 
 @attrs.define
-class _Adviser:
+class _RequestQueue:
     """Makes one request at a time. Meanwhile only each owner's latest window waits."""
 
     _settings: LlmSettings

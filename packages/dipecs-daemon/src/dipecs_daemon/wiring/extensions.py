@@ -19,9 +19,9 @@ async def run_extensions(
     config: LiveConfig, pipelines: Pipelines, bus: ActionBus, sources: SourceTable, machine: Machine
 ) -> None:
     async def language_model() -> None:
-        from dipecs_daemon.wiring.advice import run_adviser
+        from dipecs_daemon.wiring.advice import run_language_model
 
-        await run_adviser(config, pipelines, bus, machine.database, machine.records)
+        await run_language_model(config, pipelines, bus, machine.database, machine.records)
 
     async def plugins() -> None:
         from dipecs_daemon.plugins.runner import run_plugins
