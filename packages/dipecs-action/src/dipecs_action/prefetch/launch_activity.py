@@ -75,7 +75,7 @@ class LaunchActivity:
         return read_bytes if ended_ms >= started_ms else 0
 
     def is_read_ahead(self, app: str) -> bool:
-        return app in self._read_aheads
+        return app in self._read_aheads and self._read_aheads[app]() > 0
 
     def reading(self) -> list[str]:
         """The apps that are starting, and have just read from storage."""

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
 
@@ -24,6 +24,8 @@ FIRST_SWEEP_BYTES = 24 << 20
 _SWEEP_BYTES = 256 << 20  # another app's sweep waits for no more than this
 # A read by the app costs two seeks, and waits for what is in flight. So a deep queue lets few in.
 _SWEEP_DEPTH_BYTES = 16 << 20
+# The scheduler serves nobody else while a real-time read is in flight, so the queue must empty.
+_TURN_SECS = 0.15
 _FLASH_DEPTH_BYTES = 4 << 20
 _RUN_BYTES = 8 << 20
 _GAP_BYTES = 128 << 10  # it passes under the head anyway
@@ -70,38 +72,33 @@ class LaunchLoad:
         return max(0, min(sum(map(each.launch_secs, lengths)) for each in speeds) - self._secs)
 
     def run(self, uid: int) -> None:
-        with highest_io_priority(), UserFiles(uid).assumed() as files:
+        with UserFiles(uid).assumed() as files:
             largest = max(self._profile.files, key=lambda file: total(file.ranges))
             self._disk = files.mounts.holder(largest.path)
-            parts = deque(in_order_of_use(self._profile))
-            pending, size = lookups(self._profile), FIRST_SWEEP_BYTES
-            with ThreadPoolExecutor(_LOOKUP_THREADS) as pool:
-                # One sweep shows whether a disk that claims to rotate is slow at all.
-                while parts and self._disks.speed(self._disk).rotates and self._wait_for_room():
-                    stage = _take(parts, min(size, self._stage_bytes))
-                    if size == FIRST_SWEEP_BYTES and parts:
-                        self._sweep(stage, [], files, pool)
-                    else:
-                        self._sweep(stage, pending, files, pool)
-                        pending = []
-                    size = _SWEEP_BYTES
-                if parts and self._wait_for_room():
+            parts, pending = deque(in_order_of_use(self._profile)), lookups(self._profile)
+            is_first = True
+            # One sweep shows whether a disk that claims to rotate is slow at all.
+            while parts and self._disks.speed(self._disk).rotates and self._wait_for_room():
+                size = FIRST_SWEEP_BYTES if is_first else _SWEEP_BYTES
+                stage = _take(parts, min(size, self._stage_bytes))
+                now, pending = ([], pending) if is_first and parts else (pending, [])
+                self._sweep(stage, now, files)
+                is_first = False
+            if parts and self._wait_for_room():
+                with ThreadPoolExecutor(1) as pool:
                     pool.submit(self._look_up, pending, files)
                     self._read(self._pieces(parts, files), files)
 
-    def _sweep(
-        self, stage: list[_Part], pending: list[Lookup], files: UserFiles, pool: Executor
-    ) -> None:
+    def _sweep(self, stage: list[_Part], pending: list[Lookup], files: UserFiles) -> None:
         """Read the folders and inodes, and then the data in disk order."""
-        with self._disks.head(self._disk):
-            began = time.monotonic()
-            pieces = self._plan(stage, pending, files, pool)
-            self._secs += time.monotonic() - began
-        self._read(pieces, files, rotates=True)
+        with highest_io_priority():
+            with self._disks.head(self._disk):
+                began = time.monotonic()
+                pieces = self._plan(stage, pending, files)
+                self._secs += time.monotonic() - began
+            self._read(pieces, files, rotates=True)
 
-    def _plan(
-        self, stage: list[_Part], pending: list[Lookup], files: UserFiles, pool: Executor
-    ) -> list[Piece]:
+    def _plan(self, stage: list[_Part], pending: list[Lookup], files: UserFiles) -> list[Piece]:
         # Inodes lie in the order of their numbers, and a folder's blocks near its files' inodes.
         folders: dict[str, tuple[list[_Part], list[Lookup]]] = defaultdict(lambda: ([], []))
         for part in sorted(stage, key=lambda part: part[0].inode):
@@ -114,7 +111,8 @@ class LaunchLoad:
             self._look_up(own_lookups, files)
             return list(self._pieces(parts, files, rotates=True))
 
-        return sorted(chain.from_iterable(pool.map(visit, folders)))
+        with ThreadPoolExecutor(_LOOKUP_THREADS) as pool:
+            return sorted(chain.from_iterable(pool.map(visit, folders)))
 
     def _look_up(self, pending: Iterable[Lookup], files: UserFiles) -> None:
         for lookup in pending:
@@ -145,7 +143,11 @@ class LaunchLoad:
         while piece and self._wait_for_room():
             with head, ReadQueue(files, depth, self._note) as queue:
                 began, blocked, before = time.monotonic(), blocked_secs(), self.read_bytes
+                drained_at = began
                 while piece and self.read_bytes < self._allowed_bytes and not self._is_stopped:
+                    if rotates and time.monotonic() - drained_at > _TURN_SECS:
+                        queue.drain()
+                        drained_at = time.monotonic()
                     queue.submit(piece)
                     piece = next(ahead, None)
                 queue.drain()

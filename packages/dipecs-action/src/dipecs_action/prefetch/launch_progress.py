@@ -44,7 +44,7 @@ class LaunchProgress:
         processes = self._resolver.running().get(self._root.app, ())
         own = [each.id for each in processes if each.id.start_ticks >= self._root.id.start_ticks]
         for process in own:
-            with suppress(OSError):  # it has ended, or it hides its counts
+            with suppress(OSError):  # it has ended
                 counts = _counts(process.pid)
                 self._counts[process] = tuple(map(max, counts, self._counts.get(process, counts)))
         seen = self._counts.values()
@@ -70,5 +70,8 @@ class LaunchProgress:
 
 def _counts(pid: int) -> tuple[int, ...]:
     mapped = int(read_file(f"/proc/{pid}/statm").split()[2]) * PAGE
-    io = b"\n" + read_file(f"/proc/{pid}/io")
+    try:
+        io = b"\n" + read_file(f"/proc/{pid}/io")
+    except (PermissionError, FileNotFoundError):  # it is not dumpable, or the kernel keeps no count
+        return mapped, 0, 0
     return mapped, *(int(status_field(io, name)[0]) for name in (b"rchar", b"read_bytes"))

@@ -63,19 +63,22 @@ class LaunchReader:
         resources = self._resources()
         lead_bytes = resources.available_bytes // 2 if resources else MAX_PROFILE_BYTES
         load = LaunchLoad(profile, self._disks, stage_bytes=max(lead_bytes // 2, 1 << 20))
-        finished = trio.Event()
-
-        async def work() -> None:
-            with self._launches.reading_ahead(app, lambda: load.read_bytes):
-                await self._in_thread(load.run, self._resolver.uid)
-            finished.set()
-
         detail: str | None = "the launch took too long"
+
+        async def pace(scope: trio.CancelScope) -> None:
+            nonlocal detail
+            detail = await _pace(load, launch, lead_bytes)
+            scope.cancel()
+
         try:
-            with trio.move_on_after(MAX_LAUNCH_SECS):
+            with (
+                trio.move_on_after(MAX_LAUNCH_SECS),
+                self._launches.reading_ahead(app, lambda: load.read_bytes),
+            ):
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(work)
-                    detail = await _pace(load, launch, lead_bytes, finished)
+                    nursery.start_soon(pace, nursery.cancel_scope)
+                    await self._in_thread(load.run, self._resolver.uid)
+                    detail = None
                     nursery.cancel_scope.cancel()
         except ExceptionGroup as group:  # the dispatcher tells errors apart by their type
             raise group.exceptions[0] from None
@@ -83,33 +86,35 @@ class LaunchReader:
             load.stop()
         if not load.read_bytes:
             return Effect(Outcome.NOTHING_TO_DO, detail or "already in memory")
-        saved_ms = int(1000 * load.saved_secs() * _used_share(load, launch.latest))
+        used = _used_share(load, launch.latest) if detail else await _final_share(load, launch)
+        saved_ms = int(1000 * load.saved_secs() * used)
         evidence = ReadAhead(files=len(load.paths), read_bytes=load.read_bytes, saved_ms=saved_ms)
         return Effect(Outcome.DONE, detail, evidence)
 
 
-async def _pace(
-    load: LaunchLoad, launch: LaunchProgress, lead_bytes: int, finished: trio.Event
-) -> str | None:
-    """Follow the app until it has used what was read. Returns why the load ended early."""
+async def _pace(load: LaunchLoad, launch: LaunchProgress, lead_bytes: int) -> str:
+    """Let the load go on as the app does. Returns why it should stop."""
     active_at = trio.current_time()
     while True:
         earlier, progress = launch.latest, launch.measure()
-        if progress != earlier:
-            active_at = trio.current_time()
-        is_idle = trio.current_time() - active_at > IDLE_SECS
-        if is_idle and not (load.is_waiting or finished.is_set() or launch.is_asleep()):
-            active_at, is_idle = trio.current_time(), False  # it may be waiting for our reads
-        if finished.is_set() and (
-            is_idle or progress.has_ended or _used_share(load, progress) == 1
-        ):
-            return None
-        if progress.has_ended or is_idle:
+        is_idle = progress == earlier and trio.current_time() - active_at > IDLE_SECS
+        # An app that is awake may be waiting behind our reads.
+        if progress.has_ended or (is_idle and (load.is_waiting or launch.is_asleep())):
             if _may_hand_over(progress):
                 return "the app was running already"
-            return "the app did not use what was read" if is_idle else "the app exited"
+            return "the app exited" if progress.has_ended else "the app did not use what was read"
+        if is_idle or progress != earlier:
+            active_at = trio.current_time()
         load.allow(_allowance(progress, lead_bytes))
         await trio.sleep(_POLL_SECS)
+
+
+async def _final_share(load: LaunchLoad, launch: LaunchProgress) -> float:
+    """Give the app a moment to catch up with a load that has finished."""
+    with trio.move_on_after(IDLE_SECS):
+        while _used_share(load, launch.measure()) < 1 and not launch.latest.has_ended:  # noqa: ASYNC110
+            await trio.sleep(2 * _POLL_SECS)
+    return _used_share(load, launch.latest)
 
 
 def _may_hand_over(progress: Progress) -> bool:
