@@ -32,25 +32,25 @@ _IDLE = 3 << 13
 _REAL_TIME, _BEST_EFFORT = 1 << 13 | 7, 2 << 13
 
 
-def idle_io_priority() -> AbstractContextManager[None]:
+def idle_io_priority() -> AbstractContextManager[object]:
     """Give this thread the idle I/O class, under the schedulers that have priorities."""
     return _io_priority(_IDLE)
 
 
-def highest_io_priority() -> AbstractContextManager[None]:
-    """Put the reads of this thread, and of those that it starts, before ordinary ones."""
-    return _io_priority(_REAL_TIME, _BEST_EFFORT)
+@contextmanager
+def highest_io_priority() -> Iterator[bool]:
+    """Favour this thread's reads, and those of threads that it starts. True if in real time."""
+    with _io_priority(_REAL_TIME, _BEST_EFFORT) as granted:
+        yield granted == _REAL_TIME
 
 
 @contextmanager
-def _io_priority(*choices: int) -> Iterator[None]:
+def _io_priority(*choices: int) -> Iterator[int | None]:
+    """Take the first priority that is allowed."""
     # ioprio_get follows ioprio_set in every table.
     old = libc.syscall(_IOPRIO_SET + 1, *_THIS_THREAD) if _IOPRIO_SET > 0 else 0
-    for priority in choices:
-        if not libc.syscall(_IOPRIO_SET, *_THIS_THREAD, priority):
-            break
     try:
-        yield
+        yield next((p for p in choices if not libc.syscall(_IOPRIO_SET, *_THIS_THREAD, p)), None)
     finally:
         # Some kernels report a default priority that they then refuse to set.
         if libc.syscall(_IOPRIO_SET, *_THIS_THREAD, old):

@@ -25,7 +25,7 @@ _SWEEP_BYTES = 256 << 20  # another app's sweep waits for no more than this
 # A read by the app costs two seeks, and waits for what is in flight. So a deep queue lets few in.
 _SWEEP_DEPTH_BYTES = 16 << 20
 # The scheduler serves nobody else while a real-time read is in flight, so the queue must empty.
-_TURN_SECS = 0.15
+_TURN_SECS, _PAUSE_SECS = 0.15, 0.002
 _FLASH_DEPTH_BYTES = 4 << 20
 _RUN_BYTES = 8 << 20
 _GAP_BYTES = 128 << 10  # it passes under the head anyway
@@ -48,7 +48,7 @@ class LaunchLoad:
         self._stage_bytes = stage_bytes
         self._disk: Mount | None = None
         self._allowed_bytes = 0
-        self._is_stopped = False
+        self._is_stopped = self._is_real_time = False
         self._changed = threading.Condition()
 
     def allow(self, read_bytes: int) -> None:
@@ -91,7 +91,7 @@ class LaunchLoad:
 
     def _sweep(self, stage: list[_Part], pending: list[Lookup], files: UserFiles) -> None:
         """Read the folders and inodes, and then the data in disk order."""
-        with highest_io_priority():
+        with highest_io_priority() as self._is_real_time:
             with self._disks.head(self._disk):
                 began = time.monotonic()
                 pieces = self._plan(stage, pending, files)
@@ -138,6 +138,7 @@ class LaunchLoad:
     def _read(self, pieces: Iterable[Piece], files: UserFiles, *, rotates: bool = False) -> None:
         depth = _SWEEP_DEPTH_BYTES if rotates else _FLASH_DEPTH_BYTES
         head = self._disks.head(self._disk) if rotates else threading.Lock()
+        shuts_others_out = rotates and self._is_real_time
         ahead = iter(pieces)
         piece = next(ahead, None)
         while piece and self._wait_for_room():
@@ -145,8 +146,9 @@ class LaunchLoad:
                 began, blocked, before = time.monotonic(), blocked_secs(), self.read_bytes
                 drained_at = began
                 while piece and self.read_bytes < self._allowed_bytes and not self._is_stopped:
-                    if rotates and time.monotonic() - drained_at > _TURN_SECS:
+                    if shuts_others_out and time.monotonic() - drained_at > _TURN_SECS:
                         queue.drain()
+                        time.sleep(_PAUSE_SECS)
                         drained_at = time.monotonic()
                     queue.submit(piece)
                     piece = next(ahead, None)

@@ -7,10 +7,11 @@ import attrs
 
 from dipecs_action.linux.page_cache import PAGE
 from dipecs_action.linux.process import read_file, status_field
-from dipecs_spec.host.processes import AppProcess, ProcessId
+from dipecs_spec.host.processes import AppProcess, ProcessId, parse_stat
 from dipecs_spec.protocols.catalog import Resolver
 
 _LIBC_BYTES = 2 << 20  # every process maps about this much, so it shows nothing
+_FAULT_BYTES = 128 << 10  # what the kernel reads around a major fault, by default
 
 
 @attrs.frozen
@@ -20,6 +21,7 @@ class Progress:
     mapped_bytes: int = 0
     copied_bytes: int = 0
     stored_bytes: int = 0
+    major_faults: int = 0
     has_ended: bool = False
     has_older_instance: bool = False
 
@@ -27,7 +29,7 @@ class Progress:
     def used_bytes(self) -> int:
         """About how much of its profile it has used. What it copies from storage is a document."""
         copied = max(0, self.copied_bytes - self.stored_bytes)
-        return max(0, self.mapped_bytes - _LIBC_BYTES) + copied
+        return max(self.mapped_bytes - _LIBC_BYTES, self.major_faults * _FAULT_BYTES) + copied
 
 
 class LaunchProgress:
@@ -37,7 +39,7 @@ class LaunchProgress:
         self.latest = Progress()
         self._resolver = resolver
         self._root = root
-        #: The highest counts of each process: mapped, copied and stored bytes.
+        #: The highest counts of each process: mapped, copied and stored bytes, and major faults.
         self._counts: dict[ProcessId, tuple[int, ...]] = {}
 
     def measure(self) -> Progress:
@@ -53,6 +55,7 @@ class LaunchProgress:
             mapped_bytes=max((each[0] for each in seen), default=0),
             copied_bytes=sum(each[1] for each in seen),
             stored_bytes=sum(each[2] for each in seen),
+            major_faults=sum(each[3] for each in seen),
             has_ended=not own,
             has_older_instance=len(own) < len(processes),
         )
@@ -70,8 +73,10 @@ class LaunchProgress:
 
 def _counts(pid: int) -> tuple[int, ...]:
     mapped = int(read_file(f"/proc/{pid}/statm").split()[2]) * PAGE
+    faults = parse_stat(read_file(f"/proc/{pid}/stat")).major_faults
     try:
         io = b"\n" + read_file(f"/proc/{pid}/io")
     except (PermissionError, FileNotFoundError):  # it is not dumpable, or the kernel keeps no count
-        return mapped, 0, 0
-    return mapped, *(int(status_field(io, name)[0]) for name in (b"rchar", b"read_bytes"))
+        return mapped, 0, 0, faults
+    copied, stored = (int(status_field(io, name)[0]) for name in (b"rchar", b"read_bytes"))
+    return mapped, copied, stored, faults
