@@ -58,7 +58,7 @@ def test_the_time_of_a_load_leaves_out_other_work(tmp_path, monkeypatch):
     ours = 450_000_000  # a second's worth for a SATA SSD
 
     def secs(blocked, moved):
-        monkeypatch.setattr(disk_speed, "_blocked_secs", iter([0, blocked]).__next__)
+        monkeypatch.setattr(disk_speed, "blocked_secs", iter([0, blocked]).__next__)
         (disk / "stat").write_text("0 0 0 0 0 0 0")
         timer = disk_speed.DiskTimer(mount, tmp_path)
         (disk / "stat").write_text(f"0 0 {ours // 512} 0 0 0 {(moved - ours) // 512}")

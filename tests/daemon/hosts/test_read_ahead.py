@@ -125,10 +125,11 @@ def test_a_hundred_starts_a_second_cause_one_load(world):
     for _ in range(200):
         world.start(wait_ms=0, stay_ms=300)
         time.sleep(0.01)
-    [record] = wait_for(world.records)
+    wait_for(world.records)
     time.sleep(1)
-    assert len(world.records()) == 1
-    assert record.results[0].evidence.read_bytes < SIZE + MIB
+    assert len(world.records()) < 5  # a busy machine can pause a burst
+    totals = world.daemon.status().read_ahead
+    assert (totals.launches, totals.read_bytes) == (1, pytest.approx(SIZE, abs=MIB))
 
 
 @pytest.mark.parametrize("world", [256 * MIB], indirect=True)
