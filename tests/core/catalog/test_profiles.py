@@ -177,12 +177,15 @@ def test_parts_of_files_come_in_the_order_of_use_averaged_over_launches():
 
 
 def test_folders_and_probes_go_after_two_launches_without_them():
-    looking = attrs.evolve(COLD, folders=("/usr/share/fonts",), probes=("/etc/app.conf",))
-    for history in ([looking, COLD], [looking, COLD, looking, COLD], [looking, *[launch(APP)] * 2]):
-        profile = learn(*history)
+    other = attrs.evolve(COLD, heard_opens=True)
+    looking = attrs.evolve(other, folders=("/usr/share/fonts",), probes=("/etc/app.conf",))
+    version = launch(APP, heard_opens=True)
+    for later in ([other], [other, looking, other], [version] * 2, [COLD] * 6):
+        profile = learn(looking, *later)
         assert (profile.folders, profile.probes) == (looking.folders, looking.probes)
-    profile = learn(looking, COLD, COLD)
-    assert profile.folders == profile.probes == profile.unconfirmed == ()
+    for later in ([other] * 2, [COLD] * 7):
+        profile = learn(looking, *later)
+        assert profile.folders == profile.probes == profile.unconfirmed == ()
 
 
 def test_only_the_apps_own_folders_and_probes_are_kept():

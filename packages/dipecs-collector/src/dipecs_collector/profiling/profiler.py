@@ -201,7 +201,7 @@ class LaunchProfiler:
             and _is_stable(known)
             and not self._was_warmed(session.root)
             and not quota.is_refresh_due(session.root.app)
-            and await session.stays_warm()
+            and await session.stays_warm(known)
             and not await trio.to_thread.run_sync(_was_upgraded, known, limiter=quota.threads)
         )
 

@@ -18,6 +18,7 @@ from dipecs_collector.profiling.footprint import MAX_PROCESSES, Footprint
 from dipecs_collector.profiling.layout import LayoutFinder
 from dipecs_collector.profiling.trace import Tracer
 from dipecs_spec.host.processes import AppProcess
+from dipecs_spec.host.ranges import total
 from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 
 T = TypeVar("T")
@@ -28,14 +29,20 @@ QUIET_SECS = 2.0
 MAX_SECS = 45.0
 #: A launch that has cost this much is sampled only every other second.
 MAX_CPU_SECS = 1.0
-#: A launch is warm while it and DiPECS read less than this from storage, compressed or not.
+#: A launch is warm while it reads less from storage than this, or than a share of its profile,
+#: and DiPECS reads less than a larger share ahead of it.
 WARM_BYTES = 256 << 10
+WARM_SHARE, WARM_SHARE_AHEAD = 0.005, 0.1
 #: The pauses between the checks of whether a launch is still warm.
-WARM_CHECK_SECS = (0.01, 0.04, 0.25, 2.0)
+WARM_CHECK_SECS = (0.01, 0.04, 0.15, 0.4, 1.7)
+#: A recording that starts later than this has missed too much to show what is no longer used.
+LATE_SECS = 0.8
 #: A command that has run through this many helpers is a job, such as a build, and is ignored.
 JOB_HELPERS = 16
 
 _QUIET_PAGES = 64
+# A trace misses nothing between samples.
+_TRACED_PAUSE_SECS = 0.7
 # Sleep time as a multiple of the CPU time spent sampling.
 _SAMPLE_SLEEP_RATIO, _CATCH_SLEEP_RATIO = 5, 15
 _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
@@ -73,6 +80,7 @@ class ProfilingSession:
         self._helpers: set[str] = set()
         self._finder = LayoutFinder(root.uid)
         self._was_running = False
+        self._is_late = False
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - root.id.start_ticks / _TICKS_PER_SEC
         # An old process has only now become this app, by exec.
         age = age if age < 2 * SHORT_LIVED_SECS else 0
@@ -101,15 +109,17 @@ class ProfilingSession:
             self.pids[process.id.pid] = True
             self.alive.add(process.id)
 
-    async def stays_warm(self) -> bool:
-        """Watch the launch's first seconds, at next to no cost, until anything is read for it."""
+    async def stays_warm(self, known: LaunchProfile) -> bool:
+        """Watch the launch's first seconds, at next to no cost, until much is read for it."""
         pid, own_before = self.root.id.pid, procfs.own_read_bytes()
+        size = sum(total(file.ranges) for file in known.files)
+        most, most_ahead = (max(WARM_BYTES, size * part) for part in (WARM_SHARE, WARM_SHARE_AHEAD))
         for secs in WARM_CHECK_SECS:
             await trio.sleep(secs)
             # What is read ahead of the launch is counted for this process.
-            if procfs.own_read_bytes() - own_before >= WARM_BYTES:
+            if procfs.own_read_bytes() - own_before >= most_ahead:
                 return False
-            if (read := await self._in_thread(_read_by_tree, pid)) is None or read >= WARM_BYTES:
+            if (read := await self._in_thread(_read_by_tree, pid)) is None or read >= most:
                 return read is None
         return True
 
@@ -123,6 +133,7 @@ class ProfilingSession:
             path_filter = PathFilter(means.exclude)
             return path_filter, Footprint(path_filter, self.known)
 
+        self._is_late = self.age > LATE_SECS
         path_filter, footprint = await self._in_thread(prepare)
         try:
             if means.tracer:
@@ -167,6 +178,8 @@ class ProfilingSession:
                 report(await self._observe(path_filter, footprint, provisional=True))
             if self.cpu_secs > MAX_CPU_SECS:
                 await self._pause(2)
+            elif footprint.trace and self.alive <= asked:
+                await self._pause(max(secs, _TRACED_PAUSE_SECS))
             elif not footprint.trace and (footprint.read_bytes or 0) > read_bytes:
                 await self._in_thread(
                     footprint.catch_reads, set(self.alive), secs, _CATCH_SLEEP_RATIO
@@ -190,7 +203,8 @@ class ProfilingSession:
         self, path_filter: PathFilter, footprint: Footprint, *, provisional: bool
     ) -> LaunchObservation:
         launch = await self._describe(path_filter, footprint.read_bytes, provisional=provisional)
-        return await self._in_thread(footprint.observe, launch)
+        seen = await self._in_thread(footprint.observe, launch)
+        return attrs.evolve(seen, heard_opens=False) if self._is_late else seen
 
     async def _describe(
         self, path_filter: PathFilter, read_bytes: int | None, *, provisional: bool

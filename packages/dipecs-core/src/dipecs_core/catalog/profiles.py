@@ -78,7 +78,10 @@ def _with_lookups(
 ) -> LaunchProfile:
     """Add this launch's folders and probes, and drop those that two launches in a row missed."""
     missed = {*old.folders, *old.probes}.difference(seen.folders, seen.probes)
-    if seen.provisional or 2 * len(seen.files) < len(old.files):  # as with --version
+    is_short_run = 2 * len(seen.files) < len(old.files)  # as with --version
+    # Sampling alone sees few of them, so its misses count only once a round.
+    is_telling = seen.heard_opens or profile.launches % ROUND_LAUNCHES == 0
+    if seen.provisional or is_short_run or not is_telling:
         dropped, unconfirmed = set(), missed.intersection(old.unconfirmed)
     else:
         dropped, unconfirmed = missed.intersection(old.unconfirmed), missed
