@@ -57,7 +57,8 @@ def test_a_brief_launch_drops_the_documents_that_an_older_release_stored(daemon,
         table["viewer"] = LaunchProfile(executable=str(program), files=files)
     daemon.start()
     daemon.scope.start(program, 1.5)
-    wait_for(lambda: stored_paths(daemon, "viewer", uid) == {str(program)}, 10)
+    stored = {file.path for file in files}
+    wait_for(lambda: stored_paths(daemon, "viewer", uid) & stored == {str(program)}, 10)
     assert daemon.stop() == 0
     assert b"zq7" not in daemon.stored_bytes()
 

@@ -49,6 +49,8 @@ class FolderWatch:
         except AttributeError:  # Android's libc
             raise OSError("no fanotify") from None
         self._path_filter = path_filter
+        #: Whether libraries count in shared folders too. One may be unloaded before any sample.
+        self.takes_libraries = False
         self._known = known
         self._tried: set[str] = set()
         self._folders: dict[tuple[int, bytes], str] = {}
@@ -104,6 +106,7 @@ class FolderWatch:
                     if folder and (pid in pids if pid else hides_pids):
                         name = os.fsdecode(rest[handle_bytes:].partition(b"\0")[0])
                         path = folder if name == "." else f"{folder.rstrip('/')}/{name}"
-                        if path in self._known or not _is_shared(folder):
+                        is_library = self.takes_libraries and ".so" in name
+                        if is_library or path in self._known or not _is_shared(folder):
                             paths.append(path)
         return paths

@@ -73,6 +73,7 @@ class Footprint(ExitStack):
             folders = {*_folders(file.path for file in self._known.files), *self._known.folders}
             watch.add(sorted(folders))
             if self._known.launches <= 1:  # the first launch could only be sampled
+                watch.takes_libraries = True
                 watch.add_siblings(folders)
 
     def leave(self, pid: int) -> None:

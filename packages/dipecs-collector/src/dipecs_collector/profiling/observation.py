@@ -14,7 +14,7 @@ from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.profiling.lookups import few_entries, implied_probes, real_probes
 from dipecs_collector.profiling.order import FirstUses
 from dipecs_collector.profiling.residency import ResidencyEstimator, cached_ranges, seems_cached
-from dipecs_spec.host.ranges import Ranges, merge, total, widen, within
+from dipecs_spec.host.ranges import Ranges, intersect, merge, total, widen, within
 from dipecs_spec.profiles import (
     MAX_PROFILE_FILES,
     AppLayout,
@@ -27,6 +27,8 @@ MAX_FILES = 2 * MAX_PROFILE_FILES
 _SMALL_FILE_BYTES = 1 << 20
 #: Other work than was traced uses the pages next to those that were.
 _MARGIN_BYTES = 128 << 10
+#: A file of this many ranges is an archive, and the kernel reads little around each.
+_SCATTERED_RANGES = 16
 _UNMAPPED_MARGIN_BYTES = 384 << 10
 #: These may hold compressed data, which is what ``read_bytes`` then counts.
 _COMPRESSING = frozenset({"bcachefs", "btrfs", "erofs", "f2fs", "squashfs", "ubifs", "zfs"})
@@ -159,7 +161,8 @@ class _Inspector:
         if is_exact and (mapped or path not in findings.partly_traced):
             if not touched:
                 return
-            resident = widen(touched, _MARGIN_BYTES, size)
+            near = widen(touched, _MARGIN_BYTES, size)
+            resident = near if len(touched) >= _SCATTERED_RANGES else intersect(resident, near)
         if is_doubtful and not _SMALL_FILE_BYTES < total(resident) <= 2 * self.unexplained_bytes:
             return
         if not mapped:
