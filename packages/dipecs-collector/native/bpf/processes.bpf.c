@@ -128,7 +128,8 @@ __attribute__((noinline)) int search_words(struct search *search, uint64_t size)
         } else if (byte == '/') {
             search->hash = 0;
         } else if (!byte) {
-            uint32_t *kind = map_lookup_elem(&names, &search->hash);
+            uint32_t hash = search->hash; /* Linux 6.1 takes no key from an argument's memory */
+            uint32_t *kind = map_lookup_elem(&names, &hash);
             search->last = search->hash;
             search->hash = 0;
             if (kind) {
@@ -166,10 +167,9 @@ INLINE uint32_t app_started(struct task_struct *task, struct linux_binprm *binar
         return search.app;
     uint64_t start = task->mm->arg_start, size = task->mm->arg_end - start;
     for (uint64_t at = 0; at < MAX_ARGUMENT_BYTES && at < size && !search.app; at += TEXT_BYTES) {
-        uint64_t left = size - at;
-        asm volatile("" : "+r"(left)); /* keeps the bound below where the verifier sees it */
-        if (left > TEXT_BYTES)
-            left = TEXT_BYTES;
+        uint64_t last = (size - at < TEXT_BYTES ? size - at : TEXT_BYTES) - 1;
+        asm volatile("" : "+r"(last)); /* keeps the mask, which Linux 6.1's verifier needs */
+        uint64_t left = (last & (TEXT_BYTES - 1)) + 1;
         read_user(search.text, left, start + at);
         search_words(&search, left);
     }
