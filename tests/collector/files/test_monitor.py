@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from dipecs_collector.files import FanotifyMonitor
-from dipecs_collector.files.path_filter import PathFilter
+from dipecs_collector.linux.path_filter import PathFilter
 from dipecs_spec.host.processes import AppProcess, ProcessId
 from dipecs_spec.protocols.sources import Unavailable
 from dipecs_spec.vocabulary import FsAccessType

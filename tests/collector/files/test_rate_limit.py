@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from dipecs_collector.files import path_filter
 from dipecs_collector.files.mime import opens_with
-from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.files.rate_limit import QUIET_SECS, RateLimiter
 from dipecs_collector.files.user_dirs import UserDirs
+from dipecs_collector.linux import path_filter
+from dipecs_collector.linux.path_filter import PathFilter, is_personal
 from dipecs_spec.raw import FileSystemAccess
 from dipecs_spec.vocabulary import FsAccessType
 

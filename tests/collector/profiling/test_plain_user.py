@@ -4,8 +4,8 @@ import shutil
 import subprocess
 import time
 
-from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.linux import procfs
+from dipecs_collector.linux.path_filter import PathFilter
 from dipecs_collector.profiling.footprint import Footprint
 from dipecs_spec.host.ranges import total
 from dipecs_spec.profiles import AppLayout, FileRanges, LaunchObservation, LaunchProfile

@@ -11,8 +11,8 @@ import pytest
 import trio
 import trio.testing
 
-from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.linux import procfs
+from dipecs_collector.linux.path_filter import PathFilter
 from dipecs_collector.profiling import command, residency
 from dipecs_collector.profiling import profiler as profiler_module
 from dipecs_collector.profiling import session as launch

@@ -9,10 +9,10 @@ import attrs
 import pytest
 
 from dipecs_collector.files.classify import FileEvent, FileEventFilter
-from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.files.rate_limit import OCCASION_GAP_SECS, RateLimiter
 from dipecs_collector.linux import blocking_reads
 from dipecs_collector.linux.inotify import Mask
+from dipecs_collector.linux.path_filter import PathFilter
 from dipecs_collector.processes import launches
 from dipecs_collector.processes.tracker import AppTracker
 from dipecs_collector.profiling import profiler as profiler_module

@@ -2,6 +2,7 @@
 
 from dipecs_core.bus import ActionBus, Advice, DecidedWindow, Envelope
 from dipecs_core.catalog.catalog import Catalog
+from dipecs_core.catalog.exclusions import Exclusions
 from dipecs_core.decisions import RecordBuilder, recording_decision
 from dipecs_core.pipeline import Decision, Pipeline, simulate
 from dipecs_core.policy import LOW_RISK_RELEASE_BYTES, PolicyEngine
@@ -19,6 +20,7 @@ __all__ = [
     "DecidedWindow",
     "Decision",
     "Envelope",
+    "Exclusions",
     "Handles",
     "Pipeline",
     "PolicyEngine",

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 import attrs
 
 from dipecs_collector.files.mime import opens_with
-from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_collector.linux.clock import now_ms
 from dipecs_collector.linux.inotify import Mask
+from dipecs_collector.linux.path_filter import PathFilter, is_personal
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.raw import FileSystemAccess
 from dipecs_spec.vocabulary import EXTENSIONS, ExtensionCategory, FsAccessType

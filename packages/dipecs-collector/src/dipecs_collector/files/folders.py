@@ -5,8 +5,8 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from dipecs_collector.files.path_filter import PathFilter, is_personal
 from dipecs_collector.files.user_dirs import UserDirs
+from dipecs_collector.linux.path_filter import PathFilter, is_personal
 
 #: For each user. Marks are limited, and other programs need them too.
 MAX_FOLDERS = 256

@@ -11,12 +11,12 @@ import trio
 
 from dipecs_collector.files.classify import PERSONAL_EXTENSIONS, FileEvent, FileEventFilter
 from dipecs_collector.files.folders import hidden_files, personal_folders
-from dipecs_collector.files.path_filter import MOUNTINFO, PathFilter
 from dipecs_collector.files.rate_limit import RateLimiter
 from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_collector.linux.errors import INSTALL_SERVICE, is_out_of_resources
 from dipecs_collector.linux.inode_marks import Event, InodeMarks, check_names_processes
 from dipecs_collector.linux.inotify import Inotify, Mask
+from dipecs_collector.linux.path_filter import MOUNTINFO, PathFilter
 from dipecs_collector.linux.pollpri import wait_priority
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.protocols.sources import Feed, Unavailable

@@ -5,7 +5,7 @@ import pwd
 import re
 from collections.abc import Mapping
 
-from dipecs_collector.files.path_filter import PathFilter
+from dipecs_collector.linux.path_filter import PathFilter
 from dipecs_collector.linux.regular_files import read_regular
 
 _MAX_SETTINGS_BYTES = 1 << 20

@@ -15,10 +15,10 @@ import trio
 
 from dipecs_collector.apps import interpreters
 from dipecs_collector.apps.installed import InstalledApps, search_path
-from dipecs_collector.files.path_filter import MOUNTINFO, PathFilter
 from dipecs_collector.linux.blocking_reads import Pending
 from dipecs_collector.linux.inode_marks import InodeMarks
 from dipecs_collector.linux.inotify import Inotify, Mask
+from dipecs_collector.linux.path_filter import MOUNTINFO, PathFilter
 from dipecs_collector.linux.pollpri import wait_priority
 from dipecs_collector.linux.process_filter import ProcessFilter
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import attrs
 import trio
 
-from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.linux import libc, procfs
 from dipecs_collector.linux.clock import now_ms
+from dipecs_collector.linux.path_filter import PathFilter
 from dipecs_collector.profiling.footprint import MAX_PROCESSES, Footprint
 from dipecs_collector.profiling.layout import LayoutFinder
 from dipecs_collector.profiling.trace import loaded_tracer

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from contextlib import suppress
 
-from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.linux import libc
+from dipecs_collector.linux.path_filter import PathFilter
 
 MAX_FOLDERS = 1024
 

@@ -9,8 +9,8 @@ from contextlib import ExitStack, suppress
 
 import attrs
 
-from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.linux import procfs
+from dipecs_collector.linux.path_filter import PathFilter
 from dipecs_collector.linux.procfs import PAGE, Mapping
 from dipecs_collector.profiling.folder_watch import FolderWatch
 from dipecs_collector.profiling.host_paths import HostPaths, Names

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from dipecs_collector.apps import identity
 from dipecs_collector.apps.roles import Role
-from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.files.user_dirs import UserDirs
 from dipecs_collector.linux import procfs
+from dipecs_collector.linux.path_filter import PathFilter
 from dipecs_spec.profiles import AppLayout
 
 

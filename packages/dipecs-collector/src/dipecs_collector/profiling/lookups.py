@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from dipecs_collector.files.path_filter import PathFilter, is_personal
+from dipecs_collector.linux.path_filter import PathFilter, is_personal
 
 _MAX_LINKS = 8
 _FEW_ENTRIES = 4

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import attrs
 
-from dipecs_collector.files.path_filter import PathFilter, is_personal
+from dipecs_collector.linux.path_filter import PathFilter, is_personal
 from dipecs_collector.profiling.lookups import few_entries, implied_probes, real_probes
 from dipecs_collector.profiling.order import FirstUses
 from dipecs_collector.profiling.residency import ResidencyEstimator, cached_ranges, seems_cached

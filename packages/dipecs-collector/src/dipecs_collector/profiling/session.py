@@ -10,8 +10,8 @@ from typing import TypeVar
 import attrs
 import trio
 
-from dipecs_collector.files.path_filter import PathFilter
 from dipecs_collector.linux import procfs
+from dipecs_collector.linux.path_filter import PathFilter
 from dipecs_collector.processes.launches import SHORT_LIVED_SECS
 from dipecs_collector.processes.tracker import AppTracker
 from dipecs_collector.profiling.footprint import MAX_PROCESSES, Footprint

@@ -19,8 +19,7 @@ from dipecs_action import (
     Warmer,
 )
 from dipecs_collector import AppTracker, read_resources
-from dipecs_core import Catalog
-from dipecs_core.catalog.exclusions import Exclusions
+from dipecs_core import Catalog, Exclusions
 from dipecs_core.stores import Database, RecordStore
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.config.schema import Config
@@ -106,7 +105,6 @@ class LinuxHost:
             launch_over=self._launches.wait_until_over,
             read_ahead=reader.read_ahead,
         )
-        self._tracker = tracker
         self.configure(config)
 
     def note_launch(self, root: AppProcess) -> None:
