@@ -201,7 +201,7 @@ async def _start_sources(nursery: trio.Nursery, runtime: Runtime, options: Optio
     profiler = LaunchProfiler(
         tracker,
         exclude=settings.excluded,
-        was_warmed=pipelines.was_warmed,
+        warmed_bytes=pipelines.warmed_bytes,
         learned=pipelines.learned,
         use_ebpf=SourceName.EBPF not in settings.disabled,
         use_fanotify=SourceName.FANOTIFY not in settings.disabled,

@@ -16,7 +16,8 @@ from dipecs_collector.processes.tracker import AppTracker
 from dipecs_collector.profiling.session import MAX_SECS, Means, ProfilingSession
 from dipecs_collector.profiling.trace import Tracer, loaded_tracer
 from dipecs_spec.host.processes import AppProcess
-from dipecs_spec.profiles import FileOrigin, LaunchObservation, LaunchProfile
+from dipecs_spec.host.ranges import total
+from dipecs_spec.profiles import LaunchObservation, LaunchProfile
 from dipecs_spec.protocols.sources import Unavailable
 
 _log = logging.getLogger(__name__)
@@ -24,9 +25,10 @@ _log = logging.getLogger(__name__)
 #: Users whose launches are recorded at one time. Each other limit here is for one user.
 MAX_USERS = 32
 MAX_RECORDINGS = 6
-#: After this many recorded launches, only one warm launch in ``REFRESH_LAUNCHES`` is recorded.
-STABLE_LAUNCHES = 2
+#: Once a profile is stable, only one warm launch in this many is recorded.
 REFRESH_LAUNCHES = 32
+#: A warm-up of less than this share of a profile saves less time than it would take to prove that.
+TOP_UP_SHARE = 0.2
 
 _MAX_WAITING = 64
 _MAX_UNREAD = 256
@@ -80,9 +82,9 @@ class LaunchProfiler:
     """Sends each launch to the ``observations`` channel: early as provisional, then complete.
 
     The first launch of an app that is not recorded is reported as provisional, without files.
-    Files under ``exclude`` are never part of an observation. A launch that ``was_warmed`` is
-    always recorded, since only that shows what it used of the warm-up. Otherwise a warm launch of
-    an app that is well ``learned`` is not reported at all.
+    Files under ``exclude`` are never part of an observation. A warm launch of an app that is well
+    ``learned`` is recorded only if its ``warmed_bytes`` are a good part of its profile, since only
+    a recording shows what it used of a warm-up.
     """
 
     def __init__(
@@ -90,7 +92,7 @@ class LaunchProfiler:
         tracker: AppTracker,
         *,
         exclude: Sequence[Path] = (),
-        was_warmed: Callable[[AppProcess], bool] = lambda root: False,
+        warmed_bytes: Callable[[AppProcess], int] = lambda root: 0,
         learned: Callable[[AppProcess], LaunchProfile | None] = lambda root: None,
         use_ebpf: bool = True,
         use_fanotify: bool = True,
@@ -102,7 +104,7 @@ class LaunchProfiler:
         self._means = Means(exclude=exclude, tracer=None, may_watch=use_fanotify)
         self._use_ebpf = use_ebpf
         self._learned = learned
-        self._was_warmed = was_warmed
+        self._warmed_bytes = warmed_bytes
         self._quotas: dict[int, _UserQuota] = {}
 
     @property
@@ -182,6 +184,8 @@ class LaunchProfiler:
         try:
             with _logging_errors(session), trio.move_on_after(2 * MAX_SECS):
                 if await self._teaches_nothing(quota, session):
+                    if self._warmed_bytes(session.root):  # the warm-up is scored as unproved
+                        self._publish(await session.describe_start(self._means.exclude))
                     return
                 seen, has_failed = await session.run(self._means, self._publish_early), False
         finally:
@@ -198,8 +202,8 @@ class LaunchProfiler:
         known = session.known
         return (
             known is not None
-            and _is_stable(known)
-            and not self._was_warmed(session.root)
+            and session.is_stable
+            and self._warmed_bytes(session.root) <= TOP_UP_SHARE * _size(known)
             and not quota.is_refresh_due(session.root.app)
             and await session.stays_warm(known)
             and not await trio.to_thread.run_sync(_was_upgraded, known, limiter=quota.threads)
@@ -209,7 +213,7 @@ class LaunchProfiler:
         """Report an unprofiled launch: the first, to prune the profile, or one after a warm-up."""
         app = session.root.app
         is_first = app not in quota.announced
-        if app not in quota.sessions and (is_first or self._was_warmed(session.root)):
+        if app not in quota.sessions and (is_first or self._warmed_bytes(session.root)):
             if is_first:
                 quota.announced.append(app)
             with trio.move_on_after(MAX_SECS):
@@ -228,13 +232,8 @@ def _load_tracer(stack: ExitStack) -> Tracer | None:
         return None
 
 
-def _is_stable(profile: LaunchProfile) -> bool:
-    """A profile of release 0.4.0 or of ``dipecs learn`` may hold documents to be pruned."""
-    return (
-        profile.launches >= STABLE_LAUNCHES
-        and any(file.first_use for file in profile.files)
-        and all(file.origin in (FileOrigin.APP, FileOrigin.PROGRAM) for file in profile.files)
-    )
+def _size(profile: LaunchProfile) -> int:
+    return sum(total(file.ranges) for file in profile.files)
 
 
 def _was_upgraded(profile: LaunchProfile) -> bool:

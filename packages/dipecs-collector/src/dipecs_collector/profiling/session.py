@@ -19,10 +19,12 @@ from dipecs_collector.profiling.layout import LayoutFinder
 from dipecs_collector.profiling.trace import Tracer
 from dipecs_spec.host.processes import AppProcess
 from dipecs_spec.host.ranges import total
-from dipecs_spec.profiles import LaunchObservation, LaunchProfile
+from dipecs_spec.profiles import FileOrigin, LaunchObservation, LaunchProfile
 
 T = TypeVar("T")
 
+#: After this many recorded launches, a profile is stable.
+STABLE_LAUNCHES = 2
 #: A launch is over when, past its first seconds, it has stopped reading for a while.
 MIN_SECS = 6.0
 QUIET_SECS = 2.0
@@ -45,6 +47,8 @@ _QUIET_PAGES = 64
 _TRACED_PAUSE_SECS = 0.7
 # Sleep time as a multiple of the CPU time spent sampling.
 _SAMPLE_SLEEP_RATIO, _CATCH_SLEEP_RATIO = 5, 15
+# The same for a launch that reads nothing new, as after a warm-up.
+_WARM_SLEEP_RATIO = 50
 _TICKS_PER_SEC = os.sysconf("SC_CLK_TCK")
 
 
@@ -70,6 +74,7 @@ class ProfilingSession:
         self.root = root
         self.has_entry = tracker.has_entry(root.id.pid)
         self.known = known
+        self.is_stable = known is not None and _is_stable(known)
         self.cpu_secs = 0.0
         self.alive = {root.id}
         #: Every pid that was ever asked about, and whether it is part of the launch.
@@ -172,7 +177,9 @@ class ProfilingSession:
                 progress, busy_at = footprint.progress, age
             if not self.alive or age >= min(MAX_SECS, max(MIN_SECS, busy_at + QUIET_SECS)):
                 break
-            secs = min(max(age / 6, 0.05, _SAMPLE_SLEEP_RATIO * (self.cpu_secs - cpu_secs)), 1)
+            is_routine = self.is_stable and (footprint.read_bytes or 0) < WARM_BYTES
+            ratio = _WARM_SLEEP_RATIO if is_routine else _SAMPLE_SLEEP_RATIO
+            secs = min(max(age / 6, 0.05, ratio * (self.cpu_secs - cpu_secs)), 1)
             if age >= SHORT_LIVED_SECS and self.alive <= asked and not (is_reported or self.known):
                 is_reported = True
                 report(await self._observe(path_filter, footprint, provisional=True))
@@ -185,7 +192,7 @@ class ProfilingSession:
                     footprint.catch_reads, set(self.alive), secs, _CATCH_SLEEP_RATIO
                 )
             else:  # a new helper may not last
-                await self._pause(secs if self.alive <= asked else secs / 5)
+                await self._pause(secs if self.alive <= asked or is_routine else secs / 5)
 
         # A short launch beside a running instance has only handed over, as `firefox URL` does.
         if not self.alive and age < SHORT_LIVED_SECS and (self._was_running or not self.has_entry):
@@ -266,6 +273,15 @@ class ProfilingSession:
         )
         self.cpu_secs += secs
         return result
+
+
+def _is_stable(profile: LaunchProfile) -> bool:
+    """A profile of release 0.4.0 or of ``dipecs learn`` may hold documents to be pruned."""
+    return (
+        profile.launches >= STABLE_LAUNCHES
+        and any(file.first_use for file in profile.files)
+        and all(file.origin in (FileOrigin.APP, FileOrigin.PROGRAM) for file in profile.files)
+    )
 
 
 def _read_by_tree(root: int) -> int | None:

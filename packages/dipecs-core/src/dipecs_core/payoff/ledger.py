@@ -131,7 +131,11 @@ class Payoff:
             self._save(_charge(self._ledger, read_bytes, now_ms))
 
     def has_open_warm_up(self, app: str) -> bool:
-        return any(app in (warm_up.app, warm_up.program) for warm_up in self._ledger.open)
+        return self.open_bytes(app) > 0
+
+    def open_bytes(self, app: str) -> int:
+        """What was read for the app's warm-ups that no launch has scored yet."""
+        return sum(each.read_bytes for each in self._ledger.open if app in (each.app, each.program))
 
     def score_launch(self, seen: LaunchObservation, copied_bytes: int | None) -> list[Settlement]:
         """Score the app's warm-ups against a launch, which got ``copied_bytes`` from read()."""

@@ -168,8 +168,8 @@ class LinuxHost:
     def learned(self, app: str) -> LaunchProfile | None:
         return self._catalog.profile(app) if self._catalog.has_learned(app) else None
 
-    def was_warmed(self, app: str) -> bool:
-        return self._payoff.has_open_warm_up(app)
+    def warmed_bytes(self, app: str) -> int:
+        return self._payoff.open_bytes(app)
 
     def knows(self, target: str) -> bool:
         return self._catalog.knows(target) or self.runs(target)

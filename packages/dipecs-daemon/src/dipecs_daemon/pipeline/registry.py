@@ -140,8 +140,8 @@ class Pipelines:
     def learned(self, root: AppProcess) -> LaunchProfile | None:
         return self._hosts[root.uid].learned(root.app) if root.uid in self._hosts else None
 
-    def was_warmed(self, root: AppProcess) -> bool:
-        return root.uid in self._hosts and self._hosts[root.uid].was_warmed(root.app)
+    def warmed_bytes(self, root: AppProcess) -> int:
+        return self._hosts[root.uid].warmed_bytes(root.app) if root.uid in self._hosts else 0
 
     def learn(self, seen: LaunchObservation) -> LaunchProfile:
         self.of(seen.uid).refresh_config()
