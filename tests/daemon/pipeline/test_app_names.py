@@ -32,7 +32,7 @@ def test_a_name_means_the_apps_that_it_spells(name, apps):
 def env(tmp_path):
     """Two desktop entries that run one program, as LibreOffice's do."""
     program, entries = sleeper(tmp_path, "soffice"), tmp_path / "share/applications"
-    entries.mkdir(parents=True)
+    entries.mkdir(parents=True, exist_ok=True)
     for name, argument in (("start", ""), ("writer", " 600")):
         (entries / f"office-{name}.desktop").write_text(
             f"[Desktop Entry]\nType=Application\nName=Office {name}\nExec={program}{argument}\n"

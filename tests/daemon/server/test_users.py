@@ -111,7 +111,7 @@ def test_beside_a_system_daemon_a_users_daemon_only_feeds_it_hints(folder):
     assert "zq7" not in run.stdout
 
 
-def test_roots_undo_pause_and_forget_reach_users_who_have_no_seat(daemon, folder):
+def test_roots_undo_pause_and_forget_reach_users_who_have_no_pipeline(daemon, folder):
     list_in_menu(folder, "spare")
     daemon.start()
     mine, spare = (daemon.launch(sleeper(folder, name), user=ONE) for name in ("zq7", "spare"))
