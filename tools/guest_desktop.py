@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from dipecs_daemon.control.client import Client
-from dipecs_daemon.control.messages import GetStatus, Request
+from dipecs_daemon.control.messages import GetStatus, Request, Warm
 from dipecs_daemon.paths import SYSTEM_SOCKET
+from dipecs_spec.evidence import Loaded
 
 T = TypeVar("T")
 
@@ -86,15 +87,23 @@ class User:
         return int(self.systemctl("show", "--property=MainPID", "--value", app))
 
     def teach(self, app: str, size: int) -> Path:
-        """Let the system daemon watch the launch of an app that reads a file of this size."""
+        """Let the system daemon watch the cold launch of an app that reads a file of this size."""
         file = self.home / f"{app}.pak"
         self.run(
             "dd", "if=/dev/zero", f"of={file}", "bs=1M", f"count={size}", "iflag=count_bytes",
             "conv=fsync", "status=none",
         )  # fmt: skip
         file.chmod(0o600)
-        self.start(app, "cat", f"exec ./{app} {file} {app}.pipe >/dev/null")
+        self.run("dd", f"if={file}", "iflag=nocache", "count=0", "status=none")
+        pid = self.start(app, "cat", f"exec ./{app} {file} {app}.pipe >/dev/null")
+        until(lambda: int(Path(f"/proc/{pid}/io").read_text().split()[1]) >= size)
         until(lambda: app in self.call(GetStatus()).profiles)
         self.systemctl("stop", app)
         until(lambda: app not in self.call(GetStatus()).running)
+
+        def is_learned() -> bool:
+            evidence = self.call(Warm(app=app)).results[0].evidence
+            return isinstance(evidence, Loaded) and evidence.requested_bytes >= size
+
+        until(is_learned)
         return file

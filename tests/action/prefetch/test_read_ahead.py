@@ -46,6 +46,7 @@ class App:
 
     def __attrs_post_init__(self):
         self.launches = LaunchActivity(self)
+        self.reader = None
 
     def __enter__(self):
         self.start()
@@ -79,10 +80,10 @@ class App:
 
     async def read_ahead(self, meanwhile=trio.lowlevel.checkpoint):
         memory = Resources(16 << 30, self.available_bytes, 0, 0)
-        reader = LaunchReader(self, self.launches, self.disks, lambda: memory)
+        self.reader = self.reader or LaunchReader(self, self.launches, self.disks, lambda: memory)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(meanwhile)
-            return await reader.read_ahead(LAUNCH)
+            return await self.reader.read_ahead(LAUNCH)
 
 
 def profile_of(*paths, **more):
@@ -138,9 +139,25 @@ def test_an_app_that_reads_other_files_costs_a_bounded_read_and_no_credit(tmp_pa
     with App(profile_of(file)) as app:
         app.use(other, 16)
         effect = trio.run(app.read_ahead)
-    assert effect.detail == "the app did not use what was read"
+    assert effect.detail == "the app needed no more"
     assert cached_bytes(file) < 2 * FIRST_BYTES
-    assert effect.evidence.saved_ms < 100
+    assert effect.evidence.saved_ms == 0
+    assert effect.evidence.wasted_bytes > 0.9 * effect.evidence.read_bytes
+
+
+def test_an_interpreters_start_does_not_unlock_the_rest_and_waste_makes_it_cautious(tmp_path):
+    file = cold_file(tmp_path / "data", 8 * FIRST_BYTES)
+    script = "import asyncio, ssl, sys; print(flush=True); sys.stdin.read()"
+    reads = []
+    with App(profile_of(Path(sys.executable).resolve(), file)) as app:
+        process, _ = app.processes[-1]
+        process.stdin.write(f"exec {sys.executable} -Sc '{script}'\n".encode())
+        process.stdin.flush()
+        process.stdout.readline()
+        for _ in range(2):
+            reads.append(trio.run(app.read_ahead).evidence.read_bytes)
+    assert reads[0] < 2 * FIRST_BYTES
+    assert reads[1] < reads[0] / 2
 
 
 def test_reading_stops_when_the_app_exits(tmp_path, either_disk):

@@ -92,11 +92,11 @@ async def test_short_commands_are_counted_and_not_reported():
     tracker_log = FakeTracker()
     async with running(EbpfSource(tracker_log)) as feed:
         assert tracker_log.event_source == "ebpf"
-        for _ in range(200):
-            run("true")
+        pids = [run("true") for _ in range(200)]
         assert tracker_log.kernel.take_short_lived() == 200
         await caught_up(tracker_log)
-        await until(lambda: feed.counted == len(tracker_log.entries) == 1)
+        await until(lambda: feed.counted == len(tracker_log.entries))
+    assert not any(map(tracker_log.of, pids))
     assert (feed.losses, tracker_log.rescans, tracker_log.event_source) == (0, 0, None)
 
 

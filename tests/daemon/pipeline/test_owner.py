@@ -10,6 +10,7 @@ from dipecs_daemon.config.schema import Config
 from dipecs_daemon.pipeline.owner import Outputs, OwnerPipeline
 from dipecs_daemon.pipeline.pause import Pause
 from dipecs_daemon.pipeline.situation import AWAY_SECS
+from dipecs_daemon.pipeline.timers import LaunchBursts
 from dipecs_spec import Arrival, Prediction
 from dipecs_spec.raw import ScreenState
 from dipecs_spec.vocabulary import ScreenMode
@@ -74,3 +75,17 @@ async def test_a_resume_behind_the_lock_screen_counts_for_a_while(autojump_clock
     await trio.sleep(1000)
     assert (surveys[0][0], surveys[0][1].away) == (1000, False)
     assert surveys[-1][0] < 1200
+
+
+async def test_a_burst_of_starts_gets_one_load_and_a_probe_does_not_use_it_up(autojump_clock):
+    bursts = LaunchBursts()
+
+    async def start(has_loaded):
+        await trio.sleep(0.6)
+        if is_tried := bursts.begin("app"):
+            bursts.end("app", has_loaded=has_loaded)
+        return is_tried
+
+    assert [await start(loads) for loads in (False, True, True, True)] == [True, True, False, False]
+    await trio.sleep(1)
+    assert sum([await start(False) for _ in range(100)]) == 3

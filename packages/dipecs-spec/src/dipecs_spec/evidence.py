@@ -21,11 +21,15 @@ class Loaded:
 
 @attrs.frozen(kw_only=True)
 class ReadAhead:
-    """What was read from storage ahead of a starting app, and the wait that this saved it."""
+    """What was read from storage ahead of a starting app, and the wait that this saved it.
+
+    ``wasted_bytes`` is set if the launch ended having used little of it.
+    """
 
     files: Unsigned
     read_bytes: Unsigned
     saved_ms: Unsigned
+    wasted_bytes: Unsigned = attrs.field(default=0, metadata=OPTIONAL)
 
 
 @attrs.frozen(kw_only=True)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -39,7 +39,8 @@ class LaunchLoad:
 
     def __init__(self, profile: LaunchProfile, disks: Disks, stage_bytes: int) -> None:
         self.is_waiting = False
-        self.paths: set[str] = set()
+        #: What had to be read from storage, by path.
+        self.read_by_file: Counter[str] = Counter()
         self.read_bytes = 0
         self._lengths: list[int] = []
         self._secs = 0.0
@@ -80,7 +81,8 @@ class LaunchLoad:
             # One sweep shows whether a disk that claims to rotate is slow at all.
             while parts and self._disks.speed(self._disk).rotates and self._wait_for_room():
                 size = FIRST_SWEEP_BYTES if is_first else _SWEEP_BYTES
-                stage = _take(parts, min(size, self._stage_bytes))
+                room = self._allowed_bytes - self.read_bytes
+                stage = _take(parts, min(size, self._stage_bytes, room))
                 now, pending = ([], pending) if is_first and parts else (pending, [])
                 self._sweep(stage, now, files)
                 is_first = False
@@ -169,7 +171,7 @@ class LaunchLoad:
         return not self._is_stopped
 
     def _note(self, piece: Piece, read_bytes: int) -> None:
-        self.paths.add(piece.path)
+        self.read_by_file[piece.path] += read_bytes
         self.read_bytes += read_bytes
         self._lengths.append(read_bytes)
 

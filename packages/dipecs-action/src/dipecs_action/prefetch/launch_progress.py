@@ -1,5 +1,6 @@
-"""How far a starting app has come, by the counters of its processes."""
+"""How far a starting app has come, by the counters and the files of its processes."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,10 +27,15 @@ class Progress:
     has_older_instance: bool = False
 
     @property
+    def cached_copy_bytes(self) -> int:
+        """What it copied from the cache. What it copies from storage was not read ahead."""
+        return max(0, self.copied_bytes - self.stored_bytes)
+
+    @property
     def used_bytes(self) -> int:
-        """About how much of its profile it has used. What it copies from storage is a document."""
-        copied = max(0, self.copied_bytes - self.stored_bytes)
-        return max(self.mapped_bytes - _LIBC_BYTES, self.major_faults * _FAULT_BYTES) + copied
+        """About how many bytes of files it has used, whichever they are."""
+        mapped = max(self.mapped_bytes - _LIBC_BYTES, self.major_faults * _FAULT_BYTES)
+        return mapped + self.cached_copy_bytes
 
 
 class LaunchProgress:
@@ -37,6 +43,8 @@ class LaunchProgress:
 
     def __init__(self, resolver: Resolver, root: AppProcess) -> None:
         self.latest = Progress()
+        #: The files that it was seen to map or open, by base name, which a sandbox leaves as it is.
+        self.file_names: set[str] = set()
         self._resolver = resolver
         self._root = root
         #: The highest counts of each process: mapped, copied and stored bytes, and major faults.
@@ -60,6 +68,16 @@ class LaunchProgress:
             has_older_instance=len(own) < len(processes),
         )
         return self.latest
+
+    def scan_files(self) -> None:
+        """Add to ``file_names``. Reading a process's maps can block."""
+        for process in list(self._counts):
+            with suppress(OSError):  # it has ended
+                maps = os.fsdecode(Path(f"/proc/{process.pid}/maps").read_bytes())
+                self.file_names.update(line.rpartition("/")[2] for line in maps.splitlines())
+                for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+                    with suppress(OSError):
+                        self.file_names.add(descriptor.readlink().name)
 
     def is_asleep(self) -> bool:
         """Whether none of its threads runs or waits for the disk."""

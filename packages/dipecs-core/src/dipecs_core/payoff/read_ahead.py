@@ -41,5 +41,6 @@ def _plus(totals: ReadAheadTotals, evidence: ReadAhead) -> ReadAheadTotals:
     return ReadAheadTotals(
         launches=totals.launches + 1,
         read_bytes=totals.read_bytes + evidence.read_bytes,
+        wasted_bytes=totals.wasted_bytes + evidence.wasted_bytes,
         saved_ms=totals.saved_ms + evidence.saved_ms,
     )

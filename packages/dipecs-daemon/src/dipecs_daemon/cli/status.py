@@ -52,7 +52,11 @@ def _lines(status: Status) -> Iterator[str]:
                 f"{len(status.running)} running, {len(status.profiles)} with a launch profile",
             ),
             ("Changes", f"{status.changes} applied, {len(status.waiting)} waiting for approval"),
-            ("Read ahead", f"{size(ahead.read_bytes)} for {ahead.launches} cold launches"),
+            (
+                "Read ahead",
+                f"{size(ahead.read_bytes)} for {ahead.launches} cold launches,"
+                f" {size(ahead.wasted_bytes)} wasted",
+            ),
             (
                 "Warm-ups",
                 f"{payoff.hits} used by a launch, {payoff.misses} unused, "

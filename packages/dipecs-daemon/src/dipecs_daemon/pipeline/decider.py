@@ -100,13 +100,14 @@ class Decider:
             await self._execute(decision, builder)
         return builder.record
 
-    async def decide_launch(self, batch: IntentBatch) -> None:
+    async def decide_launch(self, batch: IntentBatch) -> DecisionRecord:
         """Decide on reading ahead of a launch. The policy needs no measurement for that."""
         with self._recording(Trigger.LAUNCH, empty_context()) as builder:
             known = frozenset(filter(None, (a.target for a in batch.intents[0].suggested_actions)))
             decision = self._pipeline.authorize(batch, Situation(), known, paused=self._pause.is_on)
             builder.decided(decision)
             await self._execute(decision, builder)
+        return builder.record
 
     async def stop(self, grace_secs: float = 0) -> None:
         """Wait for the decisions under way, and cancel those that take longer."""

@@ -163,10 +163,10 @@ class OwnerPipeline:
         """Read the profile of an app that is starting. This waits for no window or survey."""
         self.refresh_config()
         if self.config.warming.read_ahead and self._launch_bursts.begin(app):
-            try:
-                await self._decider.decide_launch(single_batch(launch_intent(app), "it started"))
-            finally:
-                self._launch_bursts.end(app)
+            record = await self._decider.decide_launch(
+                single_batch(launch_intent(app), "it started")
+            )
+            self._launch_bursts.end(app, has_loaded=record.outcome is DecisionOutcome.ACTED)
 
     async def command(self, action: SuggestedAction) -> DecisionRecord:
         self.refresh_config(at_once=True)

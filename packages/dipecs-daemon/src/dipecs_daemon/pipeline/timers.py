@@ -13,6 +13,7 @@ LAST_RECHECK_SECS = 64
 BUSY_RECHECK_SECS = 8
 #: Starts of one app that are closer together than this count as one launch.
 BURST_SECS = 1.0
+_TRIES_PER_BURST = 3
 
 
 class Due(enum.Enum):
@@ -69,20 +70,28 @@ class Timers:
 
 
 class LaunchBursts:
-    """Lets only the first start of a burst through, as when a script runs an app in a loop."""
+    """Limits the read-aheads of an app that starts again and again, as in a script's loop.
+
+    A burst gets one load. A start that found nothing to load, such as a launcher's probe, does
+    not use it up, but only a few starts of a burst are looked at.
+    """
 
     def __init__(self) -> None:
-        self._last_start: dict[str, float] = {}
+        #: By app: its latest start, and the tries that its burst has left.
+        self._bursts: dict[str, tuple[float, int]] = {}
         self._in_progress: set[str] = set()
 
     def begin(self, app: str) -> bool:
         now = trio.current_time()
-        recent = {name: at for name, at in self._last_start.items() if now - at < BURST_SECS}
-        self._last_start = recent | {app: now}
-        if app in recent or app in self._in_progress:
-            return False
-        self._in_progress.add(app)
-        return True
+        self._bursts = {a: each for a, each in self._bursts.items() if now - each[0] < BURST_SECS}
+        _, tries = self._bursts.get(app, (now, _TRIES_PER_BURST))
+        may_try = tries > 0 and app not in self._in_progress
+        self._bursts[app] = now, tries - may_try
+        if may_try:
+            self._in_progress.add(app)
+        return may_try
 
-    def end(self, app: str) -> None:
+    def end(self, app: str, *, has_loaded: bool) -> None:
         self._in_progress.discard(app)
+        if has_loaded and app in self._bursts:
+            self._bursts[app] = self._bursts[app][0], 0

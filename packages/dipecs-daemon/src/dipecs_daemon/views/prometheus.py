@@ -60,6 +60,7 @@ def _families(status: Status, history: History, forecast: Sequence[Prediction]) 
     ahead = status.read_ahead
     yield _one("read_ahead_launches_total", "Launches that were read ahead of.", ahead.launches)
     yield _one("read_ahead_bytes_total", "Bytes read ahead of launches.", ahead.read_bytes)
+    yield _one("read_ahead_wasted_bytes_total", "Those that went unused.", ahead.wasted_bytes)
     saved_secs = ahead.saved_ms / 1000
     yield _one("read_ahead_saved_seconds_total", "Estimated waiting that this saved.", saved_secs)
     outcomes = {outcome.value: history.outcomes.get(outcome, 0) for outcome in DecisionOutcome}

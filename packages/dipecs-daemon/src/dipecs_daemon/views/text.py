@@ -203,6 +203,8 @@ def _evidence_phrase(evidence: Evidence) -> str:
             )
         case ReadAhead():
             phrase = f"read {size(evidence.read_bytes)} of {evidence.files} files ahead of the app"
+            if evidence.wasted_bytes:
+                return f"{phrase}, which did not use {size(evidence.wasted_bytes)} of that"
             return f"{phrase}, which saved about {duration(evidence.saved_ms)}"
         case Kept():
             changes = []

@@ -130,6 +130,7 @@ class ReadAheadTotals:
 
     launches: Unsigned = 0
     read_bytes: Unsigned = 0
+    wasted_bytes: Unsigned = 0
     saved_ms: Unsigned = 0
 
 
