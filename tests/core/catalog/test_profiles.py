@@ -232,3 +232,13 @@ def test_a_launch_from_a_compressed_disk_counts_as_cold():
     assert ranges(learn(COLD, more))["/data"] == ((MIB, MIB),)
     compressed = attrs.evolve(more, compressed=("/data",))
     assert ranges(learn(COLD, compressed))["/data"] == ((0, 38 * MIB),)
+
+
+def test_a_short_run_after_an_upgrade_keeps_the_other_files():
+    upgraded = file("/app", (0, MIB), version=2)
+    many = [file(f"/usr/{number}", (0, 4096)) for number in range(5)]
+    for others in (many, [file("/usr/large", (0, 50 * MIB))]):
+        for provisional in (False, True):
+            short = launch(upgraded, heard_opens=True, provisional=provisional)
+            profile = learn(launch(APP, *others), short)
+            assert ranges(profile) == {each.path: each.ranges for each in (upgraded, *others)}

@@ -137,11 +137,13 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
         files.append(file if seen.provisional else _credited(file, launches))
 
     unused = [file for path, file in known.items() if path not in used]
+    is_short_run = sum(not file.elusive for file in unused) > len(used)  # as with --version
     if _is_upgrade(old, seen, known, used):
-        unused = []
+        # A few files may hold most of the bytes. Only a full launch shows what is obsolete.
+        is_short_run |= _bytes_of(unused) > 2 * _bytes_of(files)
+        unused = unused if is_short_run else []
     # A warm launch is over so soon that sampling misses some of its files.
     saw_all_files = was_cold or seen.saw_every_open
-    is_short_run = sum(not file.elusive for file in unused) > len(used)  # as with --version
     for file in unused:
         if seen.provisional:
             files.append(file)
@@ -158,6 +160,10 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
     return LaunchProfile(
         executable=seen.executable or old.executable, files=tuple(files), launches=launches
     )
+
+
+def _bytes_of(files: Iterable[FileRanges]) -> int:
+    return sum(total(file.ranges) for file in files)
 
 
 def _was_read_by(seen: LaunchObservation, parts: Mapping[str, Ranges]) -> bool:
