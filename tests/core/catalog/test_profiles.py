@@ -192,16 +192,39 @@ def test_only_the_apps_own_folders_and_probes_are_kept():
     layout = AppLayout(homes=("/home/a",), base_folders=("/home/a/.config",))
     own = ("/home/a/.config/app", "/usr/share/app")
     private = ("/home/a", "/home/a/Taxes", "/home/a/.config/other", "/home/a/.ssh")
+    probes = ("/etc/app.conf", "/home/a/.fonts/.uuid", "/home/a/opt/app/plugins")
+    layout = attrs.evolve(layout, executables=("/home/a/opt/app/app",))
     typed = ("/usr/share/app/divorce.pdf", "/home/a/.config/app/plan.xcf.lock2", "/home/a/new")
     seen = launch(
         APP,
         file("/home/a/plan.xcf", (0, 1)),
-        folders=own + private,
-        probes=("/home/a/.config/app/rc", *typed),
+        file("/home/a/.config/app/ui/rc", (0, 1)),
+        folders=(*own, *private, "/home/a/.config/app/divorce"),
+        probes=(*probes, *typed, "/home/a/.config/app/divorce", "/home/a/.config/app/fonts/x"),
         layout=layout,
     )
     profile = learn(seen)
-    assert (profile.folders, profile.probes) == (own, ("/home/a/.config/app/rc",))
+    assert (profile.folders, profile.probes) == (own, probes)
+    stored = attrs.evolve(profile, folders=seen.folders, probes=seen.probes)
+    profile = learn(attrs.evolve(seen, folders=(), probes=()), old=stored)
+    assert (profile.folders, profile.probes) == (own, probes)
+
+
+def test_names_of_sites_and_accounts_stay_out_and_stored_ones_go():
+    home = "/home/a@corp.example"
+    layout = AppLayout(homes=(home,), base_folders=(f"{home}/.cache",))
+    private = ("https+++b.example/ls", "https_b.example_0.indexeddb.leveldb/LOG", "me@host")
+    private = [file(f"{home}/.cache/app/{name}", (0, 1)) for name in (*private, "me@163.com/db")]
+    plain = ("icon@2x.svg", "pkg@1.2.3/index", "http_cache/index", "libc++.dat")
+    plain = [APP, *(file(f"{home}/.cache/app/{name}", (0, 1)) for name in plain)]
+    plain.append(file("/usr/share/locale/sr@latin/app.mo", (0, 1)))
+    site = (f"{home}/.cache/app/https+++b.example",)
+    stored = LaunchProfile(files=tuple(private), folders=site, probes=site)
+    for old, unattended in ((None, True), (None, False), (stored, True)):
+        seen = launch(*plain, *private, folders=site, layout=layout, unattended=unattended)
+        profile = learn(seen, old=old)
+        assert set(ranges(profile)) == {each.path for each in plain}
+        assert profile.folders == profile.probes == ()
 
 
 def test_folders_and_probes_are_bounded():

@@ -66,6 +66,12 @@ _DOCUMENT = re.compile(
 _MEDIA = re.compile(
     r"\.(jpe?g|png|gif|webp|heic|tiff?|mp[34]|m4a|flac|ogg|opus|wav|mkv|mov|webm)$", re.IGNORECASE
 )
+#: Browsers and mail clients name their storage after a site or an account. ``icon@2x.png`` and
+#: ``package@1.2`` are neither.
+_ADDRESS = re.compile(
+    r"\w\+\+\+|\bhttps?(:|%3a|_[^/]+_\d+(\.|/|$))|[^/](@|%40)(?!\d+x\b|\d+\.\d)\w", re.IGNORECASE
+)
+_FONTS_AND_THEMES = ("fonts", "fontconfig", "icons", "themes")
 _DOCUMENTS_COMPARED = 64
 
 
@@ -127,8 +133,36 @@ class AppFiles:
         parts = [path[len(folder) :] for folder in self._own_folders(path)]
         return bool(parts) and not self._names_a_document(max(parts, key=len))
 
-    def includes_lookup(self, path: str) -> bool:
-        """The same for a probe, or a folder with a final slash. It may be a name the user typed."""
+    def names_an_address(self, path: str) -> bool:
+        """Whether the path carries a web origin or an e-mail address. A home's name may be one."""
+        if path in self._programs or self._is_system(path):
+            return False
+        home = max((home for home in self._homes if is_within(path, home)), key=len, default="")
+        return bool(_ADDRESS.search(path[len(home) :]))
+
+    def includes_folder(self, path: str, kept: Sequence[FileRanges]) -> bool:
+        """In a home, a folder counts only if it reveals no more than the ``kept`` files do."""
+        inside = f"{path}/"
+        if self._is_personal(path) and not any(file.path.startswith(inside) for file in kept):
+            return False
+        return self._includes_lookup(inside)
+
+    def includes_probe(self, path: str) -> bool:
+        """In a home, a probe counts only in the install folder and among fonts and themes."""
+        if self._is_personal(path):
+            own = self._own_folders(path)
+            if not any(each in self._installed or _is_theme(path[len(each) :]) for each in own):
+                return False
+        return self._includes_lookup(path)
+
+    def _is_personal(self, path: str) -> bool:
+        places = (*self._homes, *self._layout.base_folders)
+        return not self._is_system(path) and is_within(path, *places)
+
+    def _includes_lookup(self, path: str) -> bool:
+        """Judge a probe, or a folder with a final slash. It may be a name the user typed."""
+        if self.names_an_address(path):
+            return False
         if any(document in _base_name(path) for document in self._documents):
             return False
         file = FileRanges(path=path, size=0, mtime_ns=0, ranges=())
@@ -209,6 +243,10 @@ def is_system_file(path: str) -> bool:
 def is_named_after(program: str, app: str) -> bool:
     names = {_normalized(app), _normalized(app.rpartition(".")[2])} - {""}
     return _normalized(_base_name(program)) in names
+
+
+def _is_theme(part: str) -> bool:
+    return part.split("/")[1].removeprefix(".") in _FONTS_AND_THEMES if part else False
 
 
 def _base_name(path: str) -> str:

@@ -1,6 +1,7 @@
 """Updates an app's launch profile with the files and ranges that a launch read."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import attrs
 
@@ -56,6 +57,8 @@ def refine(
     used = {file.path: file for file in seen.files}
 
     def origin(file: FileRanges) -> FileOrigin | None:
+        if app_files.names_an_address(file.path):
+            return None
         if file.origin is FileOrigin.APP and not seen.files:
             return file.origin  # a launch that was not recorded may have an incomplete layout
         if app_files.includes(used.get(file.path, file)):
@@ -86,12 +89,15 @@ def _with_lookups(
     else:
         dropped, unconfirmed = missed.intersection(old.unconfirmed), missed
 
-    def kept(paths: Iterable[str], end: str) -> tuple[str, ...]:
-        used = (path for path in dict.fromkeys(paths) if path not in dropped)
-        return tuple(path for path in used if app_files.includes_lookup(path + end))
+    def kept(paths: Iterable[str], includes: Callable[[str], bool]) -> tuple[str, ...]:
+        return tuple(
+            path for path in dict.fromkeys(paths) if path not in dropped and includes(path)
+        )
 
-    folders = kept((*seen.folders, *old.folders), "/")[: MAX_PROFILE_LOOKUPS // 2]
-    probes = kept((*seen.probes, *old.probes), "")[: MAX_PROFILE_LOOKUPS - len(folders)]
+    includes_folder = partial(app_files.includes_folder, kept=profile.files)
+    folders = kept((*seen.folders, *old.folders), includes_folder)[: MAX_PROFILE_LOOKUPS // 2]
+    probes = kept((*seen.probes, *old.probes), app_files.includes_probe)
+    probes = probes[: MAX_PROFILE_LOOKUPS - len(folders)]
     return attrs.evolve(
         profile,
         folders=folders,
