@@ -3,6 +3,7 @@ import os
 import time
 import typing
 from datetime import datetime
+from types import SimpleNamespace
 
 import attrs
 import pytest
@@ -11,6 +12,7 @@ from dipecs_daemon.cli.time_args import span_ms
 from dipecs_daemon.clock import now_ms
 from dipecs_daemon.formatting import DENIALS
 from dipecs_daemon.views import text as sentences
+from dipecs_daemon.views.app_status import app_status
 from dipecs_daemon.views.why import explain, one_line_summary
 from dipecs_spec.decisions.actions import Outcome
 from dipecs_spec.decisions.intents import (
@@ -378,3 +380,11 @@ def test_the_answer_outlasts_the_daemon(daemon):
         assert "policy.ignored_apps lists that app" in answer
         assert "report.pdf" not in answer
     assert "not running" in stopped and "not running" not in live
+
+
+def test_a_learned_app_that_is_not_likely_is_still_read_ahead():
+    status = SimpleNamespace(focused=None, running=("new",), profiles=("gimp",))
+    learned = " ".join(app_status("gimp", status, ()))
+    assert "read ahead at each cold start" in learned and "when you arrive" in learned
+    assert "only" not in learned
+    assert "read ahead" not in " ".join(app_status("new", status, ()))

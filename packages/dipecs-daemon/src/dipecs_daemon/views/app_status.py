@@ -24,7 +24,8 @@ def app_status(app: str, status: Status, forecast: Sequence[Prediction]) -> Iter
     if app == status.focused:
         yield f"{app} is the app in use."
     elif index is None:
-        yield f"{app} is not among the likely next apps, and only those are warmed."
+        yield f"{app} is not among the likely next apps."
+        yield "Apps that you use regularly are also warmed when you arrive, if memory is spare."
     else:
         prediction = forecast[index]
         reasons = f": {', '.join(prediction.reasons)}" if prediction.reasons else ""
@@ -32,7 +33,9 @@ def app_status(app: str, status: Status, forecast: Sequence[Prediction]) -> Iter
         yield f"{app} is {chance} likely to be next, in place {index + 1}{reasons}."
     if app in status.running:
         yield "It is already running, so it needs no warm-up."
-    if app not in status.profiles:
+    if app in status.profiles:
+        yield "It is read ahead at each cold start, unless your settings turn that off."
+    else:
         yield "It has no launch profile. Start it while dipecsd runs, or use dipecs learn."
 
 
