@@ -502,3 +502,17 @@ async def test_an_excluded_dependency_is_not_loaded(tmp_path):
         profile = LaunchProfile(executable=str(script), excluded=excluded)
         await Warmer(OneApp(profile)).prewarm(authorized(ActionType.PRE_WARM_PROCESS, "app"))
         assert resident_fraction(shell) == resident
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_profile_that_is_mostly_gone_is_not_called_warm(tmp_path, replaced):
+    small, large, new = (tmp_path / name for name in ("small", "large", "new"))
+    small.write_bytes(b"x" * PAGE)
+    large.write_bytes(b"x" * 2 * MIB)
+    new.write_bytes(b"y" * 3 * MIB)
+    app = warmer(entry(small), entry(large))
+    assert prewarm(app).detail == "already in memory"
+    new.rename(large) if replaced else large.unlink()
+    effect = prewarm(app)
+    assert effect.outcome is Outcome.FAILED
+    assert effect.detail.startswith("most of its bytes are missing, replaced")

@@ -76,6 +76,8 @@ class Load:
         self._max_bytes = MAX_PROFILE_BYTES if max_bytes is None else max_bytes
         self.evidence = Loaded(files=0, skipped_files=0, requested_bytes=0, read_bytes=0)
         self.hit_limit = self.was_preempted = False
+        #: Whether most of the wanted bytes are in files that cannot be loaded any more.
+        self.is_mostly_gone = False
         self.read_errors = 0
         self.seeks = 0
         self.fetched = Fetched()
@@ -124,6 +126,8 @@ class Load:
                     if missing := subtract(ranges, cached or ()):
                         pieces += cut(file.path, status, missing, disk_address(fd))
                         disks[files.mounts.holder(file.path)] += total(missing)
+        wanted_bytes = sum(min(total(file.ranges), MAX_FILE_BYTES) for file in wanted)
+        self.is_mostly_gone = 2 * (MAX_PROFILE_BYTES - room) < min(wanted_bytes, MAX_PROFILE_BYTES)
         self.disk = max(disks, key=disks.__getitem__, default=None)
         shown = (target.resident_before for target in targets if not target.hides_residency)
         seen = [total(ranges) for ranges in shown if ranges is not None]

@@ -161,6 +161,9 @@ class Warmer:
             return Effect(Outcome.CANCELLED, PREEMPTED, evidence)
         if load.hit_limit:
             return Effect(outcome, "stopped at the byte limit", evidence)
+        if load.is_mostly_gone:
+            detail = "most of its bytes are missing, replaced, unreadable or not on a local disk"
+            return Effect(outcome if outcome is Outcome.DONE else Outcome.FAILED, detail, evidence)
         return Effect(outcome, None if outcome is Outcome.DONE else "already in memory", evidence)
 
 
