@@ -2,6 +2,7 @@
 
 from unittest.mock import Mock
 
+import attrs
 import pytest
 import trio
 
@@ -11,7 +12,7 @@ from dipecs_daemon.pipeline.owner import Outputs, OwnerPipeline
 from dipecs_daemon.pipeline.pause import Pause
 from dipecs_daemon.pipeline.situation import AWAY_SECS
 from dipecs_daemon.pipeline.timers import LaunchBursts
-from dipecs_spec import Arrival, Prediction
+from dipecs_spec import Allowance, Arrival, LaunchCost, Prediction, SkipReason
 from dipecs_spec.raw import ScreenState
 from dipecs_spec.vocabulary import ScreenMode
 from tests.support import events
@@ -89,3 +90,27 @@ async def test_a_burst_of_starts_gets_one_load_and_a_probe_does_not_use_it_up(au
     assert [await start(loads) for loads in (False, True, True, True)] == [True, True, False, False]
     await trio.sleep(1)
     assert sum([await start(False) for _ in range(100)]) == 3
+
+
+async def test_a_decision_that_finds_the_disk_busy_is_soon_tried_again(autojump_clock, nursery):
+    cold = LaunchCost(app="gimp", profile_bytes=1 << 26, missing_bytes=1 << 26, wait_ms=9000)
+    # From 100 s on the app is cold, and the decision's own survey is the one that finds it busy.
+    states = iter([cold, attrs.evolve(cold, obstacle=SkipReason.IO_PRESSURE)])
+
+    async def survey(situation, fresh):
+        is_early = trio.current_time() < 100
+        cost = attrs.evolve(cold, missing_bytes=0) if is_early else next(states, cold)
+        return attrs.evolve(situation, launches=(cost,), allowance=Allowance(bytes_left=1 << 30))
+
+    model = Mock(forecast=lambda _: (Prediction("gimp", 0.9),), regular=tuple)
+    outputs = Outputs(records=Mock(), bus=ActionBus(), dry_run=True)
+    host = Mock(survey=survey, handles=Handles())
+    pipeline = OwnerPipeline(0, host, model, Pause({}), Config(), Config, outputs)
+    with outputs.bus.executed.subscribe() as windows:
+        nursery.start_soon(pipeline.run)
+        pipeline.arrive(Arrival.LOGIN)
+        busy, held_at = await windows.receive(), trio.current_time()
+        warmed = await windows.receive()
+    assert [held.reason for held in busy.record.decision.held_back] == [SkipReason.IO_PRESSURE]
+    assert "gimp" in [result.target for result in warmed.record.results]
+    assert trio.current_time() - held_at == 2

@@ -129,7 +129,8 @@ def test_a_500_mb_profile_in_a_private_home_is_learned_warmed_and_stays(ann):
     file = ann.teach("reader", 500 * 10**6)
     evict(file)
     [result] = ann.call(Warm(app="reader")).results
-    assert result.evidence.read_bytes >= 500 * 10**6
+    # A fill of spare memory may have read a part first.
+    assert result.evidence.requested_bytes >= 500 * 10**6
     assert int((CGROUP / "memory.current").read_text()) > 500 * 10**6
     assert resident_fraction(file) == 1
 

@@ -20,7 +20,13 @@ from dipecs_daemon.pipeline.model_store import ModelStore
 from dipecs_daemon.pipeline.pause import Pause
 from dipecs_daemon.pipeline.routes import launch_intent, local_routes, single_batch, typed_intent
 from dipecs_daemon.pipeline.situation import ARRIVALS, SituationReader
-from dipecs_daemon.pipeline.timers import BUSY_RECHECK_SECS, Due, LaunchBursts, Timers
+from dipecs_daemon.pipeline.timers import (
+    BUSY_RECHECK_SECS,
+    FIRST_RECHECK_SECS,
+    Due,
+    LaunchBursts,
+    Timers,
+)
 from dipecs_daemon.status_items import Waiting
 from dipecs_spec import (
     ActionType,
@@ -259,8 +265,11 @@ class OwnerPipeline:
             self._timers.recheck()
         elif record.decision:
             self._futile = _targeted_actions(record.decision)
-        if record.situation and _is_calm(record.situation) and self._timers.is_set(Due.RECHECK):
-            self._timers.skip_early_rechecks()
+        if record.decision and record.situation and self._timers.is_set(Due.RECHECK):
+            if _waits_for_disk(record.decision, record.situation):
+                self._timers.set(Due.RECHECK, FIRST_RECHECK_SECS)
+            elif _is_calm(record.situation):
+                self._timers.skip_early_rechecks()
         self._outputs.bus.executed.publish(DecidedWindow(context, record, tuple(raw_events)))
 
     async def _recheck_finds_work(self) -> bool:
