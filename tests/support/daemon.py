@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import zlib
 from pathlib import Path
@@ -96,6 +97,18 @@ def foreground(app, timestamp_ms=None):
     }
 
 
+def _own_pressure_figures(pid):
+    """Move a process to a new cgroup, so that the I/O stalls of other tests do not count for it."""
+    root = Path("/sys/fs/cgroup/unified")
+    if not os.access(root / "cgroup.procs", os.W_OK):
+        return None
+    own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    cgroup = Path(tempfile.mkdtemp(prefix="dipecs-test-", dir=root / own))
+    cgroup.chmod(0o755)
+    (cgroup / "cgroup.procs").write_text(str(pid))
+    return cgroup
+
+
 class Scope:
     """The parent of the programs that a daemon may see."""
 
@@ -108,6 +121,7 @@ class Scope:
             start_new_session=True,
         )
         self.pid = self._process.pid
+        self._cgroup = _own_pressure_figures(self.pid)
 
     def start(self, *argv, user=None, score=None):
         """The program inherits its OOM ``score``, so its own children have it too."""
@@ -121,6 +135,10 @@ class Scope:
     def close(self):
         os.killpg(self.pid, signal.SIGKILL)
         self._process.communicate()
+        if self._cgroup:
+            (self._cgroup / "cgroup.kill").write_text("1")
+            wait_for(lambda: "populated 0" in (self._cgroup / "cgroup.events").read_text())
+            self._cgroup.rmdir()
 
 
 class Daemon:

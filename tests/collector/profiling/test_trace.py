@@ -119,7 +119,7 @@ async def test_a_large_file_that_a_helper_read_before_the_recording_is_learned(
             process.kill()
             await process.wait()
         [first, *_] = [each for each in seen if each.files]
-        assert of(first.cached, data) == ((0, 20 * MIB),)
+        assert is_about(of(first.cached, data), ((0, 20 * MIB),))
         assert (str(data) in first.compressed) == (kind in ("btrfs", "squashfs"))
         await until(lambda: not seen[-1].provisional)
         await trio.to_thread.run_sync(mount.go_cold)

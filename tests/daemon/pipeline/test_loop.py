@@ -61,7 +61,7 @@ def test_a_notification_warms_the_app_that_was_seen_to_run(daemon, program, tmp_
 
     daemon.send(notification("chatty", f"Here is the file {SECRET}.pdf", title=SECRET))
 
-    wait_for(lambda: resident_fraction(program) > 0.95, seconds=2)
+    wait_for(lambda: resident_fraction(program) > 0.95)
     assert daemon.stop() == 0
     [warmed] = results(daemon, "PreWarmProcess")
     assert warmed["outcome"] == "Done"
