@@ -1,4 +1,4 @@
-"""Whether a 500 MB profile that the system service warmed stays in memory, under real systemd.
+"""Whether a 250 MB profile that the system service warmed stays in memory, under real systemd.
 
 Runs in the QEMU guest. The control is the same unit with a cap that fits the daemon alone.
 """
@@ -14,7 +14,7 @@ from dipecs_daemon.service import installation, trust
 from tools import guest
 from tools.guest_desktop import User, output
 
-PROFILE_BYTES = 500 * 10**6
+PROFILE_BYTES = 250 * 10**6
 WAIT_SECS = 60
 _UNIT = Path("/sys/fs/cgroup/system.slice/dipecs.service")
 
@@ -57,4 +57,6 @@ if __name__ == "__main__":
     if "DIPECS_GUEST" in os.environ:
         measure()
     else:
-        sys.exit(guest.run([sys.executable, "-m", "tools.benchmarks.service"], systemd=True))
+        # Both warm-ups must fit in a user's quota, which is a quarter of the memory.
+        command = [sys.executable, "-m", "tools.benchmarks.service"]
+        sys.exit(guest.run(command, memory_mb=3072, systemd=True))

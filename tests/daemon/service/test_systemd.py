@@ -125,13 +125,13 @@ def test_systemd_finds_no_fault_in_the_units(ann):
         assert ann.run("sh", "-c", verify.format(f"--user {units}")) == ""
 
 
-def test_a_500_mb_profile_in_a_private_home_is_learned_warmed_and_stays(ann):
-    file = ann.teach("reader", 500 * 10**6)
+def test_a_profile_in_a_private_home_is_learned_warmed_and_stays(ann):
+    size = 120 * 10**6  # a user may warm a quarter of the guest's memory
+    file = ann.teach("reader", size)
     evict(file)
     [result] = ann.call(Warm(app="reader")).results
-    # A fill of spare memory may have read a part first.
-    assert result.evidence.requested_bytes >= 500 * 10**6
-    assert int((CGROUP / "memory.current").read_text()) > 500 * 10**6
+    assert result.evidence.requested_bytes >= size
+    assert int((CGROUP / "memory.current").read_text()) > size
     assert resident_fraction(file) == 1
 
 
