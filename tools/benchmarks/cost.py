@@ -79,7 +79,10 @@ def memory(dipecs: Dipecs, options: argparse.Namespace) -> Iterator[Row]:
 
 
 def stray(dipecs: Dipecs, options: argparse.Namespace) -> Iterator[Row]:
-    """A second apart, so that each wakes the daemon on its own."""
+    """A second apart, so that each would wake the daemon on its own.
+
+    Prediction is off, as its rechecks would fall unevenly into the two periods that are compared.
+    """
     box, count = dipecs.box, 5 * options.repeats
 
     def type_commands() -> None:
@@ -87,7 +90,7 @@ def stray(dipecs: Dipecs, options: argparse.Namespace) -> Iterator[Row]:
             box.run("exec date")
             time.sleep(1)
 
-    with dipecs.running():
+    with dipecs.running(NO_PREDICTION):
         box.run("date")
         time.sleep(SETTLE_SECS)
         idle = daemon_ms(box, lambda: time.sleep(count))
