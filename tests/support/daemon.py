@@ -112,7 +112,7 @@ def _own_pressure_figures(pid):
 class Scope:
     """The parent of the programs that a daemon may see."""
 
-    def __init__(self):
+    def __init__(self, own_pressure=True):
         self._process = subprocess.Popen(
             [sys.executable, "-c", _STARTER],
             stdin=subprocess.PIPE,
@@ -121,7 +121,7 @@ class Scope:
             start_new_session=True,
         )
         self.pid = self._process.pid
-        self._cgroup = _own_pressure_figures(self.pid)
+        self._cgroup = _own_pressure_figures(self.pid) if own_pressure else None
 
     def start(self, *argv, user=None, score=None):
         """The program inherits its OOM ``score``, so its own children have it too."""
@@ -222,9 +222,9 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def scoped_daemon(folder):
-    """Not yet started."""
-    with contextlib.closing(Scope()) as scope:
+def scoped_daemon(folder, own_pressure=True):
+    """Not yet started. Without ``own_pressure`` it sees the stalls of readers outside its scope."""
+    with contextlib.closing(Scope(own_pressure)) as scope:
         daemon = Daemon(folder, scope)
         try:
             yield daemon

@@ -39,7 +39,11 @@ int main(void) {
 def learned():
     """A stopped daemon. One user has launched five apps, after another launched a sixth."""
     need_programs("cc")
-    with public_folder() as folder, unified_group() as group, scoped_daemon(folder) as daemon:
+    with (
+        public_folder() as folder,
+        unified_group() as group,
+        scoped_daemon(folder, own_pressure=False) as daemon,
+    ):
         # In a cgroup of its own, the stalls of whatever else runs on this machine do not count.
         (group.path / "cgroup.procs").write_text(str(daemon.scope.pid))
         daemon.start(config=CONFIG)
