@@ -1,11 +1,12 @@
 """The bytes that a launch reads. These types hold paths, so they stay in the catalog."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 import attrs
 
 from dipecs_spec.fields import OPTIONAL, Unsigned
-from dipecs_spec.host.ranges import Ranges, intersect
+from dipecs_spec.host.ranges import Ranges, intersect, total
 
 MAX_PROFILE_FILES = 4096
 MAX_PROFILE_BYTES = 1 << 30
@@ -69,6 +70,11 @@ class LaunchProfile:
     unconfirmed: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
     #: The executables, scripts and jars whose start means this app.
     entry_points: tuple[str, ...] = attrs.field(default=(), repr=False, metadata=OPTIONAL)
+
+
+def total_bytes(files: Iterable[FileRanges]) -> int:
+    """The bytes in these files' ranges."""
+    return sum(total(file.ranges) for file in files)
 
 
 def in_order_of_use(profile: LaunchProfile) -> list[tuple[FileRanges, Ranges]]:

@@ -16,8 +16,7 @@ from dipecs_collector.processes.tracker import AppTracker
 from dipecs_collector.profiling.session import MAX_SECS, Means, ProfilingSession
 from dipecs_collector.profiling.trace import Tracer, loaded_tracer
 from dipecs_spec.host.processes import AppProcess
-from dipecs_spec.host.ranges import total
-from dipecs_spec.profiles import LaunchObservation, LaunchProfile
+from dipecs_spec.profiles import LaunchObservation, LaunchProfile, total_bytes
 from dipecs_spec.protocols.sources import Unavailable
 
 _log = logging.getLogger(__name__)
@@ -203,7 +202,7 @@ class LaunchProfiler:
         return (
             known is not None
             and session.is_stable
-            and self._warmed_bytes(session.root) <= TOP_UP_SHARE * _size(known)
+            and self._warmed_bytes(session.root) <= TOP_UP_SHARE * total_bytes(known.files)
             and not quota.is_refresh_due(session.root.app)
             and await session.stays_warm(known)
             and not await trio.to_thread.run_sync(_was_upgraded, known, limiter=quota.threads)
@@ -230,10 +229,6 @@ def _load_tracer(stack: ExitStack) -> Tracer | None:
     except Unavailable as why_not:
         _log.debug("launches are sampled and not traced: %s", why_not)
         return None
-
-
-def _size(profile: LaunchProfile) -> int:
-    return sum(total(file.ranges) for file in profile.files)
 
 
 def _was_upgraded(profile: LaunchProfile) -> bool:

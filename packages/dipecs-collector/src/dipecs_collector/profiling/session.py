@@ -18,8 +18,7 @@ from dipecs_collector.profiling.footprint import MAX_PROCESSES, Footprint
 from dipecs_collector.profiling.layout import LayoutFinder
 from dipecs_collector.profiling.trace import Tracer
 from dipecs_spec.host.processes import AppProcess
-from dipecs_spec.host.ranges import total
-from dipecs_spec.profiles import FileOrigin, LaunchObservation, LaunchProfile
+from dipecs_spec.profiles import FileOrigin, LaunchObservation, LaunchProfile, total_bytes
 
 T = TypeVar("T")
 
@@ -117,7 +116,7 @@ class ProfilingSession:
     async def stays_warm(self, known: LaunchProfile) -> bool:
         """Watch the launch's first seconds, at next to no cost, until much is read for it."""
         pid, own_before = self.root.id.pid, procfs.own_read_bytes()
-        size = sum(total(file.ranges) for file in known.files)
+        size = total_bytes(known.files)
         most, most_ahead = (max(WARM_BYTES, size * part) for part in (WARM_SHARE, WARM_SHARE_AHEAD))
         for secs in WARM_CHECK_SECS:
             await trio.sleep(secs)

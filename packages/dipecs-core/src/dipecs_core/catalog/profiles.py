@@ -18,6 +18,7 @@ from dipecs_spec.profiles import (
     FileRanges,
     LaunchObservation,
     LaunchProfile,
+    total_bytes,
 )
 
 MAX_RANGES = 16384
@@ -146,7 +147,7 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
     is_short_run = sum(not file.elusive for file in unused) > len(used)  # as with --version
     if _is_upgrade(old, seen, known, used):
         # A few files may hold most of the bytes. Only a full launch shows what is obsolete.
-        is_short_run |= _bytes_of(unused) > 2 * _bytes_of(files)
+        is_short_run |= total_bytes(unused) > 2 * total_bytes(files)
         unused = unused if is_short_run else []
     # A warm launch is over so soon that sampling misses some of its files.
     saw_all_files = was_cold or seen.saw_every_open
@@ -166,10 +167,6 @@ def _updated(old: LaunchProfile, seen: LaunchObservation) -> LaunchProfile:
     return LaunchProfile(
         executable=seen.executable or old.executable, files=tuple(files), launches=launches
     )
-
-
-def _bytes_of(files: Iterable[FileRanges]) -> int:
-    return sum(total(file.ranges) for file in files)
 
 
 def _was_read_by(seen: LaunchObservation, parts: Mapping[str, Ranges]) -> bool:

@@ -277,10 +277,15 @@ def _update_back_off(ledger: Ledger, settlement: Settlement, now_ms: int) -> Led
     return attrs.evolve(ledger, trial=PayoffTotals(), paused_at_ms=now_ms, pause_ms=pause_ms)
 
 
+def local_day(now_ms: int) -> str:
+    """The key of a day's totals, as in 2024-03-31."""
+    return time.strftime("%Y-%m-%d", time.localtime(now_ms // 1000))
+
+
 def _add_to_day(
     days: Sequence[PayoffDay], settlements: Sequence[Settlement], now_ms: int
 ) -> tuple[PayoffDay, ...]:
     by_day = {entry.day: entry.totals for entry in days}
-    today = time.strftime("%Y-%m-%d", time.localtime(now_ms // 1000))
+    today = local_day(now_ms)
     by_day[today] = by_day.get(today, PayoffTotals()).plus(*settlements)
     return tuple(PayoffDay(day, by_day[day]) for day in sorted(by_day)[-MAX_DAYS:])

@@ -1,10 +1,8 @@
 """Adds up what reading ahead of launches has saved, in all and by day."""
 
-import time
-
 import attrs
 
-from dipecs_core.payoff.ledger import MAX_DAYS
+from dipecs_core.payoff.ledger import MAX_DAYS, local_day
 from dipecs_spec.decisions.warming import ReadAheadDay, ReadAheadTotals
 from dipecs_spec.evidence import ReadAhead
 from dipecs_spec.protocols.catalog import Table
@@ -27,7 +25,7 @@ class ReadAheadPayoff:
 
     def add(self, evidence: ReadAhead, now_ms: int) -> None:
         by_day = {entry.day: entry.totals for entry in self.ledger.days}
-        today = time.strftime("%Y-%m-%d", time.localtime(now_ms // 1000))
+        today = local_day(now_ms)
         by_day[today] = _plus(by_day.get(today, ReadAheadTotals()), evidence)
         days = tuple(ReadAheadDay(day, by_day[day]) for day in sorted(by_day)[-MAX_DAYS:])
         self._table[_KEY] = self.ledger = ReadAheadLedger(_plus(self.ledger.totals, evidence), days)

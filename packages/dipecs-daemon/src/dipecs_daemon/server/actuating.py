@@ -25,7 +25,7 @@ from dipecs_spec import (
     from_json,
     raw,
 )
-from dipecs_spec.profiles import LaunchObservation
+from dipecs_spec.profiles import LaunchObservation, total_bytes
 from dipecs_spec.vocabulary import SourceTier
 
 MAX_UPLOAD_CHARS = 4 * 2**20
@@ -188,7 +188,7 @@ class Actuator:
             raise ControlError(ErrorCode.INVALID_ARGS, f"the launch: {error}") from None
         app = self._pipelines.resolve(seen.app, uid).app
         profile = self._pipelines.learn(attrs.evolve(seen, app=app, uid=uid))
-        size = sum(length for file in profile.files for _, length in file.ranges)
+        size = total_bytes(profile.files)
         return messages.Learned(len(profile.files), size, profile.launches)
 
 
